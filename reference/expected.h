@@ -52,6 +52,11 @@ struct Expected {
   Matrix emulated;         // optional: the output if every declared rounding happens, and no other
   double slope_floor = 0;  // a relative bias this small is harmless
 
+  // Only for an output that lists choices, the best first: each option's score, and how far
+  // rounding can move it. Any choices that are best within that are as right as `value`.
+  Matrix scores;
+  Matrix score_slack;
+
   // Set by finish().
   Matrix spread;           // the variance with the last rounding's
   Matrix weight;           // sum(weight * error) is the best estimate of a relative bias

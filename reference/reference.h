@@ -26,5 +26,8 @@ std::vector<Expected> compute(const LinearParams& op, const Request& request);
 std::vector<Expected> compute(const EmbeddingParams& op, const Request& request);
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request);
 std::vector<Expected> compute(const AddParams& op, const Request& request);
+std::vector<Expected> compute(const TopKParams& op, const Request& request);
+std::vector<Expected> compute(const RouteWeightsParams& op, const Request& request);
+std::vector<Expected> compute(const ExpertsParams& op, const Request& request);
 
 }  // namespace plumbline::reference

@@ -23,6 +23,7 @@ void with_element_type(DType dtype, auto&& use) {
     case DType::i32:
       return use(int32_t{});
     case DType::boolean:
+    case DType::u8:
       return use(uint8_t{});
   }
 }

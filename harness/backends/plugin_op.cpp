@@ -10,12 +10,13 @@
 namespace plumbline {
 namespace {
 
-constexpr std::array<std::pair<int32_t, DType>, 5> kPluginDTypes = {
+constexpr std::array<std::pair<int32_t, DType>, 6> kPluginDTypes = {
     {{PLUMBLINE_F32, DType::f32},
      {PLUMBLINE_F16, DType::f16},
      {PLUMBLINE_BF16, DType::bf16},
      {PLUMBLINE_I32, DType::i32},
-     {PLUMBLINE_BOOL, DType::boolean}}};
+     {PLUMBLINE_BOOL, DType::boolean},
+     {PLUMBLINE_U8, DType::u8}}};
 constexpr uint8_t kDLPackBool = 6;  // named kDLBool from DLPack 0.8 on
 
 int32_t plugin_tag(DType dtype) {
@@ -50,6 +51,7 @@ DLDataType dlpack_dtype(DType dtype) {
   uint8_t code = kDLFloat;
   if (dtype == DType::bf16) code = kDLBfloat;
   if (dtype == DType::i32) code = kDLInt;
+  if (dtype == DType::u8) code = kDLUInt;
   if (dtype == DType::boolean) code = kDLPackBool;
   return {code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
@@ -121,6 +123,9 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"linear", {"x", "weight", "out"}},
       {"embedding", {"ids", "table", "out"}},
       {"gated_activation", {"gate", "up", "out"}},
+      {"top_k", {"logits", "choices"}},
+      {"route_weights", {"logits", "choices", "weights"}},
+      {"experts", {"x", "choices", "weights", "gate_up", "down", "out"}},
       {"add", {"a", "b", "out"}}};
   const std::set<std::string_view>& handled = kAlwaysHandled.at(name_of(op));
   std::vector<std::string> names;

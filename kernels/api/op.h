@@ -3,12 +3,14 @@
 #include <string_view>
 #include <variant>
 
+#include "kernels/api/expert_params.h"
 #include "kernels/api/params.h"
 
 namespace plumbline {
 
 using Op = std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
-                        EmbeddingParams, GatedActivationParams, AddParams>;
+                        EmbeddingParams, GatedActivationParams, AddParams, TopKParams,
+                        RouteWeightsParams, ExpertsParams>;
 
 // Calls visit(name, view, role) for each tensor of an Op or const Op, the absent ones too.
 void for_each_field(auto& op, auto&& visit) {
@@ -28,7 +30,7 @@ void for_each_scalar(auto& op, auto&& visit) {
 }
 
 std::string_view name_of(const Op& op);
-// The dtype of the op's first output.
+// The dtype of the op's first output; for the two routing ops, that of the logits.
 DType dtype_of(const Op& op);
 void validate(const Op& op);
 

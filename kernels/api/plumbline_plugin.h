@@ -28,7 +28,8 @@ enum {
   PLUMBLINE_F16 = 1,
   PLUMBLINE_BF16 = 2,
   PLUMBLINE_I32 = 4,
-  PLUMBLINE_BOOL = 5
+  PLUMBLINE_BOOL = 5,
+  PLUMBLINE_U8 = 6
 };
 
 typedef struct {
@@ -45,7 +46,7 @@ typedef struct {
 
 typedef struct {
   const char* name; /* such as "attention" */
-  int32_t dtype;    /* of its first output */
+  int32_t dtype;    /* of its first output, or of a router's logits */
   int32_t tensor_count;
   const PlumblineTensor* tensors; /* the absent ones are left out */
   int32_t scalar_count;

@@ -16,12 +16,16 @@ enum class Rounding : uint32_t {
   normalised = 1U << 2,     // rmsnorm: the normalised value, before the weight
   residual_sum = 1U << 3,   // rmsnorm: x + residual, before it is normalised
   rope_terms = 1U << 4,     // rope: cos, sin and both products
-  activation = 1U << 5,     // gated activation: the activation, before the product
-  before_bias = 1U << 6,    // linear: the product, before the bias
+  activation = 1U << 5,     // gated activation, experts: the activation, before the product
+  before_bias = 1U << 6,    // linear, experts: the product, before the bias
   scaled_query = 1U << 7,   // attention: q times the scale, before q.k
   partial_sums = 1U << 8,   // attention, linear: the results of splits, before they are merged
   tf32 = 1U << 9,           // attention, linear: fp32 operands, cut to 11 significant bits
   truncating_accumulator = 1U << 10,  // attention, linear: fp32 sums round toward zero
+  route_weights = 1U << 11,           // route weights: each weight, to the dtype of the logits
+  expert_hidden = 1U << 12,           // experts: the gated product, before the down projection
+  expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
+  expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -31,14 +35,16 @@ constexpr Rounding operator|(Rounding a, Rounding b) {
 constexpr bool has(Rounding set, Rounding points) { return (set | points) == set; }
 
 // What a flash-style kernel does: fp32 inside, but for the operands of the second product.
-inline constexpr Rounding kFusedRounding = Rounding::probabilities | Rounding::residual_sum;
+inline constexpr Rounding kFusedRounding =
+    Rounding::probabilities | Rounding::residual_sum | Rounding::expert_hidden;
 
 // What Hugging Face's eager code does: every intermediate tensor has the model's dtype.
-inline constexpr Rounding kEagerRounding = kFusedRounding | Rounding::scores |
-                                           Rounding::normalised | Rounding::rope_terms |
-                                           Rounding::activation | Rounding::before_bias;
+inline constexpr Rounding kEagerRounding =
+    kFusedRounding | Rounding::scores | Rounding::normalised | Rounding::rope_terms |
+    Rounding::activation | Rounding::before_bias | Rounding::route_weights |
+    Rounding::expert_products | Rounding::expert_sum;
 
-inline constexpr std::array<std::pair<std::string_view, Rounding>, 11> kRoundingPoints = {{
+inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view, Rounding>>({
     {"probabilities", Rounding::probabilities},
     {"scores", Rounding::scores},
     {"normalised", Rounding::normalised},
@@ -50,6 +56,10 @@ inline constexpr std::array<std::pair<std::string_view, Rounding>, 11> kRounding
     {"partial_sums", Rounding::partial_sums},
     {"tf32", Rounding::tf32},
     {"truncating_accumulator", Rounding::truncating_accumulator},
-}};
+    {"route_weights", Rounding::route_weights},
+    {"expert_hidden", Rounding::expert_hidden},
+    {"expert_products", Rounding::expert_products},
+    {"expert_sum", Rounding::expert_sum},
+});
 
 }  // namespace plumbline
