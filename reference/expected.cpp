@@ -20,6 +20,13 @@ Expected::Expected(std::string_view operand, Indices rows, int64_t heads, int64_
   if (request.detail != Detail::value) variance = shared = bound = value;
 }
 
+Indices Expected::tokens(const Indices& requested) const {
+  if (own_token_count == 0) return requested;
+  Indices own;
+  for (size_t i = 0; i < rows.size(); i += heads) own.push_back(rows[i] / heads);
+  return own;
+}
+
 void Expected::finish() {
   spread.resizeLike(value);
   weight.resizeLike(value);

@@ -44,6 +44,9 @@ struct Expected {
   Indices rows;  // of the operand; token by token, `heads` for each
   int64_t heads = 1;
   Grid grid;
+  // Set for the gradient of keys or of a weight, whose rows do not follow the op's N tokens: how
+  // many it has of its own. Of these M, token i is computed with the op's token i * N / M.
+  int64_t own_token_count = 0;
 
   Matrix value;
   Matrix variance;         // of independent roundings
@@ -65,6 +68,9 @@ struct Expected {
   // A budget of zero, to be added to.
   Expected(std::string_view operand, Indices rows, int64_t heads, int64_t width,
            const Request& request);
+
+  // The tokens that `rows` belong to, given the ones that were requested.
+  Indices tokens(const Indices& requested) const;
 
   // Derives the last three. Takes a row's shared errors to be fully correlated; an op that knows
   // better overwrites shared_variance.

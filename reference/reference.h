@@ -29,5 +29,10 @@ std::vector<Expected> compute(const AddParams& op, const Request& request);
 std::vector<Expected> compute(const TopKParams& op, const Request& request);
 std::vector<Expected> compute(const RouteWeightsParams& op, const Request& request);
 std::vector<Expected> compute(const ExpertsParams& op, const Request& request);
+std::vector<Expected> compute(const AttentionBackwardParams& op, const Request& request);
+std::vector<Expected> compute(const RopeBackwardParams& op, const Request& request);
+std::vector<Expected> compute(const RmsNormBackwardParams& op, const Request& request);
+std::vector<Expected> compute(const LinearBackwardParams& op, const Request& request);
+std::vector<Expected> compute(const GatedActivationBackwardParams& op, const Request& request);
 
 }  // namespace plumbline::reference

@@ -126,6 +126,12 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"top_k", {"logits", "choices"}},
       {"route_weights", {"logits", "choices", "weights"}},
       {"experts", {"x", "choices", "weights", "gate_up", "down", "out"}},
+      {"attention_backward",
+       {"q", "k", "v", "out", "lse", "dout", "dq", "dk", "dv", "scale", "causal"}},
+      {"rope_backward", {"dq_out", "dk_out", "positions", "inv_freq", "dq", "dk"}},
+      {"rmsnorm_backward", {"x", "weight", "dout", "eps", "dx", "dweight"}},
+      {"linear_backward", {"x", "weight", "dout", "dx", "dweight"}},
+      {"gated_activation_backward", {"gate", "up", "dout", "dgate", "dup"}},
       {"add", {"a", "b", "out"}}};
   const std::set<std::string_view>& handled = kAlwaysHandled.at(name_of(op));
   std::vector<std::string> names;

@@ -9,6 +9,7 @@ namespace plumbline {
 
 // The places where a kernel rounds to less than fp32, besides its outputs. The error budget is
 // computed from this set, so it is a contract: a kernel that rounds elsewhere fails its verdict.
+// In a backward op, a point also covers the gradient of the value that it names.
 enum class Rounding : uint32_t {
   none = 0,
   probabilities = 1U << 0,  // attention: the softmax weights, before they meet V
@@ -26,6 +27,7 @@ enum class Rounding : uint32_t {
   expert_hidden = 1U << 12,           // experts: the gated product, before the down projection
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
+  head_gradients = 1U << 20,   // attention backward: dk and dv of each query head, before their sum
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -42,7 +44,7 @@ inline constexpr Rounding kFusedRounding =
 inline constexpr Rounding kEagerRounding =
     kFusedRounding | Rounding::scores | Rounding::normalised | Rounding::rope_terms |
     Rounding::activation | Rounding::before_bias | Rounding::route_weights |
-    Rounding::expert_products | Rounding::expert_sum;
+    Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients;
 
 inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view, Rounding>>({
     {"probabilities", Rounding::probabilities},
@@ -60,6 +62,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"expert_hidden", Rounding::expert_hidden},
     {"expert_products", Rounding::expert_products},
     {"expert_sum", Rounding::expert_sum},
+    {"head_gradients", Rounding::head_gradients},
 });
 
 }  // namespace plumbline
