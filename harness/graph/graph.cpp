@@ -41,6 +41,7 @@ Op bind(const Node& node, int64_t batch, const std::function<TensorView(ValueId)
   for (const auto* bindings : {&node.inputs, &node.outputs}) {
     for (const Binding& binding : *bindings) {
       TensorView view = view_of(binding.value);
+      if (view && binding.columns > 0) view = view.slice(1, binding.first_column, binding.columns);
       if (view && binding.heads > 0) view = view.split(1, binding.heads);
       if (view && binding.per_sequence) view = view.split(0, batch);
       operand(op, binding.operand) = view;

@@ -17,7 +17,7 @@ using ValueId = size_t;
 enum class ValueKind : uint8_t {
   activation,  // [B * T, features]
   weight,      // a checkpoint's tensor
-  constant,    // fp32, computed from the config
+  constant,    // computed from the config
   token_ids,   // int32 [B * T], like positions
   positions,
   cache_state,  // added by compiling: a KV cache, or its lengths or padding
@@ -33,6 +33,8 @@ struct Value {
   std::vector<float> constant;
   bool recordable = true;  // false for a sum that no module returns
   std::string alias;       // the path of an enclosing module that returns it unchanged
+  // Unless it is the model's. A float weight is rounded to the model's dtype before it is widened.
+  std::optional<DType> dtype;
 
   // Set by fusing: a weight that stacks others, and an activation that is columns of another.
   std::vector<ValueId> parts;
@@ -48,6 +50,8 @@ struct Binding {
   ValueId value = 0;
   int64_t heads = 0;          // if set, splits the features
   bool per_sequence = false;  // splits the rows into [B, T]
+  int64_t first_column = 0;
+  int64_t columns = 0;  // if set, takes only these features
 };
 
 struct Node {
@@ -56,6 +60,8 @@ struct Node {
   std::vector<Binding> outputs;
   int layer = kNoLayer;
   std::optional<RopeSettings> rope;  // what a RoPE node's frequencies came from
+  // Set for an attention node that reads the cache of that layer, and appends nothing to it.
+  std::optional<int> kv_layer;
 
   template <class Params>
   bool is() const {

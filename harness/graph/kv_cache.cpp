@@ -17,13 +17,14 @@ KvCache KvCache::layout(const Graph& graph, DType dtype, const CacheShape& shape
 KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const CacheShape& shape)
     : device_(device), shape_(shape), leading_pads_(shape.batch) {
   for (const Node& node : graph.nodes) {
-    if (!node.is<AttentionParams>()) continue;
+    const int layer = node.kv_layer.value_or(node.layer);
+    if (!node.is<AttentionParams>() || layers_.contains(layer)) continue;
     const Binding& k = node.input("k");
     const std::vector<int64_t> size = {shape.batch, k.heads, shape.capacity,
                                        graph.values[k.value].features() / k.heads};
-    layers_[node.layer] = {allocate(dtype, size).transposed(1, 2),
-                           allocate(dtype, size).transposed(1, 2)};
-    bytes_ += 2 * keys(node.layer).span_bytes();
+    layers_[layer] = {allocate(dtype, size).transposed(1, 2),
+                      allocate(dtype, size).transposed(1, 2)};
+    bytes_ += 2 * keys(layer).span_bytes();
   }
   offsets_ = allocate(DType::i32, {shape.batch});
   lengths_ = allocate(DType::i32, {shape.batch});

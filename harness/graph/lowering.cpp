@@ -45,14 +45,14 @@ LoweredGraph::LoweredGraph(Graph logical, const Backend& backend, const KvCache&
 TensorView LoweredGraph::layout(ValueId id) const {
   const Value& value = graph_.values[id];
   const int64_t rows = batch_ * shape_.tokens;
+  const DType dtype = value.dtype.value_or(shape_.dtype);
   switch (value.kind) {
     case ValueKind::activation:
       if (value.parent) return layout(*value.parent).slice(1, value.first_column, value.features());
-      return TensorView::dense(nullptr, shape_.dtype, {rows, value.features()});
+      return TensorView::dense(nullptr, dtype, {rows, value.features()});
     case ValueKind::weight:
-      return TensorView::dense(nullptr, shape_.dtype, value.shape);
     case ValueKind::constant:
-      return TensorView::dense(nullptr, DType::f32, value.shape);
+      return TensorView::dense(nullptr, dtype, value.shape);
     case ValueKind::cache_state:
       return states_.at(id);
     default:
@@ -86,13 +86,16 @@ void LoweredGraph::attach_cache(const KvCache& cache) {
     if (node.is<AttentionParams>()) {
       const std::string module = name(node).substr(0, name(node).rfind('.'));
       const Binding q = node.input("q");
-      const ValueId keys = add_state(module + ".cache_append", cache.keys(node.layer));
-      const ValueId values = add_state(module + ".cached_values", cache.values(node.layer));
+      const int owner = node.kv_layer.value_or(node.layer);
+      const ValueId keys = add_state(module + ".cache_append", cache.keys(owner));
+      const ValueId values = add_state(module + ".cached_values", cache.values(owner));
       const ValueId mask = add_state("cache.mask", cache.mask(q.heads, shape_.tokens));
-      nodes.push_back({CacheAppendParams{},
-                       {node.input("k"), node.input("v"), {"cache_offsets", offsets}},
-                       {{"k_out", keys}, {"v_out", values}},
-                       node.layer});
+      if (!node.kv_layer) {
+        nodes.push_back({CacheAppendParams{},
+                         {node.input("k"), node.input("v"), {"cache_offsets", offsets}},
+                         {{"k_out", keys}, {"v_out", values}},
+                         node.layer});
+      }
       std::erase_if(node.inputs, [](const Binding& input) {
         return input.operand == "k" || input.operand == "v";
       });
@@ -168,8 +171,10 @@ void LoweredGraph::fuse_rope_with_append(size_t first) {
 void LoweredGraph::fuse_add_with_norm(size_t first) {
   const Node& add = graph_.nodes[first];
   Node fused = graph_.nodes[first + 1];
-  if (!add.is<AddParams>() || !fused.is<RmsNormParams>() || fused.input("x").value != add.output())
+  if (!add.is<AddParams>() || !fused.is<RmsNormParams>() ||
+      fused.input("x").value != add.output() || fused.input("x").heads > 0) {
     return;
+  }
   fused.inputs = {rebound(add.input("b"), "x"), rebound(add.input("a"), "residual"),
                   fused.input("weight")};
   fused.outputs.push_back({"sum", add.output()});

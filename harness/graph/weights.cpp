@@ -8,14 +8,17 @@ namespace plumbline {
 
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage) {
-  if (value.kind == ValueKind::constant) {
-    return TensorView::dense(const_cast<float*>(value.constant.data()), DType::f32, value.shape);
-  }
-  const TensorView stored = source(value);
-  if (stored.dtype == dtype) return stored;
-  const TensorView rounded = storage.allocate(dtype, value.shape);
-  reference::convert(stored, rounded);
-  return rounded;
+  const auto converted = [&](const TensorView& from, DType to) {
+    if (from.dtype == to || !is_float(from.dtype)) return from;
+    const TensorView copy = storage.allocate(to, value.shape);
+    reference::convert(from, copy);
+    return copy;
+  };
+  return converted(
+      value.kind == ValueKind::constant
+          ? TensorView::dense(const_cast<float*>(value.constant.data()), DType::f32, value.shape)
+          : converted(source(value), dtype),
+      value.dtype.value_or(dtype));
 }
 
 DeviceWeights::DeviceWeights(Device& device, WeightSource source, DType dtype, Mapping mapping)
@@ -27,14 +30,15 @@ DeviceWeights::DeviceWeights(Device& device, WeightSource source, DType dtype, M
 TensorView DeviceWeights::get(const Graph& graph, ValueId id) {
   const Value& value = graph.values[id];
   if (loaded_.contains(value.name)) return loaded_[value.name];
-  if (in_place_ && value.kind == ValueKind::weight && value.parts.empty()) {
+  const DType dtype = value.dtype.value_or(dtype_);
+  const bool widened = dtype != dtype_ && is_float(dtype);
+  if (in_place_ && value.kind == ValueKind::weight && value.parts.empty() && !widened) {
     const TensorView mapped = source_(value);
-    if (mapped.dtype == dtype_ && reinterpret_cast<uintptr_t>(mapped.data) % size_of(dtype_) == 0)
+    if (mapped.dtype == dtype && reinterpret_cast<uintptr_t>(mapped.data) % size_of(dtype) == 0)
       return mapped;
   }
 
-  TensorView view = TensorView::dense(
-      nullptr, value.kind == ValueKind::constant ? DType::f32 : dtype_, value.shape);
+  TensorView view = TensorView::dense(nullptr, dtype, value.shape);
   std::byte* next = memory_.emplace_back(device_.allocate(view.span_bytes())).get();
   view.data = next;
   for (const ValueId part : value.parts.empty() ? std::vector{id} : value.parts) {

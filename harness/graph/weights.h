@@ -14,8 +14,8 @@ namespace plumbline {
 // A weight's host tensor, in any float dtype, which outlives its users.
 using WeightSource = std::function<TensorView(const Value& weight)>;
 
-// A weight rounded to `dtype`, or a constant, in host memory. Copies into `storage` only if it
-// must.
+// A weight or a constant in host memory, as a model of that dtype has it. Copies into `storage`
+// only if it must.
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage);
 

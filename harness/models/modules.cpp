@@ -1,7 +1,9 @@
 #include "harness/models/modules.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
-#include <utility>
 
 namespace plumbline {
 
@@ -10,8 +12,10 @@ ValueId Modules::shared(Value value) {
   return found ? *found : graph_.add(std::move(value));
 }
 
-ValueId Modules::weight(const std::string& name, std::vector<int64_t> shape) {
-  return graph_.add({name, ValueKind::weight, std::move(shape)});
+ValueId Modules::weight(const std::string& name, std::vector<int64_t> shape,
+                        std::optional<DType> dtype) {
+  return graph_.add(
+      {.name = name, .kind = ValueKind::weight, .shape = std::move(shape), .dtype = dtype});
 }
 
 ValueId Modules::input(const std::string& name, int64_t features) {
@@ -26,17 +30,34 @@ ValueId Modules::append(Node node, const std::string& name, int64_t features, Bi
   return output.value;
 }
 
-ValueId Modules::embedding(const std::string& path) {
-  return append({EmbeddingParams{},
-                 {{"ids", shared({"input_ids", ValueKind::token_ids})},
-                  {"table", weight(path + ".weight", {config_.vocab, config_.hidden})}}},
-                path, config_.hidden);
+ValueId Modules::embedding(const std::string& path, int64_t vocab, int64_t features, bool scaled) {
+  const ValueId rows = append({EmbeddingParams{},
+                               {{"ids", shared({"input_ids", ValueKind::token_ids})},
+                                {"table", weight(path + ".weight", {vocab, features})}}},
+                              scaled ? path + ".unscaled" : path, features);
+  if (!scaled) return rows;
+  value(rows).recordable = false;
+  return scale(path, rows, {.factor = static_cast<float>(std::sqrt(features))});
 }
 
-ValueId Modules::rms_norm(const std::string& path, ValueId x) {
-  return append({RmsNormParams{.eps = static_cast<float>(config_.norm_eps)},
-                 {{"x", x}, {"weight", weight(path + ".weight", {features(x)})}}},
-                path, features(x));
+ValueId Modules::norm(const std::string& path, ValueId x, int64_t heads, ValueId weight,
+                      double offset) {
+  return append({RmsNormParams{.eps = static_cast<float>(config_.norm_eps),
+                               .weight_offset = static_cast<float>(offset)},
+                 {{"x", x, heads}, {"weight", weight}}},
+                path, features(x), {"out", 0, heads});
+}
+
+ValueId Modules::rms_norm(const std::string& path, ValueId x, int64_t heads) {
+  const int64_t width = features(x) / std::max<int64_t>(heads, 1);
+  return norm(path, x, heads, weight(path + ".weight", {width}), config_.norm_offset);
+}
+
+ValueId Modules::weightless_norm(const std::string& path, ValueId x, int64_t heads) {
+  const int64_t width = features(x) / std::max<int64_t>(heads, 1);
+  const ValueId ones = shared(
+      {fmt::format("ones.{}", width), ValueKind::constant, {width}, std::vector<float>(width, 1)});
+  return norm(path, x, heads, ones, 0);
 }
 
 ValueId Modules::linear(const std::string& path, ValueId x, int64_t out_features, bool bias) {
@@ -46,63 +67,97 @@ ValueId Modules::linear(const std::string& path, ValueId x, int64_t out_features
   return append(std::move(node), path, out_features);
 }
 
+ValueId Modules::scale(const std::string& name, ValueId x, const ScaleParams& params,
+                       std::optional<ValueId> weight) {
+  Node node{params, {{"x", x}}};
+  if (weight) node.inputs.push_back({"weight", *weight});
+  return append(std::move(node), name, features(x));
+}
+
 ValueId Modules::add(const std::string& name, ValueId residual, ValueId branch) {
   return append({AddParams{}, {{"a", residual}, {"b", branch}}}, name, features(residual));
 }
 
 ValueId Modules::inner_add(const std::string& name, ValueId residual, ValueId branch) {
   const ValueId sum = add(name, residual, branch);
-  graph_.values[sum].recordable = false;
+  value(sum).recordable = false;
   return sum;
 }
 
 ValueId Modules::rope(const std::string& name, ValueId x, int64_t heads) {
+  const LayerConfig& own = layer();
+  const auto first_alike = std::ranges::find_if(config_.layers, [&](const LayerConfig& other) {
+    return other.rope == own.rope && other.head_dim == own.head_dim;
+  });
   const ValueId positions = shared({"position_ids", ValueKind::positions});
-  const ValueId inv_freq = shared({"inv_freq",
-                                   ValueKind::constant,
-                                   {config_.head_dim / 2},
-                                   config_.rope.inv_freq(config_.head_dim)});
+  const ValueId inv_freq =
+      shared({.name = fmt::format("inv_freq.{}", first_alike - config_.layers.begin()),
+              .kind = ValueKind::constant,
+              .shape = {own.head_dim / 2},
+              .constant = own.rope.inv_freq(own.head_dim),
+              .dtype = DType::f32});
   return append(
-      {.op = RopeParams{.amplitude = static_cast<float>(config_.rope.amplitude())},
+      {.op = RopeParams{.amplitude = static_cast<float>(own.rope.amplitude())},
        .inputs = {{"q", x, heads, true}, {"positions", positions, 0, true}, {"inv_freq", inv_freq}},
-       .rope = config_.rope},
+       .rope = own.rope},
       name, features(x), {"q_out", 0, heads, true});
 }
 
+// Like steps of Q, K and V stand together, so that lowering can fuse them.
 ValueId Modules::attention(const std::string& path, ValueId x) {
+  const LayerConfig& own = layer();
   const int64_t heads = config_.heads;
-  const int64_t kv_heads = config_.kv_heads;
-  const int64_t dim = config_.head_dim;
-  const bool bias = config_.attention_bias;
-  ValueId q = linear(path + ".q_proj", x, heads * dim, bias);
-  ValueId k = linear(path + ".k_proj", x, kv_heads * dim, bias);
-  const ValueId v = linear(path + ".v_proj", x, kv_heads * dim, bias);
+  const int64_t kv_heads = own.kv_heads;
+  const int64_t dim = own.head_dim;
+  const bool has_kv = !own.kv_layer;
+
+  ValueId q = linear(path + ".q_proj", x, heads * dim, config_.qkv_bias);
+  auto [k, v] = has_kv ? std::pair<ValueId, ValueId>{} : kv_.at(*own.kv_layer);
+  if (has_kv) {
+    k = linear(path + ".k_proj", x, kv_heads * dim, config_.qkv_bias);
+    v = own.k_is_v ? k : linear(path + ".v_proj", x, kv_heads * dim, config_.qkv_bias);
+  }
+  if (config_.qk_norm) q = rms_norm(path + ".q_norm", q, heads);
+  if (has_kv && config_.qk_norm) k = rms_norm(path + ".k_norm", k, kv_heads);
+  if (has_kv && config_.v_norm) v = weightless_norm(path + ".v_norm", v, kv_heads);
   q = rope(path + ".q_rope", q, heads);
-  k = rope(path + ".k_rope", k, kv_heads);
-  const ValueId sdpa =
-      append({AttentionParams{.scale = static_cast<float>(1 / std::sqrt(dim)), .causal = true},
-              {{"q", q, heads, true}, {"k", k, kv_heads, true}, {"v", v, kv_heads, true}}},
-             path + ".sdpa", heads * dim, {"out", 0, heads, true});
-  return linear(path + ".o_proj", sdpa, features(x), bias);
+  if (has_kv) {
+    k = rope(path + ".k_rope", k, kv_heads);
+    offer_kv(layer_, k, v);
+  }
+
+  Node sdpa{.op = AttentionParams{.scale = static_cast<float>(
+                                      config_.attention_scale.value_or(1 / std::sqrt(dim))),
+                                  .softcap = static_cast<float>(config_.attention_softcap),
+                                  .window = own.window,
+                                  .causal = true},
+            .inputs = {{"q", q, heads, true}, {"k", k, kv_heads, true}, {"v", v, kv_heads, true}},
+            .kv_layer = own.kv_layer};
+  if (config_.sinks) sdpa.inputs.push_back({"sinks", weight(path + ".sinks", {heads}, DType::f32)});
+  const ValueId mixed = append(sdpa, path + ".sdpa", heads * dim, {"out", 0, heads, true});
+  return linear(path + ".o_proj", mixed, features(x), config_.output_bias);
 }
 
 ValueId Modules::mlp(const std::string& path, ValueId x) {
-  const ValueId gate = linear(path + ".gate_proj", x, config_.intermediate, config_.mlp_bias);
-  const ValueId up = linear(path + ".up_proj", x, config_.intermediate, config_.mlp_bias);
+  const int64_t inner = layer().intermediate;
+  const ValueId gate = linear(path + ".gate_proj", x, inner, config_.mlp_bias);
+  const ValueId up = linear(path + ".up_proj", x, inner, config_.mlp_bias);
   const ValueId gated = append(
       {GatedActivationParams{.activation = config_.activation}, {{"gate", gate}, {"up", up}}},
-      path + ".gated", config_.intermediate);
+      path + ".gated", inner);
   const ValueId down = linear(path + ".down_proj", gated, features(x), config_.mlp_bias);
-  graph_.values[down].alias = path;
+  value(down).alias = path;
   return down;
 }
 
 ValueId Modules::lm_head(ValueId x, const std::string& embedding_path) {
   const std::string table = (config_.tied_embeddings ? embedding_path : "lm_head") + ".weight";
-  return append(
+  const ValueId logits = append(
       {LinearParams{},
        {{"x", x}, {"weight", shared({table, ValueKind::weight, {config_.vocab, features(x)}})}}},
       "lm_head", config_.vocab);
+  if (config_.logit_softcap == 0) return logits;
+  return scale("logits", logits, {.softcap = static_cast<float>(config_.logit_softcap)});
 }
 
 }  // namespace plumbline

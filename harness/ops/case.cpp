@@ -17,9 +17,11 @@ auto find_axis(auto& params, std::string_view axis) {
 
 const AxisValue& axis_value(const Case& c, std::string_view axis) {
   const auto found = find_axis(c.params, axis);
-  if (found == c.params.end())
-    throw std::out_of_range(fmt::format("{} has no axis {}", c.workload, axis));
-  return found->second;
+  if (found != c.params.end()) return found->second;
+  for (const AxisSpec& spec : workload_spec(c.workload).axes) {
+    if (spec.optional && spec.name == axis) return spec.fallback;
+  }
+  throw std::out_of_range(fmt::format("{} has no axis {}", c.workload, axis));
 }
 
 std::vector<std::string> joined_names(const std::string& text) {
@@ -97,9 +99,10 @@ Case resolve(const Case& partial) {
     resolved.params.emplace_back(
         axis.name, partial.has(axis.name) ? axis_value(partial, axis.name) : axis.fallback);
     check_axis_value(axis, resolved.params.back().second);
+    if (axis.optional && resolved.params.back().second == axis.fallback) resolved.params.pop_back();
   }
   for (const auto& [axis, value] : partial.params) {
-    if (!resolved.has(axis)) throw InputError(unknown_name("axis", axis, names));
+    if (std::ranges::count(names, axis) == 0) throw InputError(unknown_name("axis", axis, names));
   }
   try {
     validate(cases.layout(resolved));

@@ -43,6 +43,9 @@ struct AxisSpec {
   std::vector<std::string> choices;  // of a text axis; empty for a number
   int64_t min = 1;
   int64_t max = 1;
+  // Left out of a resolved case while it has the fallback, so that an axis added to a released
+  // workload renames none of the cases in stored results. Case's getters still answer for it.
+  bool optional = false;
 };
 
 struct WorkloadSpec {

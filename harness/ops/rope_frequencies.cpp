@@ -31,6 +31,7 @@ double slowed_share(const RopeSettings& rope, double frequency, double pair, dou
     case RopeScaling::none:
       return 0;
     case RopeScaling::linear:
+    case RopeScaling::proportional:
       return 1;
     case RopeScaling::llama3: {
       const double turns = rope.original_length * frequency / kTurn;
@@ -54,7 +55,8 @@ double RopeSettings::amplitude() const {
 std::vector<float> RopeSettings::inv_freq(int64_t head_dim) const {
   std::vector<float> frequencies(head_dim / 2);
   const auto dim = static_cast<double>(head_dim);
-  for (size_t i = 0; i < frequencies.size(); ++i) {
+  const auto rotated = static_cast<size_t>(rotated_share * dim / 2);
+  for (size_t i = 0; i < rotated; ++i) {
     const auto pair = static_cast<double>(i);
     const double plain = std::pow(theta, -2 * pair / dim);
     const double slowed = slowed_share(*this, plain, pair, dim);

@@ -6,7 +6,7 @@
 
 namespace plumbline {
 
-enum class RopeScaling : uint8_t { none, linear, llama3, yarn };
+enum class RopeScaling : uint8_t { none, linear, llama3, yarn, proportional };
 
 // What config.json says of RoPE.
 struct RopeSettings {
@@ -20,11 +20,14 @@ struct RopeSettings {
   double beta_slow = 1;
   bool truncate = true;
   std::optional<double> attention_factor;  // YaRN; 0.1 ln(factor) + 1 if not given
+  double rotated_share = 1;  // proportional: of the pairs; the others have frequency 0
 
   // Multiplies cos and sin.
   double amplitude() const;
   // head_dim / 2 frequencies, in radians per position.
   std::vector<float> inv_freq(int64_t head_dim) const;
+
+  bool operator==(const RopeSettings&) const = default;
 };
 
 }  // namespace plumbline

@@ -90,6 +90,7 @@ class CaseCollector {
     for (const Case& partial : combinations(suite, axes, room_)) {
       try {
         keep(resolve(fitted(with_links_followed(partial))));
+        used_.insert(partial.params.begin(), partial.params.end());
       } catch (const InputError& error) {
         const std::string message = fmt::format("{}: {}", suite.source, error.what());
         if (!changed) throw InputError(message);
@@ -112,8 +113,8 @@ class CaseCollector {
   using Param = std::pair<std::string, AxisValue>;
 
   void keep(const Case& c) {
-    if (!names_.insert(c.name()).second) return;
     used_.insert(c.params.begin(), c.params.end());
+    if (!names_.insert(c.name()).second) return;
     cases_.push_back(c);
   }
 

@@ -11,9 +11,9 @@ namespace plumbline {
 
 using Op =
     std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
-                 EmbeddingParams, GatedActivationParams, AddParams, TopKParams, RouteWeightsParams,
-                 ExpertsParams, AttentionBackwardParams, RopeBackwardParams, RmsNormBackwardParams,
-                 LinearBackwardParams, GatedActivationBackwardParams>;
+                 EmbeddingParams, GatedActivationParams, AddParams, ScaleParams, TopKParams,
+                 RouteWeightsParams, ExpertsParams, AttentionBackwardParams, RopeBackwardParams,
+                 RmsNormBackwardParams, LinearBackwardParams, GatedActivationBackwardParams>;
 
 // Calls visit(name, view, role) for each tensor of an Op or const Op, the absent ones too.
 void for_each_field(auto& op, auto&& visit) {

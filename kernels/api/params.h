@@ -202,6 +202,26 @@ struct AddParams {
   static void scalars(auto&, auto&&) {}
 };
 
+// out = softcap(x * weight * factor)
+struct ScaleParams {
+  static constexpr std::string_view kName = "scale";
+
+  TensorView x, out;  // [N, F]
+  TensorView weight;  // optional [F], or [1] for every channel
+  float factor = 1;
+  float softcap = 0;  // y becomes softcap * tanh(y / softcap); 0 for none
+
+  static void tensors(auto& self, auto&& visit) {
+    visit("x", self.x, Role::input);
+    visit("weight", self.weight, Role::weight);
+    visit("out", self.out, Role::output);
+  }
+  static void scalars(auto& self, auto&& visit) {
+    visit("factor", self.factor);
+    visit("softcap", self.softcap);
+  }
+};
+
 // Each throws std::invalid_argument, naming the op and the operand, and reads no tensor's data.
 void validate(const AttentionParams& params);
 void validate(const RopeParams& params);
@@ -211,5 +231,6 @@ void validate(const LinearParams& params);
 void validate(const EmbeddingParams& params);
 void validate(const GatedActivationParams& params);
 void validate(const AddParams& params);
+void validate(const ScaleParams& params);
 
 }  // namespace plumbline

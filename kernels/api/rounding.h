@@ -23,6 +23,7 @@ enum class Rounding : uint32_t {
   partial_sums = 1U << 8,   // attention, linear: the results of splits, before they are merged
   tf32 = 1U << 9,           // attention, linear: fp32 operands, cut to 11 significant bits
   truncating_accumulator = 1U << 10,  // attention, linear: fp32 sums round toward zero
+  scale_steps = 1U << 11,             // scale: the factor, and the result of each step
   route_weights = 1U << 11,           // route weights: each weight, to the dtype of the logits
   expert_hidden = 1U << 12,           // experts: the gated product, before the down projection
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight

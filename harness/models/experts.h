@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "harness/models/modules.h"
+
+namespace plumbline {
+
+// Routes each row of x by its logits, and returns the weighted sum of the chosen experts. Under
+// `path` lie the weights `experts.*`, and the tensors `router_choices`, `router_weights` and
+// `experts`. `expert_scale` names a weight that multiplies each expert's routing weight.
+ValueId mixture_of_experts(Modules& modules, const std::string& path, ValueId x,
+                           ValueId router_logits,
+                           const std::optional<std::string>& expert_scale = {});
+
+}  // namespace plumbline
