@@ -25,6 +25,9 @@ struct Request {
   DType storage = DType::f64;  // what the outputs were stored in afterwards
   // An op of the same kind whose inputs, where present, hold the variances of this op's.
   const Op* input_variance = nullptr;
+  // Of an op that ends a block split among ranks: the first of each rank's channels, of those that
+  // the op sums over.
+  Indices rank_starts;
 
   bool rounds(Rounding point) const { return has(rounding, point); }
   Format format() const { return Format::of(dtype); }

@@ -26,6 +26,7 @@ std::vector<Expected> compute(const LinearParams& op, const Request& request);
 std::vector<Expected> compute(const EmbeddingParams& op, const Request& request);
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request);
 std::vector<Expected> compute(const AddParams& op, const Request& request);
+std::vector<Expected> compute(const AllReduceParams& op, const Request& request);
 std::vector<Expected> compute(const ScaleParams& op, const Request& request);
 std::vector<Expected> compute(const TopKParams& op, const Request& request);
 std::vector<Expected> compute(const RouteWeightsParams& op, const Request& request);

@@ -121,6 +121,7 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"cache_append", {"k", "v", "cache_offsets", "k_out", "v_out"}},
       {"rmsnorm", {"x", "weight", "eps", "out", "sum"}},
       {"linear", {"x", "weight", "out"}},
+      {"all_reduce", {"parts", "out"}},
       {"embedding", {"ids", "table", "out"}},
       {"gated_activation", {"gate", "up", "out"}},
       {"top_k", {"logits", "choices"}},

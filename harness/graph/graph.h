@@ -26,6 +26,17 @@ enum class ValueKind : uint8_t {
 // Layers are numbered from 0; the embedding, the last norm and the head lie outside them.
 inline constexpr int kNoLayer = -1;
 
+// The part of a model's value that one rank holds: some runs of one axis, side by side.
+struct Slice {
+  struct Run {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+  int axis = 0;
+  int64_t whole = 0;  // the size of that axis in the model
+  std::vector<Run> runs;
+};
+
 struct Value {
   std::string name;  // Hugging Face's, where it has one
   ValueKind kind = ValueKind::activation;
@@ -40,6 +51,9 @@ struct Value {
   std::vector<ValueId> parts;
   std::optional<ValueId> parent;
   int64_t first_column = 0;
+
+  // Set by splitting among ranks; `shape` is then the slice's.
+  std::optional<Slice> slice;
 
   int64_t features() const { return shape.at(0); }
 };

@@ -49,6 +49,10 @@ void refine(const LinearParams& op, Work& work) {
   work.flops = 2 * element_count(op.out) * static_cast<double>(op.x.width());
 }
 
+void refine(const AllReduceParams& op, Work& work) {
+  work.flops = element_count(op.parts) - element_count(op.out);
+}
+
 void refine(const EmbeddingParams& op, Work& work) {
   work.bytes_read = size_in_bytes(op.ids) + size_in_bytes(op.out);
 }

@@ -3,17 +3,18 @@
 #include <string_view>
 #include <variant>
 
+#include "kernels/api/all_reduce_params.h"
 #include "kernels/api/backward.h"
 #include "kernels/api/expert_params.h"
 #include "kernels/api/params.h"
 
 namespace plumbline {
 
-using Op =
-    std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
-                 EmbeddingParams, GatedActivationParams, AddParams, ScaleParams, TopKParams,
-                 RouteWeightsParams, ExpertsParams, AttentionBackwardParams, RopeBackwardParams,
-                 RmsNormBackwardParams, LinearBackwardParams, GatedActivationBackwardParams>;
+using Op = std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
+                        EmbeddingParams, GatedActivationParams, AddParams, ScaleParams, TopKParams,
+                        RouteWeightsParams, ExpertsParams, AttentionBackwardParams,
+                        RopeBackwardParams, RmsNormBackwardParams, LinearBackwardParams,
+                        GatedActivationBackwardParams, AllReduceParams>;
 
 // Calls visit(name, view, role) for each tensor of an Op or const Op, the absent ones too.
 void for_each_field(auto& op, auto&& visit) {

@@ -29,6 +29,7 @@ enum class Rounding : uint32_t {
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
   head_gradients = 1U << 20,   // attention backward: dk and dv of each query head, before their sum
+  all_reduce = 1U << 21,       // all-reduce: the running sum, after each rank
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -64,6 +65,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"expert_products", Rounding::expert_products},
     {"expert_sum", Rounding::expert_sum},
     {"head_gradients", Rounding::head_gradients},
+    {"all_reduce", Rounding::all_reduce},
 });
 
 }  // namespace plumbline

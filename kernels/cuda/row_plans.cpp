@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "kernels/cuda/device/all_reduce_args.h"
 #include "kernels/cuda/device/row_args.h"
 #include "kernels/cuda/planning.h"
 
@@ -136,6 +137,20 @@ Plan plan_op(Runtime& runtime, const CacheAppendParams& params) {
             copy_rows(runtime, params.k, params.k_out, params.cache_offsets.as<int32_t>());
             copy_rows(runtime, params.v, params.v_out, params.cache_offsets.as<int32_t>());
           }};
+}
+
+Plan plan_op(Runtime& runtime, const AllReduceParams& params) {
+  const TensorView& out = params.out;
+  const bool wide = all_wide({params.parts, out});
+  const int chunks = chunks_in(out.width(), out.dtype, wide);
+  const AllReduceArgs args = {.parts = rows_of(params.parts),
+                              .out = rows_of(out),
+                              .ranks = as_int(params.parts.shape[1]),
+                              .chunks = chunks,
+                              .blocks_per_row = as_int(ceil_div(chunks, AllReduceArgs::kThreads))};
+  return one_launch(runtime, kernel_name("all_reduce", out.dtype, wide),
+                    all_reduce_kernel(out.dtype, wide),
+                    {out.rows() * args.blocks_per_row, AllReduceArgs::kThreads}, args);
 }
 
 Plan plan_op(Runtime& runtime, const EmbeddingParams& params) {

@@ -9,6 +9,7 @@
 #include "kernels/cpu/simd/softmax-inl.h"
 #include "kernels/cpu/simd/row_pass-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
+#include "kernels/cpu/simd/sum_rows-inl.h"
 #include "kernels/cpu/simd/roofs-inl.h"
 // clang-format on
 
@@ -36,6 +37,7 @@ constexpr DTypeFunctions kDTypeFunctions = {
     .load_norm_weights = load_norm_weights<kType>,
     .normalise = normalise<kType>,
     .rotate = rotate<kType>,
+    .sum_rows = sum_rows<kType>,
     .add = combine<kType, added>,
     .gate = {combine<kType, gated<Activation::silu>>, combine<kType, gated<Activation::gelu_tanh>>,
              combine<kType, gated<Activation::gelu_erf>>, combine<kType, gated<Activation::relu>>},

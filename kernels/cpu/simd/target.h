@@ -204,6 +204,7 @@ struct DTypeFunctions {
                             int64_t padded_width);
   float (*normalise)(const NormStep&);  // returns the next row's sum of squares
   void (*rotate)(const HeadRotation&);
+  void (*sum_rows)(Rows rows, int64_t width, std::byte* out, bool stream);
   void (*add)(const RowCombination&);
   std::array<void (*)(const RowCombination&), 4> gate;  // by Activation
 };

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "reference/expected.h"
+
+namespace plumbline::reference {
+
+// What an op that is split among ranks adds to its variance: each rank's result is rounded to the
+// dtype, and so may the all-reduce's running sums be.
+Matrix split_variance(const std::vector<Matrix>& parts, const Request& request);
+
+}  // namespace plumbline::reference
