@@ -100,4 +100,15 @@ void validate(const AddParams& params) {
   check.like("out", params.out, params.a);
 }
 
+void validate(const ScaleParams& params) {
+  const OperandChecks check(ScaleParams::kName);
+  check.leading("x", params.x, 2);
+  check.like("out", params.out, params.x);
+  check.optional("weight", params.weight, params.x.dtype,
+                 {params.weight.elements() == 1 ? 1 : params.x.width()});
+  check.that(std::isfinite(params.factor), "factor must be finite");
+  check.that(std::isfinite(params.softcap) && params.softcap >= 0,
+             "softcap must be finite and not negative");
+}
+
 }  // namespace plumbline

@@ -23,13 +23,13 @@ enum class Rounding : uint32_t {
   partial_sums = 1U << 8,   // attention, linear: the results of splits, before they are merged
   tf32 = 1U << 9,           // attention, linear: fp32 operands, cut to 11 significant bits
   truncating_accumulator = 1U << 10,  // attention, linear: fp32 sums round toward zero
-  scale_steps = 1U << 11,             // scale: the factor, and the result of each step
   route_weights = 1U << 11,           // route weights: each weight, to the dtype of the logits
   expert_hidden = 1U << 12,           // experts: the gated product, before the down projection
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
   head_gradients = 1U << 20,   // attention backward: dk and dv of each query head, before their sum
   all_reduce = 1U << 21,       // all-reduce: the running sum, after each rank
+  scale_steps = 1U << 24,      // scale: the factor, and the result of each step
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -46,7 +46,8 @@ inline constexpr Rounding kFusedRounding =
 inline constexpr Rounding kEagerRounding =
     kFusedRounding | Rounding::scores | Rounding::normalised | Rounding::rope_terms |
     Rounding::activation | Rounding::before_bias | Rounding::route_weights |
-    Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients;
+    Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients |
+    Rounding::scale_steps;
 
 inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view, Rounding>>({
     {"probabilities", Rounding::probabilities},
@@ -66,6 +67,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"expert_sum", Rounding::expert_sum},
     {"head_gradients", Rounding::head_gradients},
     {"all_reduce", Rounding::all_reduce},
+    {"scale_steps", Rounding::scale_steps},
 });
 
 }  // namespace plumbline
