@@ -1,20 +1,12 @@
 #include <algorithm>
 
 #include "reference/attention_mask.h"
+#include "reference/cached_attention.h"
 #include "reference/reference.h"
 #include "reference/softmax_budget.h"
 
 namespace plumbline::reference {
 namespace {
-
-// The queries of a few tokens of one sequence that share a KV head, and the slots they may see.
-struct QueryBlock {
-  int64_t batch = 0;
-  int64_t kv_head = 0;
-  KeyRange keys;
-  Indices rows;     // of q
-  Indices results;  // the same queries' rows in the Expected
-};
 
 std::vector<QueryBlock> query_blocks(const AttentionParams& op, const Indices& tokens) {
   const int64_t length = op.q.shape[1];
@@ -25,7 +17,9 @@ std::vector<QueryBlock> query_blocks(const AttentionParams& op, const Indices& t
     for (int64_t i = 0; i < std::ssize(tokens); ++i) {
       const int64_t b = tokens[i] / length;
       const KeyRange keys = visible_keys(op, b, tokens[i] % length);
-      if (i == 0 || blocks.back().batch != b || blocks.back().rows.size() >= 48) {
+      // Queries that see nothing stay apart, so that no slot is read on their behalf.
+      if (i == 0 || blocks.back().batch != b || blocks.back().rows.size() >= 48 ||
+          (op.q_lens && blocks.back().keys.size() == 0)) {
         blocks.push_back({b, kv_head, keys});
       }
       blocks.back().keys.end = keys.end;
@@ -36,38 +30,6 @@ std::vector<QueryBlock> query_blocks(const AttentionParams& op, const Indices& t
     }
   }
   return blocks;
-}
-
-// Calls use(first column, rows) over the block's slots of a [B, S, Hkv, D] tensor, a few at a time.
-void for_key_chunks(const TensorView& tensor, const QueryBlock& block, auto&& use) {
-  constexpr int64_t kChunk = 128;
-  const int64_t kv_heads = tensor.shape[2];
-  for (int64_t first = 0; first < block.keys.size(); first += kChunk) {
-    const int64_t slot = block.batch * tensor.shape[1] + block.keys.begin + first;
-    use(first,
-        load_rows(tensor, index_range(slot * kv_heads + block.kv_head,
-                                      std::min(kChunk, block.keys.size() - first), kv_heads)));
-  }
-}
-
-// left * transform(keys)^T
-Matrix against_keys(const Matrix& left, const TensorView& keys, const QueryBlock& block,
-                    Matrix (*transform)(const Matrix&)) {
-  Matrix result(left.rows(), block.keys.size());
-  for_key_chunks(keys, block, [&](int64_t first, const Matrix& chunk) {
-    result.middleCols(first, chunk.rows()) = dot_rows(left, transform(chunk));
-  });
-  return result;
-}
-
-// weights * transform(values)
-Matrix over_values(const Matrix& weights, const TensorView& values, const QueryBlock& block,
-                   Matrix (*transform)(const Matrix&)) {
-  Matrix result = Matrix::Zero(weights.rows(), values.width());
-  for_key_chunks(values, block, [&](int64_t first, const Matrix& chunk) {
-    result += product(weights.middleCols(first, chunk.rows()), transform(chunk));
-  });
-  return result;
 }
 
 Matrix as_is(const Matrix& x) { return x; }
@@ -100,8 +62,9 @@ SoftmaxRow softmax(const AttentionParams& op, const QueryBlock& block, int64_t q
 }
 
 // Per element, the largest prefix of sum_j p_j v_j: the size that the result of a split can reach.
-Matrix largest_partial_output(const Matrix& p, const TensorView& values, const QueryBlock& block) {
-  Matrix sum = Matrix::Zero(p.rows(), values.width());
+Matrix largest_partial_output(const Matrix& p, const CachedTensor& values,
+                              const QueryBlock& block) {
+  Matrix sum = Matrix::Zero(p.rows(), values.data.width());
   Matrix largest = sum;
   for_key_chunks(values, block, [&](int64_t first, const Matrix& chunk) {
     for (int64_t j = 0; j < chunk.rows(); j += 16) {
@@ -117,15 +80,16 @@ std::vector<SoftmaxBudget> row_budgets(const AttentionParams& op, const Request&
                                        const QueryBlock& block, const Matrix& q,
                                        const std::vector<SoftmaxRow>& rows) {
   const Matrix q_squared = q.square() * square(op.scale);
-  const Matrix squared_terms = against_keys(q_squared, op.k, block, squared);
+  const Matrix squared_terms = against_keys(q_squared, keys_of(op), block, squared);
   Matrix input_variance = Matrix::Zero(q.rows(), block.keys.size());
   if (const TensorView variance = request.variance_of("q")) {
-    input_variance +=
-        against_keys(load_rows(variance, block.rows) * square(op.scale), op.k, block, squared);
+    input_variance += against_keys(load_rows(variance, block.rows) * square(op.scale), keys_of(op),
+                                   block, squared);
   }
   if (const TensorView variance = request.variance_of("k")) {
-    input_variance += against_keys(q_squared, variance, block, as_is);
+    input_variance += against_keys(q_squared, {variance}, block, as_is);
   }
+  if (op.k_scales) input_variance += quantised_score_variance(op, request, block, q, squared_terms);
   std::vector<SoftmaxBudget> budgets;
   for (int64_t i = 0; i < q.rows(); ++i) {
     budgets.push_back(
@@ -156,37 +120,39 @@ void add_output_budget(const AttentionParams& op, const Request& request, const 
   const Column relative_variance = stacked(budgets, &SoftmaxBudget::relative_variance);
   const Column keys = stacked(budgets, &SoftmaxBudget::keys);
   const Matrix slope =
-      over_values(stacked(budgets, &SoftmaxBudget::scale_slope), op.v, block, as_is);
-  const Matrix size_squared = r.square() + over_values(p.square(), op.v, block, squared);
+      over_values(stacked(budgets, &SoftmaxBudget::scale_slope), values_of(op), block, as_is);
+  const Matrix size_squared = r.square() + over_values(p.square(), values_of(op), block, squared);
   const Matrix size = r.abs() + size_squared.sqrt();
 
   // sum(score * (v - r)^2 + rounding * v^2), expanded into products.
-  out.shared = (over_values(score + rounding, op.v, block, squared) -
-                2 * r * over_values(score, op.v, block, as_is) +
+  out.shared = (over_values(score + rounding, values_of(op), block, squared) -
+                2 * r * over_values(score, values_of(op), block, as_is) +
                 r.square().colwise() * (score.rowwise().sum() + relative_variance))
                    .max(0) +
                scale.variance * slope.square();
   out.variance = out.shared + size_squared.colwise() * (kNu * (keys + 8));
-  out.bound = over_values(stacked(budgets, &SoftmaxBudget::value_bound), op.v, block, magnitude) +
-              r.abs().colwise() * stacked(budgets, &SoftmaxBudget::relative_bound) +
-              size.colwise() * (kU * stacked(budgets, &SoftmaxBudget::coherent_terms)) +
-              scale.bound * slope.abs();
+  out.bound =
+      over_values(stacked(budgets, &SoftmaxBudget::value_bound), values_of(op), block, magnitude) +
+      r.abs().colwise() * stacked(budgets, &SoftmaxBudget::relative_bound) +
+      size.colwise() * (kU * stacked(budgets, &SoftmaxBudget::coherent_terms)) +
+      scale.bound * slope.abs();
   out.bound.colwise() += keys * kSmallestNormal;
   if (request.uses_tf32()) out.bound += 2 * kTf32Step * r.abs();
   if (request.rounds(Rounding::truncating_accumulator))
     out.bound += size.colwise() * (kU * (keys + 8));
   if (request.rounds(Rounding::partial_sums)) {
     out.variance += square(request.format().roundoff) / 3 *
-                    (size_squared + 2 * largest_partial_output(p, op.v, block).square());
+                    (size_squared + 2 * largest_partial_output(p, values_of(op), block).square());
   }
   // Repeated tokens repeat V's errors, so they are bounded, not averaged.
   if (const TensorView variance = request.variance_of("v"))
-    out.bound += over_values(p, variance, block, half_width);
+    out.bound += over_values(p, {variance}, block, half_width);
+  if (op.v_scales) add_quantised_value_budget(op, request, block, p, out);
   if (request.detail != Detail::budget) return;
 
   // A key's error moves a whole row along v_j - r; project that onto the bias weights.
   out.finish();
-  const Matrix along_v = against_keys(out.weight, op.v, block, as_is);
+  const Matrix along_v = against_keys(out.weight, values_of(op), block, as_is);
   const Column along_r = (out.weight * r).rowwise().sum();
   out.shared_variance =
       (score * (along_v.colwise() - along_r).square() + rounding * along_v.square())
@@ -222,10 +188,10 @@ std::vector<Expected> compute(const AttentionParams& op, const Request& request)
   lse.grid.compute = Format::of(DType::f32);
 
   const std::vector<QueryBlock> blocks = query_blocks(op, request.tokens);
-#pragma omp parallel for schedule(dynamic) if (out.value.size() * op.k.shape[1] > 1 << 17)
+#pragma omp parallel for schedule(dynamic) if (out.value.size() * op.slots() > 1 << 17)
   for (const QueryBlock& block : blocks) {
     const Matrix q = load_rows(op.q, block.rows);
-    const Matrix dots = against_keys(q, op.k, block, as_is);
+    const Matrix dots = against_keys(q, keys_of(op), block, as_is);
     std::vector<SoftmaxRow> rows;
     for (int64_t i = 0; i < q.rows(); ++i) {
       rows.push_back(softmax(op, block, block.rows[i], dots.row(i)));
@@ -233,7 +199,7 @@ std::vector<Expected> compute(const AttentionParams& op, const Request& request)
     }
     const Matrix p = stacked(rows, &SoftmaxRow::probability);
     Expected part("out", block.rows, 1, q.cols(), request);
-    part.value = over_values(p, op.v, block, as_is);
+    part.value = over_values(p, values_of(op), block, as_is);
 
     if (request.detail != Detail::value) {
       const std::vector<SoftmaxBudget> budgets = row_budgets(op, request, block, q, rows);

@@ -20,7 +20,7 @@ struct KeyRange {
 // The slots that sequence b owns.
 inline KeyRange owned_keys(const AttentionParams& op, int64_t b) {
   return {op.kv_starts ? static_cast<int64_t>(load(op.kv_starts, b)) : 0,
-          op.kv_lens ? static_cast<int64_t>(load(op.kv_lens, b)) : op.k.shape[1]};
+          op.kv_lens ? static_cast<int64_t>(load(op.kv_lens, b)) : op.slots()};
 }
 
 // The slots that query t may see, before the mask tensor.
@@ -29,6 +29,8 @@ inline KeyRange visible_keys(const AttentionParams& op, int64_t b, int64_t t) {
   const int64_t own_slot = keys.end - op.q.shape[1] + t;
   if (op.window > 0) keys.begin = std::max(keys.begin, own_slot - op.window + 1);
   if (op.causal) keys.end = own_slot + 1;
+  if (op.q_lens && t < op.q.shape[1] - static_cast<int64_t>(load(op.q_lens, b)))
+    keys.end = keys.begin;
   return keys;
 }
 

@@ -30,6 +30,10 @@ struct Format {
         return {0x1p-11, 0x1p-24, 65504};
       case DType::bf16:
         return {0x1p-8, 0x1p-133, 0x1.fep127};
+      case DType::f8:
+        return {0x1p-4, 0x1p-9, 448};
+      case DType::i8:
+        return {0, 1, 128};
       case DType::f32:
         return {kU, 0x1p-149, std::numeric_limits<float>::max()};
       default:

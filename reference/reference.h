@@ -28,6 +28,7 @@ std::vector<Expected> compute(const GatedActivationParams& op, const Request& re
 std::vector<Expected> compute(const AddParams& op, const Request& request);
 std::vector<Expected> compute(const AllReduceParams& op, const Request& request);
 std::vector<Expected> compute(const ScaleParams& op, const Request& request);
+std::vector<Expected> compute(const HadamardParams& op, const Request& request);
 std::vector<Expected> compute(const TopKParams& op, const Request& request);
 std::vector<Expected> compute(const RouteWeightsParams& op, const Request& request);
 std::vector<Expected> compute(const ExpertsParams& op, const Request& request);

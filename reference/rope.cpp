@@ -4,27 +4,6 @@
 namespace plumbline::reference {
 namespace {
 
-// Where the requested tokens' rows go in a cache.
-Indices cache_rows(const TensorView& source, const TensorView& cache, const TensorView& offsets,
-                   const Indices& tokens) {
-  Indices slots;
-  for (const int64_t token : tokens) {
-    const int64_t b = token / source.shape[1];
-    slots.push_back(b * cache.shape[1] + static_cast<int64_t>(load(offsets, b)) +
-                    token % source.shape[1]);
-  }
-  return rows_of_tokens(slots, source.shape[2]);
-}
-
-Expected appended(std::string_view name, const TensorView& source, const TensorView& cache,
-                  const TensorView& offsets, const Request& request) {
-  const int64_t heads = source.shape[2];
-  Expected out(name, cache_rows(source, cache, offsets, request.tokens), heads, source.width(),
-               request);
-  out.value = load_rows(source, rows_of_tokens(request.tokens, heads));
-  return out;
-}
-
 // The relative error of an fp32 angle. It covers frequencies built by repeated multiplication, and
 // the cancellation in llama3's and YaRN's blends, which touch the slower pairs only.
 double relative_angle_error(int64_t pair, int64_t pairs) {
@@ -94,15 +73,11 @@ std::vector<Expected> compute(const RopeParams& op, const Request& request) {
   outputs.push_back(rotated(op, "q", "q_out", op.q, request));
   if (op.k) outputs.push_back(rotated(op, "k", "k_out", op.k, request));
   if (op.cache_offsets) {
-    outputs.back().rows = cache_rows(op.k, op.k_out, op.cache_offsets, request.tokens);
-    outputs.push_back(appended("v_out", op.v, op.v_out, op.cache_offsets, request));
+    const CacheAppendParams append{op.k, op.v, op.k_out, op.v_out, op.cache_offsets};
+    outputs.push_back(std::move(compute(append, request).back()));
+    outputs[1].rows = outputs[2].rows;
   }
   return outputs;
-}
-
-std::vector<Expected> compute(const CacheAppendParams& op, const Request& request) {
-  return {appended("k_out", op.k, op.k_out, op.cache_offsets, request),
-          appended("v_out", op.v, op.v_out, op.cache_offsets, request)};
 }
 
 }  // namespace plumbline::reference

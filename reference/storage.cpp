@@ -10,6 +10,28 @@
 namespace plumbline::reference {
 namespace {
 
+// A sign, four exponent bits biased by 7, and three of mantissa. All ones is NaN.
+class Float8 {
+ public:
+  Float8() = default;
+  explicit Float8(double value) : bits_(std::signbit(value) ? 0x80 : 0) {
+    const Format format = Format::of(DType::f8);
+    const double size = std::abs(format.round(value));
+    const double gap = format.ulp(size);
+    bits_ |= std::isfinite(size) ? 8 * (std::ilogb(gap) + 9) + static_cast<int>(size / gap) : 0x7f;
+  }
+
+  explicit operator double() const {
+    const int size = bits_ & 0x7f;
+    if (size == 0x7f) return std::numeric_limits<double>::quiet_NaN();
+    const double value = size < 8 ? size * 0x1p-9 : (8 + size % 8) * (1 << size / 8) * 0x1p-10;
+    return size == bits_ ? value : -value;
+  }
+
+ private:
+  uint8_t bits_ = 0;
+};
+
 void with_element_type(DType dtype, auto&& use) {
   switch (dtype) {
     case DType::f32:
@@ -25,6 +47,10 @@ void with_element_type(DType dtype, auto&& use) {
     case DType::boolean:
     case DType::u8:
       return use(uint8_t{});
+    case DType::i8:
+      return use(int8_t{});
+    case DType::f8:
+      return use(Float8{});
   }
 }
 
@@ -49,6 +75,8 @@ void store_run(const TensorView& tensor, int64_t offset, int64_t count, const Va
       if constexpr (sizeof(T) == 2 && std::is_same_v<Value, double>) {
         // Eigen narrows through float, which would round twice.
         element = T(static_cast<float>(format.round(values[i])));
+      } else if constexpr (std::is_same_v<T, int8_t>) {
+        element = static_cast<T>(std::fmin(std::fmax(format.round(values[i]), -128), 127));
       } else {
         element = static_cast<T>(values[i]);
       }

@@ -27,7 +27,8 @@ bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
   std::string list = fmt::format(" {} ", kernel.accepts == nullptr ? "" : kernel.accepts);
   std::ranges::replace_if(
       list, [](char letter) { return letter == ',' || letter == '+'; }, ' ');
-  return list.find(" * ") != std::string::npos ||
+  return (list.find(" * ") != std::string::npos &&
+          std::ranges::count(kOptInOperands, operand) == 0) ||
          list.find(" " + operand + " ") != std::string::npos;
 }
 

@@ -10,14 +10,17 @@
 namespace plumbline {
 namespace {
 
-constexpr std::array<std::pair<int32_t, DType>, 6> kPluginDTypes = {
+constexpr std::array<std::pair<int32_t, DType>, 8> kPluginDTypes = {
     {{PLUMBLINE_F32, DType::f32},
      {PLUMBLINE_F16, DType::f16},
      {PLUMBLINE_BF16, DType::bf16},
      {PLUMBLINE_I32, DType::i32},
      {PLUMBLINE_BOOL, DType::boolean},
-     {PLUMBLINE_U8, DType::u8}}};
-constexpr uint8_t kDLPackBool = 6;  // named kDLBool from DLPack 0.8 on
+     {PLUMBLINE_U8, DType::u8},
+     {PLUMBLINE_I8, DType::i8},
+     {PLUMBLINE_F8_E4M3, DType::f8}}};
+constexpr uint8_t kDLPackBool = 6;     // named kDLBool from DLPack 0.8 on
+constexpr uint8_t kDLPackFloat8 = 10;  // kDLFloat8_e4m3fn from 1.1 on
 
 int32_t plugin_tag(DType dtype) {
   for (const auto& [tag, known] : kPluginDTypes) {
@@ -50,7 +53,8 @@ std::map<std::string_view, double> scalars_of(const Op& op) {
 DLDataType dlpack_dtype(DType dtype) {
   uint8_t code = kDLFloat;
   if (dtype == DType::bf16) code = kDLBfloat;
-  if (dtype == DType::i32) code = kDLInt;
+  if (dtype == DType::i32 || dtype == DType::i8) code = kDLInt;
+  if (dtype == DType::f8) code = kDLPackFloat8;
   if (dtype == DType::u8) code = kDLUInt;
   if (dtype == DType::boolean) code = kDLPackBool;
   return {code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
@@ -124,6 +128,7 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"all_reduce", {"parts", "out"}},
       {"embedding", {"ids", "table", "out"}},
       {"gated_activation", {"gate", "up", "out"}},
+      {"hadamard", {"x", "order", "out"}},
       {"top_k", {"logits", "choices"}},
       {"route_weights", {"logits", "choices", "weights"}},
       {"experts", {"x", "choices", "weights", "gate_up", "down", "out"}},
@@ -136,8 +141,11 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"add", {"a", "b", "out"}}};
   const std::set<std::string_view>& handled = kAlwaysHandled.at(name_of(op));
   std::vector<std::string> names;
-  for_each_tensor(op, [&](std::string_view name, const TensorView&, Role) {
-    if (!handled.contains(name)) names.emplace_back(name);
+  for_each_tensor(op, [&](std::string_view name, const TensorView& view, Role) {
+    // A quantised cache goes by the dtype of its codes, and its scales come with it.
+    if (name.starts_with('k') && is_quantised(view.dtype)) names.emplace_back(name_of(view.dtype));
+    if (!handled.contains(name) && name != "k_scales" && name != "v_scales")
+      names.emplace_back(name);
   });
   const auto defaults = scalars_of(blank_ops()[op.index()]);
   for (const auto& [name, value] : scalars_of(op)) {

@@ -103,7 +103,8 @@ class SlicedAttention : public Kernel {
 bool can_slice(const Op& op) {
   const auto* params = std::get_if<AttentionParams>(&op);
   return params != nullptr && (params->kv_lens || params->kv_starts) && params->causal &&
-         !params->mask && !params->lse;
+         !params->mask && !params->lse && !params->q_lens && !params->page_table &&
+         !params->k_scales;
 }
 
 AttentionParams without_lengths(const Op& op) {

@@ -1,6 +1,7 @@
 #include "harness/ops/work.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "reference/attention_mask.h"
 
@@ -24,12 +25,19 @@ void refine(const AttentionParams& op, Work& work) {
   int64_t slots = 0;
   for (int64_t b = 0; b < batch; ++b) {
     for (int64_t t = 0; t < tokens; ++t) pairs += reference::visible_keys(op, b, t).size();
+    const int64_t first =
+        op.q_lens ? tokens - static_cast<int64_t>(reference::load(op.q_lens, b)) : 0;
     slots += std::max<int64_t>(0, reference::visible_keys(op, b, tokens - 1).end -
-                                      reference::visible_keys(op, b, 0).begin);
+                                      reference::visible_keys(op, b, first).begin);
   }
   work.flops = 4 * static_cast<double>(pairs) * static_cast<double>(heads * dim);
-  work.bytes_read -= 2 * size_in_bytes(op.k.slice(0, 0, 1).slice(1, 0, 1)) *
-                     static_cast<double>(batch * op.k.shape[1] - slots);
+  // A shared page counts once for each sequence that sees it.
+  for (const TensorView& cached : {op.k, op.v, op.k_scales, op.v_scales}) {
+    if (!cached || cached.strides[1] == 0) continue;
+    work.bytes_read +=
+        size_in_bytes(cached.slice(0, 0, 1).slice(1, 0, 1)) * static_cast<double>(slots) -
+        size_in_bytes(cached);
+  }
 }
 
 void refine(const RopeParams& op, Work& work) {
@@ -38,7 +46,14 @@ void refine(const RopeParams& op, Work& work) {
 }
 
 void refine(const CacheAppendParams& op, Work& work) {
-  work.bytes_written = 2 * size_in_bytes(op.k);
+  const int64_t scales = op.k_scales ? op.k_scales.width() * size_of(DType::f32) : 0;
+  work.bytes_written =
+      static_cast<double>(2 * op.k.rows() * (op.k.width() * size_of(op.k_out.dtype) + scales));
+}
+
+void refine(const HadamardParams& op, Work& work) {
+  work.flops =
+      element_count(op.x) * static_cast<double>(std::bit_width(static_cast<uint64_t>(op.order)));
 }
 
 void refine(const RmsNormParams& op, Work& work) {

@@ -13,6 +13,7 @@ std::string_view name_of(const Op& op) {
 DType dtype_of(const Op& op) {
   if (const auto* top_k = std::get_if<TopKParams>(&op)) return top_k->logits.dtype;
   if (const auto* route = std::get_if<RouteWeightsParams>(&op)) return route->logits.dtype;
+  if (const auto* append = std::get_if<CacheAppendParams>(&op)) return append->k.dtype;
   std::optional<DType> first;
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role role) {
     if (role == Role::output && !first) first = view.dtype;

@@ -6,15 +6,16 @@
 #include "kernels/api/all_reduce_params.h"
 #include "kernels/api/backward.h"
 #include "kernels/api/expert_params.h"
+#include "kernels/api/hadamard.h"
 #include "kernels/api/params.h"
 
 namespace plumbline {
 
 using Op = std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
-                        EmbeddingParams, GatedActivationParams, AddParams, ScaleParams, TopKParams,
-                        RouteWeightsParams, ExpertsParams, AttentionBackwardParams,
-                        RopeBackwardParams, RmsNormBackwardParams, LinearBackwardParams,
-                        GatedActivationBackwardParams, AllReduceParams>;
+                        EmbeddingParams, GatedActivationParams, AddParams, ScaleParams,
+                        HadamardParams, TopKParams, RouteWeightsParams, ExpertsParams,
+                        AttentionBackwardParams, RopeBackwardParams, RmsNormBackwardParams,
+                        LinearBackwardParams, GatedActivationBackwardParams, AllReduceParams>;
 
 // Calls visit(name, view, role) for each tensor of an Op or const Op, the absent ones too.
 void for_each_field(auto& op, auto&& visit) {
@@ -34,7 +35,8 @@ void for_each_scalar(auto& op, auto&& visit) {
 }
 
 std::string_view name_of(const Op& op);
-// The dtype of the op's first output; for the two routing ops, that of the logits.
+// The dtype of the op's first output; for the two routing ops, that of the logits, and for the
+// cache append that of the new keys.
 DType dtype_of(const Op& op);
 void validate(const Op& op);
 

@@ -47,18 +47,6 @@ class OperandChecks {
     if (tensor) shaped(name, tensor, dtype, shape);
   }
 
-  // The operands that RoPE's fused form shares with the plain append.
-  void append(const auto& params) const {
-    const auto [batch, tokens, heads, dim] = params.k.shape;
-    const int64_t slots = params.k_out.shape[1];
-    like("v", params.v, params.k);
-    shaped("k_out", params.k_out, params.k.dtype, {batch, slots, heads, dim});
-    like("v_out", params.v_out, params.k_out);
-    shaped("cache_offsets", params.cache_offsets, DType::i32, {batch});
-    that(tokens <= slots, std::to_string(tokens) + " tokens overflow a cache of " +
-                              std::to_string(slots) + " slots");
-  }
-
  private:
   std::string_view op_;
 };

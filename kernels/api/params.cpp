@@ -3,19 +3,49 @@
 #include <cmath>
 #include <string>
 
+#include "kernels/api/hadamard.h"
 #include "kernels/api/operand_checks.h"
 
 namespace plumbline {
 
+namespace {
+
+// `fresh` is the op's [B, T, heads, D] tensor; `suffix` completes the names of k and v.
+void check_cache(const OperandChecks& check, const auto& params, const TensorView& fresh,
+                 const TensorView& k, const TensorView& v, int64_t kv_heads,
+                 const std::string& suffix) {
+  const bool quantised = is_quantised(k.dtype);
+  const int64_t pages = params.page_table ? k.shape[0] : fresh.shape[0];
+  const int64_t rows = k.shape[1];
+  check.that(k.rank == 4 && k.elements() > 0,
+             "k" + suffix + " is " + describe(k) + ", not a non-empty tensor of 4 axes");
+  check.shaped("k" + suffix, k, quantised ? k.dtype : fresh.dtype,
+               {pages, rows, kv_heads, fresh.width()});
+  check.like("v" + suffix, v, k);
+  if (params.page_table) {
+    const int64_t entries = std::max<int64_t>(params.page_table.width(), 1);
+    check.shaped("page_table", params.page_table, DType::i32, {fresh.shape[0], entries});
+    check.that(entries <= INT32_MAX / rows, "the page table covers 2^31 slots or more");
+  }
+  if (!quantised) {
+    return check.that(!params.k_scales && !params.v_scales, "scales need a cache of int8 or fp8");
+  }
+  const int64_t blocks = params.k_scales ? std::max<int64_t>(params.k_scales.width(), 1) : 1;
+  check.shaped("k_scales", params.k_scales, DType::f32, {pages, rows, kv_heads, blocks});
+  check.like("v_scales", params.v_scales, params.k_scales);
+  check.that(fresh.width() % blocks == 0, "head_dim (" + std::to_string(fresh.width()) +
+                                              ") must be a multiple of the scales of a row (" +
+                                              std::to_string(blocks) + ")");
+}
+
+}  // namespace
+
 void validate(const AttentionParams& params) {
   const OperandChecks check(AttentionParams::kName);
   check.leading("q", params.q, 4);
-  check.leading("k", params.k, 4);
   const auto [batch, tokens, heads, dim] = params.q.shape;
-  const int64_t slots = params.k.shape[1];
   const int64_t kv_heads = params.k.shape[2];
-  check.shaped("k", params.k, params.q.dtype, {batch, slots, kv_heads, dim});
-  check.like("v", params.v, params.k);
+  check_cache(check, params, params.q, params.k, params.v, kv_heads, "");
   check.like("out", params.out, params.q);
   check.that(heads % kv_heads == 0, "heads (" + std::to_string(heads) +
                                         ") must be a multiple of kv_heads (" +
@@ -23,9 +53,10 @@ void validate(const AttentionParams& params) {
   check.optional("lse", params.lse, DType::f32, {batch, tokens, heads});
   check.optional("mask", params.mask,
                  params.mask.dtype == DType::boolean ? DType::boolean : params.q.dtype,
-                 {batch, heads, tokens, slots});
+                 {batch, heads, tokens, params.slots()});
   check.optional("sinks", params.sinks, DType::f32, {heads});
   check.optional("kv_lens", params.kv_lens, DType::i32, {batch});
+  check.optional("q_lens", params.q_lens, DType::i32, {batch});
   check.optional("kv_starts", params.kv_starts, DType::i32, {batch});
   check.that(std::isfinite(params.scale) && params.scale > 0, "scale must be positive and finite");
   check.that(std::isfinite(params.softcap) && params.softcap >= 0,
@@ -45,7 +76,10 @@ void validate(const RopeParams& params) {
     check.leading("k", params.k, 4);
     check.shaped("k", params.k, params.q.dtype, {batch, tokens, params.k.shape[2], dim});
   }
-  if (params.cache_offsets) return check.append(params);
+  if (params.cache_offsets) {
+    return validate(
+        CacheAppendParams{params.k, params.v, params.k_out, params.v_out, params.cache_offsets});
+  }
   check.that(!params.v && !params.v_out, "v and v_out need cache_offsets");
   if (params.k) check.like("k_out", params.k_out, params.k);
 }
@@ -53,7 +87,22 @@ void validate(const RopeParams& params) {
 void validate(const CacheAppendParams& params) {
   const OperandChecks check(CacheAppendParams::kName);
   check.leading("k", params.k, 4);
-  check.append(params);
+  const auto [batch, tokens, heads, dim] = params.k.shape;
+  check.like("v", params.v, params.k);
+  check_cache(check, params, params.k, params.k_out, params.v_out, heads, "_out");
+  check.shaped("cache_offsets", params.cache_offsets, DType::i32, {batch});
+  check.that(tokens <= params.slots(), std::to_string(tokens) + " tokens overflow a cache of " +
+                                           std::to_string(params.slots()) + " slots");
+}
+
+void validate(const HadamardParams& params) {
+  const OperandChecks check(HadamardParams::kName);
+  check.leading("x", params.x, 2);
+  check.like("out", params.out, params.x);
+  check.that(params.order > 0 && hadamard_order(params.order) == params.order &&
+                 params.x.width() % params.order == 0,
+             "order (" + std::to_string(params.order) + ") must be a power of two, up to " +
+                 std::to_string(HadamardParams::kMaxOrder) + ", that divides the row");
 }
 
 void validate(const RmsNormParams& params) {

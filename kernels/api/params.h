@@ -20,6 +20,15 @@ enum class Role : uint8_t {
   output,
 };
 
+// Two ops work on a KV cache, which may be paged, quantised, or both.
+// - Paged: with a `page_table` [B, P], each of the cache's tensors is [pages, page size, Hkv, ...]
+//   and S is P * page size. Slot s of sequence b is row s % size of page page_table[b, s / size].
+//   Pages may lie in any order, and be named by several sequences or, as a ring, several times by
+//   one. An entry may hold anything if no slot of its page is visible, or being written.
+// - Quantised: K and V are int8 or fp8 codes. Their fp32 scales have the same first three axes and
+//   a last one that divides D; a value is its code times the scale of its block of channels.
+//   Attention takes a fixed scale per head or per tensor as one with strides of 0.
+
 // out = softmax(softcap(scale * q.k) + mask) v. Query head h reads KV head h / (H / Hkv).
 //
 // Sequence b owns the key slots [kv_starts[b], kv_lens[b]); the others may hold anything, NaN too.
@@ -42,6 +51,12 @@ struct AttentionParams {
   bool causal = false;   // only keys j <= p are visible
   bool vanilla = false;  // asks for the kernel that holds whole score rows, not the flash one
 
+  TensorView q_lens;      // optional int32 [B]: all but the last q_lens[b] queries see no key
+  TensorView page_table;  // optional int32 [B, P]
+  TensorView k_scales, v_scales;  // if quantised
+
+  int64_t slots() const { return k.shape[1] * (page_table ? page_table.width() : 1); }
+
   static void tensors(auto& self, auto&& visit) {
     visit("q", self.q, Role::input);
     visit("k", self.k, Role::input);
@@ -50,6 +65,10 @@ struct AttentionParams {
     visit("sinks", self.sinks, Role::weight);
     visit("kv_lens", self.kv_lens, Role::input);
     visit("kv_starts", self.kv_starts, Role::input);
+    visit("q_lens", self.q_lens, Role::input);
+    visit("page_table", self.page_table, Role::input);
+    visit("k_scales", self.k_scales, Role::input);
+    visit("v_scales", self.v_scales, Role::input);
     visit("out", self.out, Role::output);
     visit("lse", self.lse, Role::output);
   }
@@ -96,20 +115,31 @@ struct RopeParams {
   }
 };
 
-// Copies token t of sequence b to slot cache_offsets[b] + t of each cache.
+// Copies token t of sequence b to slot cache_offsets[b] + t of each cache. No two tokens may
+// meet in one row of a page.
+//
+// Quantising, a block's scale is its largest magnitude over largest_code(), and a code is the
+// nearest to value / scale. A block of zeros has a scale of 0 and codes of 0.
 struct CacheAppendParams {
   static constexpr std::string_view kName = "cache_append";
 
-  TensorView k, v;           // [B, T, Hkv, D]
-  TensorView k_out, v_out;   // [B, S, Hkv, D]
-  TensorView cache_offsets;  // int32 [B]
+  TensorView k, v;                // [B, T, Hkv, D]
+  TensorView k_out, v_out;        // [B, S, Hkv, D]
+  TensorView cache_offsets;       // int32 [B]
+  TensorView page_table;          // optional int32 [B, P]
+  TensorView k_scales, v_scales;  // if quantised
+
+  int64_t slots() const { return k_out.shape[1] * (page_table ? page_table.width() : 1); }
 
   static void tensors(auto& self, auto&& visit) {
     visit("k", self.k, Role::input);
     visit("v", self.v, Role::input);
     visit("cache_offsets", self.cache_offsets, Role::input);
+    visit("page_table", self.page_table, Role::input);
     visit("k_out", self.k_out, Role::output);
     visit("v_out", self.v_out, Role::output);
+    visit("k_scales", self.k_scales, Role::output);
+    visit("v_scales", self.v_scales, Role::output);
   }
   static void scalars(auto&, auto&&) {}
 };

@@ -29,7 +29,9 @@ enum {
   PLUMBLINE_BF16 = 2,
   PLUMBLINE_I32 = 4,
   PLUMBLINE_BOOL = 5,
-  PLUMBLINE_U8 = 6
+  PLUMBLINE_U8 = 6,
+  PLUMBLINE_I8 = 7,
+  PLUMBLINE_F8_E4M3 = 8
 };
 
 typedef struct {
@@ -78,7 +80,8 @@ typedef struct {
   const char* (*run)(const PlumblineCall* call);
 
   /* The optional operands that it handles, such as "window kv_lens"; "*" leaves it all to refuse().
-   * A case that needs another is unsupported. */
+   * A case that needs another is unsupported. Even "*" leaves out those that change how a KV cache
+   * is read, which must be named: "page_table", "q_lens", "int8" and "fp8". */
   const char* accepts;
   /* Where it rounds to less than fp32: "eager" (the default), "fused", "none", or points of
    * kernels/api/rounding.h joined by '+'. */

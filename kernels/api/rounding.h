@@ -27,9 +27,13 @@ enum class Rounding : uint32_t {
   expert_hidden = 1U << 12,           // experts: the gated product, before the down projection
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
-  head_gradients = 1U << 20,   // attention backward: dk and dv of each query head, before their sum
-  all_reduce = 1U << 21,       // all-reduce: the running sum, after each rank
-  scale_steps = 1U << 24,      // scale: the factor, and the result of each step
+  dequantised = 1U << 16,      // attention: a quantised cache's codes times their scales
+  // attention over int8: q becomes integers whose step is at most 2^-14 of its row's largest. So do
+  // the weights times V's scales, by the largest among the keys up to 1024 slots away.
+  fixed_point = 1U << 17,
+  head_gradients = 1U << 20,  // attention backward: dk and dv of each query head, before their sum
+  all_reduce = 1U << 21,      // all-reduce: the running sum, after each rank
+  scale_steps = 1U << 24,     // scale, hadamard: the factor; scale: the result of each step
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -39,8 +43,8 @@ constexpr Rounding operator|(Rounding a, Rounding b) {
 constexpr bool has(Rounding set, Rounding points) { return (set | points) == set; }
 
 // What a flash-style kernel does: fp32 inside, but for the operands of the second product.
-inline constexpr Rounding kFusedRounding =
-    Rounding::probabilities | Rounding::residual_sum | Rounding::expert_hidden;
+inline constexpr Rounding kFusedRounding = Rounding::probabilities | Rounding::residual_sum |
+                                           Rounding::dequantised | Rounding::expert_hidden;
 
 // What Hugging Face's eager code does: every intermediate tensor has the model's dtype.
 inline constexpr Rounding kEagerRounding =
@@ -65,6 +69,8 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"expert_hidden", Rounding::expert_hidden},
     {"expert_products", Rounding::expert_products},
     {"expert_sum", Rounding::expert_sum},
+    {"dequantised", Rounding::dequantised},
+    {"fixed_point", Rounding::fixed_point},
     {"head_gradients", Rounding::head_gradients},
     {"all_reduce", Rounding::all_reduce},
     {"scale_steps", Rounding::scale_steps},

@@ -22,7 +22,8 @@ _FORMS: dict[str, Callable[[Operands], Forms]] = {
     "gated_activation": row_ops.gated_activation,
     "add": row_ops.add,
 }
-_NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts")
+_SERVING = ("page_table", "q_lens", "int8", "fp8")
+_NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", *_SERVING)
 _MAX_COMPILED_SHAPES = 1 << 16
 
 

@@ -1,0 +1,94 @@
+#include "reference/cached_attention.h"
+
+namespace plumbline::reference {
+namespace {
+
+constexpr double kFixedPointStep = 0x1p-14;
+constexpr int64_t kFixedPointReach = 1024;
+
+// The format of a code times its scale.
+Format dequantised_format(const Request& request) {
+  return request.rounds(Rounding::dequantised) ? request.format() : Format::of(DType::f32);
+}
+
+bool uses_fixed_point(const AttentionParams& op, const Request& request) {
+  return request.rounds(Rounding::fixed_point) && op.k.dtype == DType::i8;
+}
+
+// For each weight, no less than the largest within reach of it.
+Matrix largest_nearby(const Matrix& weights) {
+  Matrix largest(weights.rows(), weights.cols());
+  for (int64_t first = 0; first < weights.cols(); first += kFixedPointReach) {
+    const int64_t begin = std::max<int64_t>(first - kFixedPointReach, 0);
+    const int64_t end = std::min(first + 2 * kFixedPointReach, weights.cols());
+    const Column top = weights.middleCols(begin, end - begin).rowwise().maxCoeff();
+    largest.middleCols(first, std::min(kFixedPointReach, end - first)).colwise() = top;
+  }
+  return largest;
+}
+
+// Weights of a few steps may all round one way; the errors of larger ones are independent.
+void add_fixed_point_weights(const AttentionParams& op, const QueryBlock& block, const Matrix& p,
+                             Expected& out) {
+  const int64_t width = op.v.width() / op.v_scales.width();
+  const Matrix scales = CachedTensor{.data = op.v_scales, .page_table = op.page_table}
+                            .load(block.batch, block.keys.begin, block.keys.size(), block.kv_head)
+                            .abs();
+  for (int64_t i = 0; i < scales.cols(); ++i) {
+    const Matrix weights = p.rowwise() * scales.col(i).transpose();
+    const Matrix step = kFixedPointStep * largest_nearby(weights);
+    const Matrix coherent = (weights < 8 * step).select(weights.min(step / 2), 0);
+    const Matrix variance = (weights < 8 * step).select(0, step.square() / 12);
+    for_key_chunks({.data = op.v.slice(3, i * width, width), .page_table = op.page_table}, block,
+                   [&](int64_t first, const Matrix& codes) {
+                     out.bound.middleCols(i * width, width) +=
+                         product(coherent.middleCols(first, codes.rows()), codes.abs());
+                     out.variance.middleCols(i * width, width) +=
+                         product(variance.middleCols(first, codes.rows()), codes.square());
+                   });
+  }
+}
+
+}  // namespace
+
+Matrix against_keys(const Matrix& left, const CachedTensor& keys, const QueryBlock& block,
+                    Matrix (*transform)(const Matrix&)) {
+  Matrix result(left.rows(), block.keys.size());
+  for_key_chunks(keys, block, [&](int64_t first, const Matrix& chunk) {
+    result.middleCols(first, chunk.rows()) = dot_rows(left, transform(chunk));
+  });
+  return result;
+}
+
+Matrix over_values(const Matrix& weights, const CachedTensor& values, const QueryBlock& block,
+                   Matrix (*transform)(const Matrix&)) {
+  Matrix result = Matrix::Zero(weights.rows(), values.data.width());
+  for_key_chunks(values, block, [&](int64_t first, const Matrix& chunk) {
+    result += product(weights.middleCols(first, chunk.rows()), transform(chunk));
+  });
+  return result;
+}
+
+Matrix quantised_score_variance(const AttentionParams& op, const Request& request,
+                                const QueryBlock& block, const Matrix& q,
+                                const Matrix& squared_terms) {
+  Matrix variance = square(dequantised_format(request).roundoff) / 3 * squared_terms;
+  if (uses_fixed_point(op, request)) {
+    const Column step = kFixedPointStep * op.scale * q.abs().rowwise().maxCoeff();
+    variance += against_keys((step.square() / 12).replicate(1, q.cols()), keys_of(op), block,
+                             [](const Matrix& k) -> Matrix { return k.square(); });
+  }
+  return variance;
+}
+
+void add_quantised_value_budget(const AttentionParams& op, const Request& request,
+                                const QueryBlock& block, const Matrix& p, Expected& out) {
+  // Equal codes under one scale round alike, so these errors are bounded, not averaged.
+  const Format format = dequantised_format(request);
+  out.bound += format.smallest_gap / 2 +
+               format.roundoff * over_values(p, values_of(op), block,
+                                             [](const Matrix& v) -> Matrix { return v.abs(); });
+  if (uses_fixed_point(op, request)) add_fixed_point_weights(op, block, p, out);
+}
+
+}  // namespace plumbline::reference
