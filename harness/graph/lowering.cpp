@@ -71,45 +71,6 @@ std::optional<std::string> LoweredGraph::refusal() const {
   return std::nullopt;
 }
 
-ValueId LoweredGraph::add_state(std::string name, const TensorView& view) {
-  const ValueId id = graph_.add({std::move(name), ValueKind::cache_state});
-  states_[id] = view;
-  return id;
-}
-
-void LoweredGraph::attach_cache(const KvCache& cache) {
-  const ValueId offsets = add_state("cache.offsets", cache.offsets());
-  const ValueId lengths = add_state("cache.lengths", cache.lengths());
-  const ValueId starts = add_state("cache.starts", cache.starts());
-  std::vector<Node> nodes;
-  for (Node& node : graph_.nodes) {
-    if (node.is<AttentionParams>()) {
-      const std::string module = name(node).substr(0, name(node).rfind('.'));
-      const Binding q = node.input("q");
-      const int owner = node.kv_layer.value_or(node.layer);
-      const ValueId keys = add_state(module + ".cache_append", cache.keys(owner));
-      const ValueId values = add_state(module + ".cached_values", cache.values(owner));
-      const ValueId mask = add_state("cache.mask", cache.mask(q.heads, shape_.tokens));
-      if (!node.kv_layer) {
-        nodes.push_back({CacheAppendParams{},
-                         {node.input("k"), node.input("v"), {"cache_offsets", offsets}},
-                         {{"k_out", keys}, {"v_out", values}},
-                         node.layer});
-      }
-      std::erase_if(node.inputs, [](const Binding& input) {
-        return input.operand == "k" || input.operand == "v";
-      });
-      node.inputs.insert(node.inputs.end(), {{"k", keys},
-                                             {"v", values},
-                                             {"kv_lens", lengths},
-                                             {"kv_starts", starts},
-                                             {"mask", mask}});
-    }
-    nodes.push_back(std::move(node));
-  }
-  graph_.nodes = std::move(nodes);
-}
-
 bool LoweredGraph::replace(size_t first, size_t count, const Node& fused) {
   if (backend_.refusal(layout(fused))) return false;
   const auto place = graph_.nodes.begin() + static_cast<std::ptrdiff_t>(first);
@@ -153,11 +114,13 @@ void LoweredGraph::fuse_linears(size_t first) {
 }
 
 void LoweredGraph::fuse_rope_with_append(size_t first) {
+  constexpr size_t kPlainAppendOperands = 5;  // RoPE takes no page table and no scales
   if (first + 2 >= graph_.nodes.size()) return;
   Node fused = graph_.nodes[first];
   const Node& keys = graph_.nodes[first + 1];
   const Node& append = graph_.nodes[first + 2];
   if (!fused.is<RopeParams>() || !keys.is<RopeParams>() || !append.is<CacheAppendParams>() ||
+      append.inputs.size() + append.outputs.size() > kPlainAppendOperands ||
       append.input("k").value != keys.output() ||
       keys.input("inv_freq").value != fused.input("inv_freq").value) {
     return;
