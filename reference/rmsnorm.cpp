@@ -1,18 +1,8 @@
+#include "reference/long_sums.h"
 #include "reference/reference.h"
 
 namespace plumbline::reference {
 namespace {
-
-// How far an fp32 sum of these terms drifts if they all round the same way, as tiny or equal ones
-// do: the worst over the accumulator's last three binades.
-double coherent_sum_error(const Row& terms) {
-  double worst = 0;
-  const double last_gap = Format::of(DType::f32).ulp(terms.sum());
-  for (const double gap : {last_gap, last_gap / 2, last_gap / 4}) {
-    worst = std::max(worst, std::abs(((terms / gap).rint() * gap - terms).sum()));
-  }
-  return worst;
-}
 
 Row normalise(const Row& h, double eps) {
   const double mean_square = h.square().mean() + eps;

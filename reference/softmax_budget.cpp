@@ -3,15 +3,31 @@
 #include <algorithm>
 #include <vector>
 
+#include "reference/long_sums.h"
+
 namespace plumbline::reference {
 namespace {
-
-// What a sum can lose of a term that is too small to move it by more than a few steps.
-double lost_part(double term, double step) { return term < 8 * step ? std::min(term, step) : 0; }
 
 double softcap_slope(const AttentionParams& op, double scaled) {
   return op.softcap > 0 ? 1 - square(std::tanh(scaled / op.softcap)) : 1;
 }
+
+// Equal numbers round alike, so their errors add up instead of cancelling. For each key: how many
+// others have a value within `reach` of its own. `order` sorts the values.
+Row neighbours(const Row& values, const Indices& order, auto&& reach) {
+  Row counts = Row::Zero(values.size());
+  size_t low = 0;
+  size_t high = 0;
+  for (const int64_t key : order) {
+    const double distance = reach(values(key));
+    while (values(order[low]) < values(key) - distance) ++low;
+    while (high < order.size() && values(order[high]) <= values(key) + distance) ++high;
+    counts(key) = static_cast<double>(high - low - 1);
+  }
+  return counts;
+}
+
+}  // namespace
 
 double logit_variance(const AttentionParams& op, const Request& request, double scaled,
                       double logit, double top_logit, double squared_terms, double input_variance) {
@@ -37,23 +53,6 @@ double logit_variance(const AttentionParams& op, const Request& request, double 
   }
   return square(softcap_slope(op, scaled)) * before_cap + after_cap;
 }
-
-// Equal numbers round alike, so their errors add up instead of cancelling. For each key: how many
-// others have a value within `reach` of its own. `order` sorts the values.
-Row neighbours(const Row& values, const Indices& order, auto&& reach) {
-  Row counts = Row::Zero(values.size());
-  size_t low = 0;
-  size_t high = 0;
-  for (const int64_t key : order) {
-    const double distance = reach(values(key));
-    while (values(order[low]) < values(key) - distance) ++low;
-    while (high < order.size() && values(order[high]) <= values(key) + distance) ++high;
-    counts(key) = static_cast<double>(high - low - 1);
-  }
-  return counts;
-}
-
-}  // namespace
 
 ScaleError scale_error(const AttentionParams& op, const Request& request) {
   ScaleError error{.bound = 4 * kU};

@@ -41,4 +41,8 @@ SoftmaxBudget softmax_budget(const AttentionParams& op, const Request& request,
                              const SoftmaxRow& row, const Row& squared_terms,
                              const Row& input_variance);
 
+// Of one key's logit, as it enters exp less `top_logit`.
+double logit_variance(const AttentionParams& op, const Request& request, double scaled,
+                      double logit, double top_logit, double squared_terms, double input_variance);
+
 }  // namespace plumbline::reference

@@ -1,0 +1,110 @@
+// The backward ops that are mostly forward ops on other operands, and so share their budgets.
+
+#include <numbers>
+
+#include "reference/gradient_rows.h"
+#include "reference/reference.h"
+
+namespace plumbline::reference {
+namespace {
+
+Expected renamed(Expected output, std::string_view operand) {
+  output.operand = operand;
+  return output;
+}
+
+// Rows of left * right^T, for an output with tokens of its own.
+Expected own_product(std::string_view operand, const TensorView& left, const TensorView& right,
+                     int64_t op_tokens, Request request) {
+  request.tokens = own_tokens(request.tokens, op_tokens, left.rows());
+  const LinearParams linear{
+      .x = left,
+      .weight = right,
+      .out = TensorView::dense(nullptr, left.dtype, {left.rows(), right.rows()})};
+  Expected out = request.tokens.empty() ? Expected(operand, {}, 1, right.rows(), request)
+                                        : renamed(std::move(compute(linear, request)[0]), operand);
+  out.own_token_count = left.rows();
+  return out;
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+double activation_slope(Activation activation, double g) {
+  constexpr double kCubic = 0.044715;
+  const double root = std::sqrt(2 / std::numbers::pi);
+  const double logit = 2 * root * (g + kCubic * g * g * g);
+  switch (activation) {
+    case Activation::silu:
+      return logistic(g) * (1 + g * logistic(-g));
+    case Activation::gelu_tanh:
+      return logistic(logit) * (1 + g * logistic(-logit) * 2 * root * (1 + 3 * kCubic * g * g));
+    case Activation::gelu_erf:
+      return (std::erfc(-g / std::numbers::sqrt2) + g * root * std::exp(-g * g / 2)) / 2;
+    case Activation::relu:
+      return g > 0 ? 1 : 0;
+  }
+  return 0;
+}
+
+// The error of an fp32 slope. 1 - sigmoid, 1 + erf and 1 - tanh^2 all cancel, the last only until
+// tanh reaches 1.
+double activation_slope_bound(Activation activation, double g) {
+  const double size = std::abs(g);
+  if (activation == Activation::silu)
+    return (kU * (6 + size * logistic(-g)) * logistic(g) + 4 * kSmallestNormal) * (1 + size);
+  const double reach = std::min(size, 6.0);
+  return activation == Activation::relu ? 0 : 4 * kU * (1 + reach * (1 + 0.14 * square(reach)));
+}
+
+}  // namespace
+
+std::vector<Expected> compute(const RopeBackwardParams& op, const Request& request) {
+  RopeParams forward = op.mirrored();
+  Matrix backwards = -load_all(op.inv_freq);
+  forward.inv_freq = TensorView::dense(backwards.data(), DType::f64, {backwards.size()});
+  std::vector<Expected> outputs = compute(forward, request);
+  for (Expected& output : outputs) output.operand = output.operand == "q_out" ? "dq" : "dk";
+  return outputs;
+}
+
+std::vector<Expected> compute(const LinearBackwardParams& op, const Request& request) {
+  const int64_t tokens = op.x.rows();
+  const TensorView by_feature = op.dout.transposed(0, 1);
+  const LinearParams to_input{.x = op.dout, .weight = op.weight.transposed(0, 1), .out = op.dx};
+  std::vector<Expected> outputs;
+  outputs.push_back(renamed(std::move(compute(to_input, request)[0]), "dx"));
+  outputs.push_back(own_product("dweight", by_feature, op.x.transposed(0, 1), tokens, request));
+  if (op.dbias) {
+    const Matrix ones = Matrix::Ones(1, tokens);
+    outputs.push_back(own_product("dbias", view_of(ones), by_feature, tokens, request));
+  }
+  return outputs;
+}
+
+std::vector<Expected> compute(const GatedActivationBackwardParams& op, const Request& request) {
+  const Matrix gate = load_rows(op.gate, request.tokens);
+  const Matrix inner = load_rows(op.dout, request.tokens) * load_rows(op.up, request.tokens);
+  const Matrix slope = gate.unaryExpr([&](double g) { return activation_slope(op.activation, g); });
+  std::vector<Expected> outputs;
+  Expected& dgate = outputs.emplace_back("dgate", request.tokens, 1, gate.cols(), request);
+  dgate.value = inner * slope;
+  if (request.detail != Detail::value) {
+    dgate.variance = 16 * kNu * dgate.value.square();
+    dgate.bound = inner.abs() * gate.unaryExpr([&](double g) {
+      return activation_slope_bound(op.activation, g);
+    });
+    if (request.rounds(Rounding::activation)) {
+      const Format format = request.format();
+      dgate.variance += slope.square() * inner.unaryExpr([&](double y) {
+        return format.known_rounding_variance(y);
+      });
+      dgate.emulated = slope * inner.unaryExpr([&](double y) { return format.round(y); });
+    }
+  }
+  const GatedActivationParams to_up{
+      .gate = op.gate, .up = op.dout, .out = op.dup, .activation = op.activation};
+  outputs.push_back(renamed(std::move(compute(to_up, request)[0]), "dup"));
+  return outputs;
+}
+
+}  // namespace plumbline::reference
