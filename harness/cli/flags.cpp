@@ -1,6 +1,7 @@
 #include "harness/cli/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 
 #include "harness/io/atomic_file.h"
@@ -14,8 +15,8 @@
 namespace plumbline {
 namespace {
 
-Geometry model_geometry(const std::string& model) {
-  if (presets().contains(model)) return presets().at(model);
+std::vector<Geometry> kinds_of_layer(const std::string& model) {
+  if (presets().contains(model)) return {presets().at(model)};
   std::error_code ignored;
   if (model.find('/') == std::string::npos && !model.ends_with(".json") &&
       !std::filesystem::exists(model, ignored)) {
@@ -24,11 +25,21 @@ Geometry model_geometry(const std::string& model) {
     throw InputError("--model: " + unknown_name("preset", model, known));
   }
   const ModelConfig config = read_model_config(model);
-  return {{"heads", config.heads},
-          {"kv_heads", config.kv_heads},
-          {"head_dim", config.head_dim},
-          {"hidden", config.hidden},
-          {"intermediate", config.intermediate}};
+  std::vector<Geometry> kinds;
+  for (const LayerConfig& layer : config.layers) {
+    Geometry kind = {{"family", config.family},    {"heads", config.heads},
+                     {"kv_heads", layer.kv_heads}, {"head_dim", layer.head_dim},
+                     {"hidden", config.hidden},    {"intermediate", layer.intermediate}};
+    if (layer.window > 0) kind["window"] = layer.window;
+    if (layer.k_is_v) kind["k_is_v"] = 1;
+    if (layer.experts) {
+      kind.insert({{"experts", config.experts.count},
+                   {"top_k", config.experts.top_k},
+                   {"expert_intermediate", config.experts.intermediate}});
+    }
+    if (std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
+  }
+  return kinds;
 }
 
 using RunFormat = std::string (*)(const RunResult&);
@@ -84,7 +95,7 @@ std::vector<Case> CaseFlags::cases() const {
     for (Suite& suite : load_suites(name)) loaded.push_back(std::move(suite));
   }
   Overrides all = overrides;
-  if (!model.empty()) all.model = model_geometry(model);
+  if (!model.empty()) all.layers = kinds_of_layer(model);
   Selection selection = select_cases(loaded, all);
   for (const std::string& note : selection.notes) print_note(note);
   return std::move(selection.cases);

@@ -36,11 +36,17 @@ std::string catalogue_text(const std::vector<BackendListing>& backends) {
     text += titled(fmt::format("Axes of {} (--set)", workload.name), axes);
   }
 
+  const std::vector<std::string> shown = {"family", "heads",        "kv_heads", "head_dim",
+                                          "hidden", "intermediate", "window",   "experts"};
   Table models{{{"preset"}}};
-  for (const auto& axis : presets().begin()->second) models.columns.push_back({axis.first, true});
+  for (const std::string& axis : shown) models.columns.push_back({axis, axis != "family"});
   for (const auto& [name, geometry] : presets()) {
     std::vector<Cell>& row = models.rows.emplace_back(1, name);
-    for (const auto& axis : geometry) row.emplace_back(std::to_string(axis.second));
+    for (const std::string& axis : shown) {
+      row.emplace_back(geometry.contains(axis) ? to_string(geometry.at(axis))
+                       : axis == "family"      ? "llama"
+                                               : "");
+    }
   }
   text += titled("Presets (--model)", models);
 
@@ -48,6 +54,30 @@ std::string catalogue_text(const std::vector<BackendListing>& backends) {
   for (const BackendListing& backend : backends)
     listed.rows.push_back({backend.name, backend.summary});
   return text + "Back ends (--backend)\n" + terminal_table(listed);
+}
+
+std::string model_text(const ModelConfig& config) {
+  Table layers{{{"layer", true},
+                {"kv_heads", true},
+                {"head_dim", true},
+                {"window", true},
+                {"RoPE theta", true},
+                {"intermediate", true},
+                {""}}};
+  for (const LayerConfig& layer : config.layers) {
+    std::vector<std::string> notes;
+    if (layer.experts)
+      notes.push_back(fmt::format("{} of {} experts", config.experts.top_k, config.experts.count));
+    if (layer.kv_layer) notes.push_back(fmt::format("K and V of layer {}", *layer.kv_layer));
+    if (layer.k_is_v && !layer.kv_layer) notes.emplace_back("V from K's projection");
+    layers.rows.push_back(
+        {std::to_string(layers.rows.size()), std::to_string(layer.kv_heads),
+         std::to_string(layer.head_dim), layer.window > 0 ? std::to_string(layer.window) : "full",
+         fmt::format("{:.9g}", layer.rope.theta), std::to_string(layer.intermediate),
+         fmt::format("{}", fmt::join(notes, ", "))});
+  }
+  return fmt::format("{}: hidden {}, {} heads, vocabulary {}\n{}", config.family, config.hidden,
+                     config.heads, config.vocab, terminal_table(layers));
 }
 
 struct ListFlags {
@@ -65,8 +95,11 @@ struct ListFlags {
       list_cases();
     } else {
       const std::vector<BackendListing> backends = list_with_plugins(plugins);
-      if (!json.empty()) write_atomically(json, catalogue_json(backends));
-      print_result(catalogue_text(backends));
+      std::optional<ModelConfig> model;
+      if (!cases.model.empty() && !presets().contains(cases.model))
+        model = read_model_config(cases.model);
+      if (!json.empty()) write_atomically(json, catalogue_json(backends, model));
+      print_result(model ? model_text(*model) : catalogue_text(backends));
     }
   }
 
@@ -88,6 +121,8 @@ Action list_command(CLI::App& app) {
   const auto flags = std::make_shared<ListFlags>();
   flags->cases.add_to(app);
   app.get_option("--suite")->description("List the cases of this suite instead");
+  app.get_option("--model")->description(
+      "Show how a folder or config.json is read; with --suite, take its geometry");
   app.add_option("--toml", flags->toml, "Print a built-in suite, to copy and edit")
       ->type_name("NAME");
   app.add_option("--plugin", flags->plugins, "Add a plugin's back ends")->type_name("FILE");

@@ -66,6 +66,10 @@ bool JsonObject::has(const std::string& key) const {
   return value_->contains(key) && !value_->at(key).is_null();
 }
 
+bool JsonObject::is_null(const std::string& key) const {
+  return value_->contains(key) && !has(key);
+}
+
 const nlohmann::json& JsonObject::at(const std::string& key) const {
   if (!has(key)) reject(key, "missing");
   return value_->at(key);

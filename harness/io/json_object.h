@@ -21,6 +21,8 @@ class JsonObject {
 
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
+  // For the keys whose null means something else than their absence.
+  bool is_null(const std::string& key) const;
 
   // Empty if the key is missing.
   JsonObject object(const std::string& key) const;

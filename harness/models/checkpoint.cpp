@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "harness/io/safetensors.h"
 #include "harness/models/families.h"
+#include "harness/models/stored_weights.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
@@ -16,16 +16,21 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
   // Users also name the config.json inside the folder.
   const std::filesystem::path folder =
       std::filesystem::is_directory(path) ? path : std::filesystem::absolute(path).parent_path();
-  const Safetensors files(folder);
+  if (!config.quantisation.empty() && (config.quantisation != "mxfp4" || !config.experts.clamped)) {
+    throw InputError(
+        fmt::format("{}: the quantisation '{}' is not read; use an unquantised checkpoint",
+                    (folder / "config.json").string(), config.quantisation));
+  }
+  const StoredWeights files(folder);
   Checkpoint checkpoint{config, causal_lm_graph(config),
                         [files](const Value& weight) { return files.tensor(weight.name); }};
   for (const Value& value : checkpoint.graph.values) {
     if (value.kind != ValueKind::weight) continue;
     const TensorView stored = files.tensor(value.name);
     if (!is_float(stored.dtype) || !std::ranges::equal(stored.dims(), value.shape)) {
-      throw InputError(
-          fmt::format("{}: tensor {} is {}, but config.json calls for floats of shape {}",
-                      folder.string(), value.name, describe(stored), value.shape));
+      throw InputError(fmt::format(
+          "{}: tensor {} is {}, but config.json calls for floats of shape {}", folder.string(),
+          files.stored_name(value.name), describe(stored), value.shape));
     }
   }
   return checkpoint;

@@ -1,14 +1,22 @@
-#include "harness/models/families.h"
+// Llama 2 and 3, and the models that share their code.
+
+#include "harness/models/config_keys.h"
+#include "harness/models/layers.h"
 
 namespace plumbline {
+namespace {
 
-ValueId llama_layer(Modules& modules, const std::string& path, ValueId x) {
-  const ValueId attended =
-      modules.attention(path + ".self_attn", modules.rms_norm(path + ".input_layernorm", x));
-  const ValueId h = modules.inner_add(path + ".attention_residual", x, attended);
-  const ValueId mixed =
-      modules.mlp(path + ".mlp", modules.rms_norm(path + ".post_attention_layernorm", h));
-  return modules.add(path, h, mixed);
+ModelConfig read_llama(const JsonObject& json) {
+  ModelConfig config = read_decoder(
+      json, {.layers = 32, .hidden = 4096, .intermediate = 11008, .heads = 32, .vocab = 32000});
+  read_rope(json, 10000, 2048, config);
+  read_attention_bias(json, false, config);
+  config.mlp_bias = json.flag("mlp_bias", false);
+  return config;
 }
+
+}  // namespace
+
+Family llama_family() { return {"llama", read_llama, dense_pre_norm_layer}; }
 
 }  // namespace plumbline

@@ -30,14 +30,16 @@ ValueId Modules::append(Node node, const std::string& name, int64_t features, Bi
   return output.value;
 }
 
-ValueId Modules::embedding(const std::string& path, int64_t vocab, int64_t features, bool scaled) {
+ValueId Modules::embedding(const std::string& path, int64_t vocab, int64_t features,
+                           double factor) {
+  const bool scaled = factor != 1;
   const ValueId rows = append({EmbeddingParams{},
                                {{"ids", shared({"input_ids", ValueKind::token_ids})},
                                 {"table", weight(path + ".weight", {vocab, features})}}},
                               scaled ? path + ".unscaled" : path, features);
   if (!scaled) return rows;
   value(rows).recordable = false;
-  return scale(path, rows, {.factor = static_cast<float>(std::sqrt(features))});
+  return scale(path, rows, {.factor = static_cast<float>(factor)});
 }
 
 ValueId Modules::norm(const std::string& path, ValueId x, int64_t heads, ValueId weight,

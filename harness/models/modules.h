@@ -26,7 +26,7 @@ class Modules {
   const LayerConfig& layer() const { return config_.layers.at(layer_); }
 
   ValueId input(const std::string& name, int64_t features);
-  ValueId embedding(const std::string& path, int64_t vocab, int64_t features, bool scaled);
+  ValueId embedding(const std::string& path, int64_t vocab, int64_t features, double factor = 1);
   // With `heads`, each head alone.
   ValueId rms_norm(const std::string& path, ValueId x, int64_t heads = 0);
   ValueId weightless_norm(const std::string& path, ValueId x, int64_t heads = 0);

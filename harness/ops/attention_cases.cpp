@@ -115,14 +115,4 @@ OpCases attention_cases() {
           fill_attention};
 }
 
-OpCases decoder_layer_cases() {
-  return {{"decoder_layer", axes_of({"batch", "heads", "kv_heads", "head_dim", "hidden",
-                                     "intermediate", "q_len", "kv_len"},
-                                    {"unfused"}, {})},
-          [](const Case& c) {
-            if (c.number("head_dim") % 2 != 0) throw InputError("head_dim must be even for RoPE");
-            return attention_layout(c);
-          }};
-}
-
 }  // namespace plumbline

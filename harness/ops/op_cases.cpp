@@ -9,8 +9,9 @@ namespace {
 
 const std::vector<OpCases>& all_op_cases() {
   static const std::vector<OpCases> kTable = {
-      attention_cases(),        rope_cases(), rmsnorm_cases(),   linear_cases(),
-      gated_activation_cases(), add_cases(),  embedding_cases(), decoder_layer_cases(),
+      attention_cases(),        rope_cases(), rmsnorm_cases(), linear_cases(),
+      gated_activation_cases(), add_cases(),  scale_cases(),   embedding_cases(),
+      decoder_layer_cases(),
   };
   return kTable;
 }

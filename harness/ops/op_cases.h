@@ -26,6 +26,7 @@ OpCases rmsnorm_cases();
 OpCases linear_cases();
 OpCases gated_activation_cases();
 OpCases add_cases();
+OpCases scale_cases();
 OpCases embedding_cases();
 
 const OpCases& op_cases(std::string_view workload);

@@ -96,6 +96,22 @@ void fill_add(const Case& c, const Op& op, Random& random) {
   fill_random(operand(op, "b"), random);
 }
 
+Op scale_layout(const Case& c) {
+  // Gemma 3's sqrt(1152), which bf16 does not hold.
+  ScaleParams op{.x = case_rows(c, 16), .out = case_rows(c), .factor = 33.941125F};
+  if (c.has_variant("weight") || c.has_variant("scalar")) {
+    op.weight =
+        TensorView::dense(nullptr, c.dtype(), {c.has_variant("weight") ? c.number("hidden") : 1});
+  }
+  if (c.has_variant("softcap")) op.softcap = 30;
+  return op;
+}
+
+void fill_scale(const Case& c, const Op& op, Random& random) {
+  fill_rows(c, operand(op, "x"), random);
+  fill_norm_weight(operand(op, "weight"), random);
+}
+
 Op embedding_layout(const Case& c) {
   return EmbeddingParams{TensorView::dense(nullptr, DType::i32, {c.number("tokens")}),
                          case_tensor(c, {c.number("features"), c.number("hidden")}, 16),
@@ -137,6 +153,13 @@ OpCases gated_activation_cases() {
 
 OpCases add_cases() {
   return {{"add", axes_of({"tokens", "hidden"}, {"strided"}, {"outliers"})}, add_layout, fill_add};
+}
+
+OpCases scale_cases() {
+  return {{"scale", axes_of({"tokens", "hidden"}, {"weight", "scalar", "softcap", "strided"},
+                            {"tiny", "extreme"})},
+          scale_layout,
+          fill_scale};
 }
 
 OpCases embedding_cases() {

@@ -76,6 +76,10 @@ void refine(const GatedActivationParams& op, Work& work) { work.flops = 5 * elem
 
 void refine(const AddParams& op, Work& work) { work.flops = element_count(op.out); }
 
+void refine(const ScaleParams& op, Work& work) {
+  work.flops = (op.softcap > 0 ? 6 : 2) * element_count(op.out);
+}
+
 }  // namespace
 
 Work work_of(const Op& op) {

@@ -75,6 +75,10 @@ Case with_links_followed(Case c) {
   return c;
 }
 
+// A model that does not set one of these has none of it, whatever the suite's own model has.
+const std::set<std::string> kModelAxes = {
+    "family", "window", "experts", "top_k", "expert_intermediate", "k_is_v"};
+
 class CaseCollector {
  public:
   explicit CaseCollector(Axes sets) : sets_(std::move(sets)) {}
@@ -83,6 +87,7 @@ class CaseCollector {
     const WorkloadSpec& workload = workload_spec(suite.workload);
     bool changed = false;
     for (const AxisSpec& axis : workload.axes) {
+      if (!model.empty() && axis.optional && kModelAxes.contains(axis.name)) axes.erase(axis.name);
       if (model.contains(axis.name)) axes[axis.name] = {model.at(axis.name)};
       if (sets_.contains(axis.name)) axes[axis.name] = sets_.at(axis.name);
       changed |= sets_.contains(axis.name);
@@ -169,7 +174,9 @@ NameFilter name_filter(const std::string& pattern) {
 Selection select_cases(const std::vector<Suite>& suites, const Overrides& overrides) {
   CaseCollector collector(parse_sets(overrides.sets, suites));
   for (const Suite& suite : suites) {
-    for (const Axes& sweep : suite.sweeps) collector.add(suite, sweep, overrides.model);
+    for (const Geometry& layer : overrides.layers) {
+      for (const Axes& sweep : suite.sweeps) collector.add(suite, sweep, layer);
+    }
   }
   Selection selection = collector.finish();
   const NameFilter wanted = name_filter(overrides.filter);

@@ -15,11 +15,11 @@ namespace plumbline {
 using NameFilter = std::function<bool(const std::string&)>;
 NameFilter name_filter(const std::string& pattern);
 
-// What the command line changes about its suites. `sets` outrank `model`, which outranks a suite.
+// What the command line changes about its suites. `sets` outrank `layers`, which outrank a suite.
 struct Overrides {
-  Geometry model;
-  std::vector<std::string> sets;  // each "KEY=VALUES"
-  std::string filter;             // a regular expression, searched for in each case's name
+  std::vector<Geometry> layers = {{}};  // one for each kind of layer that the model has
+  std::vector<std::string> sets;        // each "KEY=VALUES"
+  std::string filter;                   // a regular expression, searched for in each case's name
 };
 
 struct Selection {

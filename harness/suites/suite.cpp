@@ -179,7 +179,9 @@ const std::map<std::string, Geometry>& presets() {
     std::map<std::string, Geometry> read;
     for (const auto& [name, preset] : root) {
       for (const auto& [axis, value] : *preset.as_table()) {
-        read[std::string(name.str())][std::string(axis.str())] = value.as_integer()->get();
+        read[std::string(name.str())][std::string(axis.str())] =
+            value.is_string() ? AxisValue(value.as_string()->get())
+                              : AxisValue(value.as_integer()->get());
       }
     }
     return read;

@@ -11,7 +11,7 @@
 namespace plumbline {
 
 // A model's shape, by axis. A workload takes the axes that it has.
-using Geometry = std::map<std::string, int64_t>;
+using Geometry = std::map<std::string, AxisValue>;
 
 struct Suite {
   std::string name;

@@ -26,15 +26,24 @@ Timeline layer_timeline(const Case& c) {
 }  // namespace
 
 ModelConfig layer_config(const Case& c) {
-  return {.family = "llama",
-          .layers = 1,
-          .hidden = c.number("hidden"),
-          .intermediate = c.number("intermediate"),
-          .heads = c.number("heads"),
-          .kv_heads = c.number("kv_heads"),
-          .head_dim = c.number("head_dim"),
-          .norm_eps = 1e-5,
-          .rope = {.theta = 500000}};
+  const Family family = family_named(c.text("family"));
+  ModelConfig config = family.read(JsonObject::parse("{}", "the defaults"));
+  config.family = family.name;
+  config.hidden = c.number("hidden");
+  config.heads = c.number("heads");
+  config.norm_eps = 1e-5;
+  config.per_layer_input = 0;
+  config.experts.count = c.number("experts");
+  config.experts.top_k = c.number("top_k");
+  config.experts.intermediate = c.number("expert_intermediate");
+  config.layers = {{.kv_heads = c.number("kv_heads"),
+                    .head_dim = c.number("head_dim"),
+                    .intermediate = c.number("intermediate"),
+                    .window = c.number("window"),
+                    .rope = {.theta = 500000},
+                    .experts = config.experts.count > 0,
+                    .k_is_v = c.number("k_is_v") == 1}};
+  return config;
 }
 
 LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
@@ -44,6 +53,9 @@ LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
     if (value.kind != ValueKind::weight) continue;
     const TensorView weight = weights_[value.name] = storage_.allocate(c.dtype(), value.shape);
     (weight.rank == 1 ? fill_norm_weight : fill_matrix)(weight, random);
+    // Gemma 4 has the softmax scale in its Q norm.
+    if (value.name.ends_with("q_norm.weight") && c.text("family") == "gemma4")
+      fill_matrix(weight, random);
   }
   for (TensorView* cache : {&keys_, &values_}) {
     const TensorView dense = storage_.allocate(

@@ -1,6 +1,7 @@
 #include "harness/verify/layer_trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "harness/graph/lowering.h"
@@ -17,7 +18,10 @@ class LayerWorkload : public Workload {
       : case_(c), seed_(seed), graph_(decoder_layer_graph(layer_config(c))) {}
 
   std::optional<std::string> refusal(Backend& backend) const override {
-    if (!backend.runs_whole_layer()) {
+    if (backend.runs_whole_layer()) {
+      if (case_.has("family") || case_.has("window") || case_.has("k_is_v"))
+        return "it runs only a plain Llama layer";
+    } else {
       const KvCache cache =
           KvCache::layout(graph_, case_.dtype(), {case_.number("batch"), case_.number("kv_len")});
       const LoweredGraph lowered(
@@ -25,8 +29,11 @@ class LayerWorkload : public Workload {
           {case_.dtype(), case_.number("q_len"), !case_.has_variant("unfused")});
       if (auto reason = lowered.refusal()) return reason;
     }
-    const double stored = ideal_work().bytes();
-    const double activations = rows() * axis("hidden") * 8 + rows() * axis("intermediate") * 3;
+    const double stored =
+        std::max(ideal_work().bytes(), element_size() * (weight_elements(1) + cache_elements()));
+    const double activations =
+        rows() * axis("hidden") * 8 +
+        rows() * (axis("intermediate") + axis("top_k") * axis("expert_intermediate")) * 3;
     // The reference keeps a few fp32 copies of the cache, and fp64 ones of the layer's input.
     const double reference = 20 * cache_elements() + 80 * rows() * axis("hidden");
     return memory_refusal(backend.device(), 2 * stored + 4 * activations, stored + reference);
@@ -55,23 +62,39 @@ class LayerWorkload : public Workload {
     return 2 * axis("batch") * axis("kv_len") * axis("kv_heads") * axis("head_dim");
   }
 
-  // The weights, the cache, the input and the output once each; activations in between are free.
-  Work ideal_work() const {
-    double weights = 0;
-    double matrices = 0;
+  double element_size() const { return static_cast<double>(size_of(case_.dtype())); }
+
+  // Counts a share of the experts' weights, and of the others those of `least_rank` or more.
+  double weight_elements(double expert_share, size_t least_rank = 1) const {
+    double count = 0;
     for (const Value& value : graph_.values) {
-      if (value.kind != ValueKind::weight) continue;
-      const auto elements =
-          static_cast<double>(TensorView::dense(nullptr, case_.dtype(), value.shape).elements());
-      weights += elements;
-      if (value.shape.size() == 2) matrices += elements;
+      if (value.kind != ValueKind::weight || value.shape.size() < least_rank) continue;
+      count +=
+          static_cast<double>(TensorView::dense(nullptr, case_.dtype(), value.shape).elements()) *
+          (value.name.find(".experts.") == std::string::npos ? 1 : expert_share);
     }
-    const auto size = static_cast<double>(size_of(case_.dtype()));
-    const double pairs = rows() * (axis("kv_len") - (axis("q_len") - 1) / 2);
-    const double appended = cache_elements() * axis("q_len") / axis("kv_len");
-    return {.flops = 2 * rows() * matrices + 4 * pairs * axis("heads") * axis("head_dim"),
-            .bytes_read = size * (weights + cache_elements() - appended + rows() * axis("hidden")),
-            .bytes_written = size * (appended + rows() * axis("hidden"))};
+    return count;
+  }
+
+  // The weights, the visible cache, the input and the output once each; activations in between are
+  // free. Of the experts, as many are read as uniform routing reaches on average.
+  Work ideal_work() const {
+    const double taken = axis("top_k") / std::max(axis("experts"), 1.0);
+    const double reached = 1 - std::pow(1 - taken, rows());
+    const double tokens = axis("q_len");
+    const double past = axis("kv_len") - tokens;
+    const double window = axis("window") > 0 ? axis("window") : axis("kv_len");
+    const double growing =
+        std::clamp(window - past, 0.0, tokens);  // tokens that see every key so far
+    const double pairs =
+        axis("batch") * (growing * (past + (growing + 1) / 2) + (tokens - growing) * window);
+    const double slot = cache_elements() / axis("kv_len");
+    return {.flops = 2 * rows() * weight_elements(taken, 2) +
+                     4 * pairs * axis("heads") * axis("head_dim"),
+            .bytes_read =
+                element_size() * (weight_elements(reached) + slot * std::min(past, window - 1) +
+                                  rows() * axis("hidden")),
+            .bytes_written = element_size() * (slot * tokens + rows() * axis("hidden"))};
   }
 
   Case case_;

@@ -1,4 +1,4 @@
-// Add and the gated activations.
+// Add, scale and the gated activations.
 
 #include "kernels/cpu/planners.h"
 #include "kernels/cpu/tasks.h"
@@ -7,9 +7,8 @@
 namespace plumbline::cpu {
 namespace {
 
-Plan plan_combination(const Machine& machine, std::string_view kernel,
-                      void (*combine)(const RowCombination&), const TensorView& a,
-                      const TensorView& b, const TensorView& out) {
+Plan plan_combination(const Machine& machine, std::string_view kernel, auto combine,
+                      const TensorView& a, const TensorView& b, const TensorView& out) {
   const bool stream = should_stream(*machine.target, {out}, out.width());
   const auto run = [=](void* /*workspace*/) {
     for_each_run(
@@ -30,6 +29,15 @@ Plan plan_kernel(const Machine& machine, const GatedActivationParams& params) {
   const auto& gates = machine.target->functions(params.out.dtype).gate;
   return plan_combination(machine, "gated", gates.at(static_cast<size_t>(params.activation)),
                           params.gate, params.up, params.out);
+}
+
+Plan plan_kernel(const Machine& machine, const ScaleParams& params) {
+  const auto scale = [params,
+                      run = machine.target->functions(params.out.dtype).scale](RowCombination row) {
+    row.b = params.weight.as<std::byte>();
+    run({row, params.weight.elements() == 1, params.factor, params.softcap});
+  };
+  return plan_combination(machine, "scale", scale, params.x, params.x, params.out);
 }
 
 Plan plan_kernel(const Machine& machine, const AddParams& params) {

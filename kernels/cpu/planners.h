@@ -40,6 +40,7 @@ Plan plan_kernel(const Machine& machine, const RopeParams& params);
 Plan plan_kernel(const Machine& machine, const RmsNormParams& params);
 Plan plan_kernel(const Machine& machine, const GatedActivationParams& params);
 Plan plan_kernel(const Machine& machine, const AddParams& params);
+Plan plan_kernel(const Machine& machine, const ScaleParams& params);
 Plan plan_kernel(const Machine& machine, const AllReduceParams& params);
 Plan plan_kernel(const Machine& machine, const CacheAppendParams& params);
 Plan plan_kernel(const Machine& machine, const EmbeddingParams& params);

@@ -18,6 +18,7 @@ Plan plan_op(Runtime& runtime, const LinearParams& params);
 Plan plan_op(Runtime& runtime, const EmbeddingParams& params);
 Plan plan_op(Runtime& runtime, const GatedActivationParams& params);
 Plan plan_op(Runtime& runtime, const AddParams& params);
+Plan plan_op(Runtime& runtime, const ScaleParams& params);
 Plan plan_op(Runtime& runtime, const AllReduceParams& params);
 Plan plan_gemm_attention(Runtime& runtime, const AttentionParams& params, bool expanded);
 

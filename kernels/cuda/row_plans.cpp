@@ -168,6 +168,23 @@ Plan plan_op(Runtime& runtime, const GatedActivationParams& params) {
                           params.activation);
 }
 
+Plan plan_op(Runtime& runtime, const ScaleParams& params) {
+  const DType dtype = params.out.dtype;
+  const bool uniform = params.weight.elements() == 1;
+  const bool wide = all_wide({params.x, params.out, uniform ? TensorView{} : params.weight});
+  const int chunks = chunks_in(params.out.width(), dtype, wide);
+  const ScaleArgs args = {.x = rows_of(params.x),
+                          .out = rows_of(params.out),
+                          .weight = params.weight.data,
+                          .uniform = uniform,
+                          .chunks = chunks,
+                          .blocks_per_row = as_int(ceil_div(chunks, ScaleArgs::kThreads)),
+                          .factor = params.factor,
+                          .softcap = params.softcap};
+  return one_launch(runtime, kernel_name("scale", dtype, wide), scale_kernel(dtype, wide),
+                    {params.out.rows() * args.blocks_per_row, ScaleArgs::kThreads}, args);
+}
+
 Plan plan_op(Runtime& runtime, const AddParams& params) {
   return plan_elementwise(runtime, "add", params.a, params.b, params.out, std::nullopt);
 }

@@ -30,6 +30,7 @@ _ARGUMENTS = {
     "embedding": ("ids table", ""),
     "gated_activation": ("gate up", "activation"),
     "add": ("a b", ""),
+    "scale": ("x factor", "weight softcap"),
 }
 
 

@@ -89,7 +89,7 @@ TEST(Selection, ContradictionsAreLeftOutUnlessAValueIsLost) {
 }
 
 TEST(Selection, SetOutranksModelWhichOutranksTheSuite) {
-  const Overrides overrides{presets().at("llama3-70b"), {"head_dim=64"}, "kv_len:512/"};
+  const Overrides overrides{{presets().at("llama3-70b")}, {"head_dim=64"}, "kv_len:512/"};
   const std::vector<Case> cases = select_cases(load_suites("gqa_decode"), overrides).cases;
   EXPECT_EQ(cases.size(), 3);
   EXPECT_THAT(values_of(cases, "heads"), ElementsAre(64));

@@ -106,6 +106,13 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
       {"add", {"add", R"(
            1    1 plain random
            9 1000 strided random outliers)"}},
+      {"scale", {"scale", R"(
+           1    1 plain random
+           9 1000 plain random
+           5  333 weight+strided random
+           7  264 scalar random
+           5 1000 softcap random tiny extreme
+           3   77 weight+softcap random)"}},
       // tokens hidden features
       {"embedding", {"embedding", R"(
            1    1   1 plain random

@@ -63,6 +63,13 @@ void rope_scaling(Suspect& suspect, const RopeSettings& rope) {
   if (rope.scaling == RopeScaling::none) return;
   const Mutation unscaled = with_settings({.theta = rope.theta});
   suspect.consider("rope_scaling_ignored", "RoPE without the config's scaling", unscaled);
+  if (rope.rotated_share < 1) {
+    RopeSettings compact = rope;
+    compact.theta = std::pow(rope.theta, 1 / rope.rotated_share);
+    suspect.consider("rope_partial",
+                     "RoPE whose frequencies are those of a head of the rotated channels alone",
+                     with_settings(compact));
+  }
   if (rope.scaling == RopeScaling::yarn) {
     suspect.consider("rope_scaling_ignored", "RoPE with YaRN's amplitude but unscaled frequencies",
                      [&](Edit& edit) {

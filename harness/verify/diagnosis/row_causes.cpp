@@ -1,4 +1,5 @@
-// The known wrong variants of the norm, the projection, the gated activation and the add.
+// The known wrong variants of the norm, the projection, the gated activation, the add and the
+// scale.
 
 #include <fmt/format.h>
 
@@ -50,6 +51,16 @@ void norm_weight(Suspect& suspect, const RmsNormParams& op) {
   });
 }
 
+void norm_dropped(Suspect& suspect) {
+  // An eps that swamps the mean square, and a weight that undoes it, leave x as it is.
+  suspect.consider("norm_dropped", "no norm at all", [](Edit& edit) {
+    with_zeros_for("weight")(edit);
+    auto& norm = std::get<RmsNormParams>(edit.op);
+    norm.eps = 0x1p100F;
+    norm.weight_offset = 0x1p50F;
+  });
+}
+
 void weight_transposed(Suspect& suspect, const LinearParams& op) {
   suspect.consider(
       "weight_transposed", "the weight read as [in, out], not [out, in]", [](Edit& edit) {
@@ -85,6 +96,7 @@ void weights_swapped(Suspect& suspect, const LinearParams& twin) {
 void try_causes(Suspect& suspect, const RmsNormParams& op) {
   norm_eps(suspect, op);
   norm_weight(suspect, op);
+  norm_dropped(suspect);
   if (op.residual)
     suspect.consider("residual_dropped", "RMSNorm of x without the residual",
                      with_zeros_for("residual"));
@@ -111,6 +123,26 @@ void try_causes(Suspect& suspect, const GatedActivationParams& op) {
   }
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });
+}
+
+void try_causes(Suspect& suspect, const ScaleParams& op) {
+  const auto scale_of = [](Edit& edit) -> ScaleParams& { return std::get<ScaleParams>(edit.op); };
+  if (op.softcap > 0) {
+    suspect.consider("softcap_ignored", "the values without their soft-cap",
+                     [&](Edit& edit) { scale_of(edit).softcap = 0; });
+  }
+  if (op.weight) {
+    suspect.consider("scale_dropped", "the values without their learned scale",
+                     [&](Edit& edit) { scale_of(edit).weight = {}; });
+  }
+  if (op.factor == 1) return;
+  suspect.consider("scale_dropped",
+                   fmt::format("the values without their factor of {:.6g}", op.factor),
+                   [&](Edit& edit) { scale_of(edit).factor = 1; });
+  suspect.fit("scale_factor", fmt::format("a factor of {{}}, not {:.6g}", op.factor),
+              {.low = 1e-4, .high = 1e4}, [&](Edit& edit, double factor) {
+                scale_of(edit).factor = static_cast<float>(factor);
+              });
 }
 
 void try_causes(Suspect& suspect, const AddParams&) {

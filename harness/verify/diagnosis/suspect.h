@@ -77,6 +77,7 @@ void try_causes(Suspect& suspect, const RmsNormParams& op);
 void try_causes(Suspect& suspect, const LinearParams& op);
 void try_causes(Suspect& suspect, const GatedActivationParams& op);
 void try_causes(Suspect& suspect, const AddParams& op);
+void try_causes(Suspect& suspect, const ScaleParams& op);
 
 // The causes that fit.
 std::vector<Cause> find_causes(const OpContext& context, Evidence& evidence);

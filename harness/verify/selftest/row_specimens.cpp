@@ -117,6 +117,22 @@ Routine toy_gated_activation(bool eager) {
   };
 }
 
+Routine toy_scale(bool eager) {
+  return [eager](const Op& any, int) {
+    const auto& op = std::get<ScaleParams>(any);
+    const auto step = [&](float x) { return rounded(eager ? op.x.dtype : DType::f32, x); };
+    const std::vector<float> weight = op.weight ? float_row(op.weight, 0) : std::vector{1.0F};
+    for (int64_t row = 0; row < op.out.rows(); ++row) {
+      std::vector<float> x = float_row(op.x, row);
+      for (size_t i = 0; i < x.size(); ++i) {
+        x[i] = step(x[i] * weight[i % weight.size()]) * step(op.factor);
+        if (op.softcap > 0) x[i] = op.softcap * step(std::tanh(step(step(x[i]) / op.softcap)));
+      }
+      reference::store_row(op.out, row, x.data());
+    }
+  };
+}
+
 // A right result, and then something that no kernel may do.
 Routine followed_by(const Routine& routine, void (*misdeed)(const RmsNormParams&)) {
   return [=](const Op& op, int call) {
@@ -189,6 +205,27 @@ SpecimenSet linear_specimens() {
        misreading<Params>(honest, [](Params& op, HostTensors&) { --op.x.shape[1]; })},
       {"accumulated in 16 bits", toy_linear(Rounding::none, 32, true)},
       {"TF32, undeclared", toy_linear(Rounding::tf32, 4)},
+  };
+  add_output_bugs(set);
+  return set;
+}
+
+SpecimenSet scale_specimens() {
+  using Params = ScaleParams;
+  const Routine honest = toy_scale(false);
+  SpecimenSet set{{"scale"}};
+  set.honest = {{"fused", honest}, {"eager", toy_scale(true), kEagerRounding}};
+  set.bugs = {
+      {"soft-cap ignored",
+       misreading<Params>(honest, [](Params& op, HostTensors&) { op.softcap = 0; })},
+      {"first weight for all", misreading<Params>(honest,
+                                                  [](Params& op, HostTensors&) {
+                                                    if (op.weight)
+                                                      op.weight = op.weight.slice(0, 0, 1);
+                                                  })},
+      {"factor in bf16, undeclared",
+       misreading<Params>(
+           honest, [](Params& op, HostTensors&) { op.factor = rounded(DType::bf16, op.factor); })},
   };
   add_output_bugs(set);
   return set;

@@ -179,9 +179,9 @@ bool SelftestResult::passed() const {
 SelftestResult run_selftest(
     uint64_t first_seed, int64_t seeds,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
-  const std::vector<SpecimenSet> sets = {attention_specimens(), rope_specimens(),
-                                         rmsnorm_specimens(), linear_specimens(),
-                                         gated_activation_specimens()};
+  const std::vector<SpecimenSet> sets = {attention_specimens(),        rope_specimens(),
+                                         rmsnorm_specimens(),          linear_specimens(),
+                                         gated_activation_specimens(), scale_specimens()};
   struct Job {
     const SpecimenSet* set;
     DType dtype;

@@ -33,6 +33,7 @@ SpecimenSet rope_specimens();
 SpecimenSet rmsnorm_specimens();
 SpecimenSet linear_specimens();
 SpecimenSet gated_activation_specimens();
+SpecimenSet scale_specimens();
 
 std::unique_ptr<Backend> specimen_backend(const Specimen& specimen);
 

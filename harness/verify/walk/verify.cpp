@@ -34,9 +34,10 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
   bool any_known = false;
   for (const DumpStep& step : job.dump.header().steps) {
     for (const auto& [name, tensor] : step.tensors) {
-      if (name.starts_with(kLayers) && std::atoll(name.c_str() + kLayers.size()) >= config.layers) {
+      if (name.starts_with(kLayers) &&
+          std::atoll(name.c_str() + kLayers.size()) >= std::ssize(config.layers)) {
         throw another_model(
-            fmt::format("it has {}, but the model has {} layers", name, config.layers));
+            fmt::format("it has {}, but the model has {} layers", name, config.layers.size()));
       }
       if (!features.contains(name)) {
         unknown.insert(name);
@@ -48,6 +49,13 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
       }
     }
     for (size_t i = 0; i < step.input_ids.size(); ++i) {
+      if (step.attention_mask[i] != 0 &&
+          std::ranges::count(config.media_tokens, step.input_ids[i]) > 0) {
+        throw InputError(
+            fmt::format("{}: token {} of step {} stands for an image or a sound; vision and audio "
+                        "towers are not supported",
+                        job.dump_name, step.input_ids[i], step.number));
+      }
       if (step.attention_mask[i] != 0 &&
           (step.input_ids[i] < 0 || step.input_ids[i] >= config.vocab)) {
         throw another_model(
@@ -106,7 +114,8 @@ void report_layer(const VerifyJob& job, size_t index, const std::string& pass) {
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
   const int layer = nodes[index].layer;
   if (layer == kNoLayer || nodes[index - 1].layer == layer) return;
-  job.progress(layer, job.checkpoint.config.layers, fmt::format("{} pass, layer {}", pass, layer));
+  job.progress(layer, std::ssize(job.checkpoint.config.layers),
+               fmt::format("{} pass, layer {}", pass, layer));
 }
 
 VerifyResult verify(const VerifyJob& job) {

@@ -188,3 +188,32 @@ void combine(const RowCombination& row) {
                                    b.zero_padded(row.b + done, rest), out.data(), kChunk, false});
   out.copy_to(row.out + done, rest);
 }
+
+template <DType kType>
+void scale_elements(const RowScaling& scaling) {
+  const RowCombination& row = scaling.row;
+  float weight[kLanes] = {1};
+  if (scaling.uniform) store(load_vector<kType>(row.b, size_of(kType)), weight);
+  const V factor = splat(weight[0] * scaling.factor);
+  const bool weighted = row.b != nullptr && !scaling.uniform;
+  const V cap = splat(scaling.softcap);
+  const auto scaled = [&](const std::byte* a, const std::byte* b, int64_t i) {
+    Chunk y = load_chunk<kType>(a, i) * factor;
+    if (weighted) y = y * load_chunk<kType>(b, i);
+    return scaling.softcap > 0 ? Chunk{tanh_of(y.a / cap), tanh_of(y.b / cap)} * cap : y;
+  };
+
+  const int64_t whole = row.width / kChunk * kChunk;
+  for (int64_t i = 0; i < whole; i += kChunk) {
+    prefetch_chunk<kType>(row.a, i, kStreamAhead);
+    store_chunk<kType>(scaled(row.a, row.b, i), row.out, i, row.stream);
+  }
+  if (whole == row.width) return;
+  const int64_t done = whole * size_of(kType);
+  const int64_t rest = row.width * size_of(kType) - done;
+  Remainder a, b, out;
+  store_chunk<kType>(scaled(a.zero_padded(row.a + done, rest),
+                            weighted ? b.zero_padded(row.b + done, rest) : nullptr, 0),
+                     out.data(), 0);
+  out.copy_to(row.out + done, rest);
+}

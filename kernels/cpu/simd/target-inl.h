@@ -38,6 +38,7 @@ constexpr DTypeFunctions kDTypeFunctions = {
     .normalise = normalise<kType>,
     .rotate = rotate<kType>,
     .sum_rows = sum_rows<kType>,
+    .scale = scale_elements<kType>,
     .add = combine<kType, added>,
     .gate = {combine<kType, gated<Activation::silu>>, combine<kType, gated<Activation::gelu_tanh>>,
              combine<kType, gated<Activation::gelu_erf>>, combine<kType, gated<Activation::relu>>},

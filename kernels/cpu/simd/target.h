@@ -187,6 +187,14 @@ struct RowCombination {
   bool stream;
 };
 
+// out = softcap(a * b * factor)
+struct RowScaling {
+  RowCombination row;  // b may be null
+  bool uniform;        // b is one number
+  float factor;
+  float softcap;
+};
+
 struct DTypeFunctions {
   CellFunctions cells;
   // Row `lane` receives scale[lane] * panel[0 .. width][lane].
@@ -205,6 +213,7 @@ struct DTypeFunctions {
   float (*normalise)(const NormStep&);  // returns the next row's sum of squares
   void (*rotate)(const HeadRotation&);
   void (*sum_rows)(Rows rows, int64_t width, std::byte* out, bool stream);
+  void (*scale)(const RowScaling&);
   void (*add)(const RowCombination&);
   std::array<void (*)(const RowCombination&), 4> gate;  // by Activation
 };

@@ -1,4 +1,4 @@
-// The gated activation, the add, and the copy behind embedding and the cache append.
+// The gated activation, the add, the scale, and the copy behind embedding and the cache append.
 
 #include "kernels/cuda/device/chunk.cuh"
 #include "kernels/cuda/device/row_args.h"
@@ -43,6 +43,24 @@ __global__ void __launch_bounds__(ElementwiseArgs::kThreads)
 }
 
 template <class C>
+__global__ void __launch_bounds__(ScaleArgs::kThreads)
+    scale_elements(const __grid_constant__ ScaleArgs args) {
+  using T = typename C::Element;
+  const int row = block_index() / args.blocks_per_row;
+  const int chunk = block_index() % args.blocks_per_row * ScaleArgs::kThreads + thread_index();
+  if (chunk >= args.chunks) return;
+  const auto* weight = static_cast<const T*>(args.weight);
+  const bool weighted = weight != nullptr && !args.uniform;
+  const float factor = args.uniform ? args.factor * Chunk<T, 1>::read(weight, 0)[0] : args.factor;
+  const C x = C::read(row_at<T>(args.x, row), chunk);
+  const C w = weighted ? C::read(weight, chunk) : C{};
+  C::of([&](int i) {
+    const float y = x[i] * (weighted ? w[i] : 1) * factor;
+    return args.softcap > 0 ? args.softcap * tanhf(y / args.softcap) : y;
+  }).write(row_at<T>(args.out, row), chunk);
+}
+
+template <class C>
 __global__ void __launch_bounds__(CopyRowsArgs::kThreads)
     copy_rows(const __grid_constant__ CopyRowsArgs args) {
   using T = typename C::Element;
@@ -70,6 +88,10 @@ __global__ void __launch_bounds__(CopyRowsArgs::kThreads)
 Entry<ElementwiseArgs> elementwise_kernel(DType dtype, bool wide) {
   return with_chunk(dtype, wide,
                     []<class C>(C) -> Entry<ElementwiseArgs> { return elementwise<C>; });
+}
+
+Entry<ScaleArgs> scale_kernel(DType dtype, bool wide) {
+  return with_chunk(dtype, wide, []<class C>(C) -> Entry<ScaleArgs> { return scale_elements<C>; });
 }
 
 Entry<CopyRowsArgs> copy_rows_kernel(DType dtype, bool wide) {

@@ -46,6 +46,18 @@ struct ElementwiseArgs {
 };
 Entry<ElementwiseArgs> elementwise_kernel(DType dtype, bool wide);
 
+// out = softcap(x * weight * factor)
+struct ScaleArgs {
+  static constexpr int kThreads = 128;
+
+  Rows x, out;
+  const void* weight;  // optional
+  bool uniform;        // the weight is one number
+  int chunks, blocks_per_row;
+  float factor, softcap;
+};
+Entry<ScaleArgs> scale_kernel(DType dtype, bool wide);
+
 // to[b, offsets[b] + t, h] = from[b, picks[t], h / repeat]. Rows that fall outside are skipped.
 struct CopyRowsArgs {
   static constexpr int kThreads = 128;
