@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(ScaleArgs::kThreads)
   if (chunk >= args.chunks) return;
   const auto* weight = static_cast<const T*>(args.weight);
   const bool weighted = weight != nullptr && !args.uniform;
-  const float factor = args.uniform ? args.factor * Chunk<T, 1>::read(weight, 0)[0] : args.factor;
+  const float factor = args.uniform ? args.factor * Chunk<T, false>::read(weight, 0)[0] : args.factor;
   const C x = C::read(row_at<T>(args.x, row), chunk);
   const C w = weighted ? C::read(weight, chunk) : C{};
   C::of([&](int i) {
