@@ -1,3 +1,4 @@
+#include <cctype>
 #include <map>
 #include <sstream>
 
@@ -6,9 +7,9 @@
 namespace plumbline {
 namespace {
 
-// Each row has the workload's size axes in order, a variant, and then the inputs to run it on.
-// Head counts such as 6/2 and 28/4 tell a group's size from the number of groups; lengths lie on
-// and beside powers of two, where tiles and splits end.
+// Each row has the workload's size axes in order, a variant, any optional axes as NAME=VALUE, and
+// then the inputs to run it on. Head counts such as 6/2 and 28/4 tell a group's size from the
+// number of groups; lengths lie on and beside powers of two, where tiles and splits end.
 struct EdgeTable {
   const char* workload;
   const char* rows;
@@ -121,7 +122,10 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
       {"decoder_layer", {"decoder_layer", R"(
            2  6 2 64  96 160  1 70 plain random
            1 28 4 16 128 200 19 19 plain random
-           2  6 2 64  96 160  9 40 unfused random)"}},
+           2  6 2 64  96 160  9 40 unfused random
+           2  6 2 32  96 160  9 40 plain family=qwen2 window=7 random
+           1  6 2 32  96 160  3 40 plain family=gemma2 window=16 random
+           2  4 1 64  96 160  1 33 plain family=gemma4 k_is_v=1 random)"}},
   };
   return kTables;
 }
@@ -137,12 +141,20 @@ std::vector<Case> edge_cases(std::string_view group) {
     Case c{.workload = table.workload};
     for (const AxisSpec& axis : workload_spec(table.workload).axes) {
       int64_t size = 0;
-      if (axis.choices.empty() && words >> size) c = c.with(axis.name, size);
+      if (axis.choices.empty() && !axis.optional && words >> size) c = c.with(axis.name, size);
     }
     std::string variant;
     words >> variant;
-    for (std::string input; words >> input;)
-      cases.push_back(c.with("variant", variant).with("input", input));
+    for (std::string word; words >> word;) {
+      const size_t equals = word.find('=');
+      const std::string value = word.substr(equals + 1);
+      if (equals == std::string::npos) {
+        cases.push_back(c.with("variant", variant).with("input", word));
+      } else {
+        c = c.with(word.substr(0, equals),
+                   std::isdigit(value[0]) != 0 ? AxisValue(std::stoll(value)) : AxisValue(value));
+      }
+    }
   }
   return cases;
 }

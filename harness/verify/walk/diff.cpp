@@ -16,16 +16,29 @@ namespace plumbline {
 namespace {
 
 // Sorts names as a one-layer model computes them, with each layer in turn in that layer's place.
+// Gemma 4's layer has every other family's tensors, in their order, but for experts inside `mlp`.
 class ExecutionOrder {
  public:
   ExecutionOrder() {
     const Graph graph =
-        causal_lm_graph({.family = "llama", .layers = 1, .heads = 1, .kv_heads = 1, .head_dim = 2});
+        causal_lm_graph({.family = "gemma4",
+                         .layers = {{.kv_heads = 1, .head_dim = 2, .experts = true}},
+                         .hidden = 1,
+                         .heads = 1,
+                         .scaled_embeddings = true,
+                         .qk_norm = true,
+                         .v_norm = true,
+                         .logit_softcap = 1,
+                         .per_layer_input = 2});
     for (const Node& node : graph.nodes) {
       const Value& value = graph.values[node.output()];
-      places_[value.name] = 2 * node.output();
-      places_[value.alias] = 2 * node.output() + 1;
+      places_[value.name] = kRoom * node.output();
+      places_[value.alias] = kRoom * node.output() + 1;
     }
+    const std::string mlp = "model.layers.0.mlp.";
+    size_t next = places_.at(mlp + "gated");
+    for (const char* name : {"router_logits", "router_choices", "router_weights", "experts"})
+      places_[mlp + name] = ++next;
   }
 
   std::tuple<size_t, int64_t, size_t> operator()(const std::string& name) const {
@@ -37,6 +50,8 @@ class ExecutionOrder {
   }
 
  private:
+  static constexpr size_t kRoom = 8;  // places for each tensor
+
   size_t place(const std::string& name) const {
     return places_.contains(name) ? places_.at(name) : SIZE_MAX;
   }
