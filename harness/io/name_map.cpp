@@ -66,6 +66,10 @@ MappedName NameMap::translate(const std::string& name) const {
     const size_t zeros = std::min(layer.find_first_not_of('0'), layer.size() - 1);
     return {filled(target.name, layer.substr(zeros)), target.interleaved};
   }
+  // A multimodal model's text decoder.
+  for (const std::string_view prefix : {"model.language_model.", "language_model.model."}) {
+    if (name.starts_with(prefix)) return {"model." + name.substr(prefix.size())};
+  }
   return {name};
 }
 

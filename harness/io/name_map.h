@@ -18,7 +18,7 @@ class NameMap {
   // A shipped map's name, or the path of a JSON file. Throws InputError.
   explicit NameMap(const std::string& name_or_path);
 
-  // A name that no rule matches stays as it is.
+  // A name that no rule matches stays as it is, but for a multimodal prefix.
   MappedName translate(const std::string& name) const;
 
  private:

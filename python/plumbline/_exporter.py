@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from plumbline._recorder import dtype_name, record
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
 _MAX_POSITION = (1 << 31) - 1
 
-_STANDARD_NAMES = (
-    r"lm_head|model\.(embed_tokens|norm|layers\.\d+(\.("
-    r"\w*norm|mlp|mlp\.(\w+_proj|gated)|self_attn\.(\w_(proj|norm|rope)|sdpa)"
-    r"))?)"
-)
+_STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
+    embed_tokens(_per_layer)? | per_layer_\w+ | norm | layers\.\d+(\.(
+        \w*norm(_\d)? | mlp | mlp\.(\w+_proj|gated) | self_attn\.(\w_(proj|norm|rope)|sdpa)
+        | (mlp\.)?(router_\w+|experts) | router\.(norm|scaled) | per_layer_\w+
+    ))?)"""
+_MEDIA_TOKENS = ("image_token_id", "video_token_id", "audio_token_id")
 
 
 def _from_pretrained(loader: Any, name: str, **options: object) -> Any:
@@ -30,9 +32,41 @@ def _from_pretrained(loader: Any, name: str, **options: object) -> Any:
         raise InputError(f"{name}: {loader.__name__} cannot load it: {error}") from error
 
 
-def _load_model(name: str, dtype: str | None, attention: str, device: str) -> Any:
-    from transformers import AutoModelForCausalLM
+def _has_experts(config: Any) -> bool:
+    return bool(getattr(config.get_text_config(), "num_experts", None))
 
+
+def _media_tokens(model: Any) -> list[int]:
+    tokens = (getattr(model.config, key, None) for key in _MEDIA_TOKENS)
+    return [token for token in tokens if token is not None]
+
+
+def _producer(model: Any) -> str:
+    import torch
+    import transformers
+
+    config = model.config.get_text_config()
+    attention = config._attn_implementation
+    if attention == "sdpa" and config.model_type == "gemma2" and config.attn_logit_softcapping:
+        warnings.warn("transformers' sdpa ignores Gemma 2's soft-cap; use eager", stacklevel=3)
+    experts = f"{config._experts_implementation} experts, " if _has_experts(config) else ""
+    return (
+        f"transformers {transformers.__version__}, torch {torch.__version__}, "
+        f"{attention} attention, {experts}{model.device.type}"
+    )
+
+
+def _load_model(name: str, dtype: str | None, attention: str, device: str) -> Any:
+    from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config
+
+    config = _from_pretrained(AutoConfig, name)
+    if config.is_encoder_decoder:
+        raise InputError(f"{name}: '{config.model_type}' is an encoder-decoder model")
+    options: dict[str, object] = {}
+    if _has_experts(config):
+        options["experts_implementation"] = "eager"  # whose rounding points the budget has
+    if getattr(config, "quantization_config", {}).get("quant_method") == "mxfp4":
+        options["quantization_config"] = Mxfp4Config(dequantize=True)
     # Converting after loading would round the RoPE frequencies too.
     model, report = _from_pretrained(
         AutoModelForCausalLM,
@@ -40,6 +74,7 @@ def _load_model(name: str, dtype: str | None, attention: str, device: str) -> An
         dtype=dtype_name(dtype) if dtype else "auto",
         attn_implementation=attention,
         output_loading_info=True,
+        **options,
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise InputError(f"{name}: the checkpoint has no tensor '{min(report['missing_keys'])}'")
@@ -59,10 +94,13 @@ def _token_ids(model: Any, prompts: Sequence[str | Sequence[int]]) -> list[list[
     if not sequences or not all(sequences):
         raise InputError("every prompt needs at least one token")
     vocabulary = model.get_input_embeddings().num_embeddings
+    media = _media_tokens(model)
     for sequence in sequences:
         for token in sequence:
             if not 0 <= token < vocabulary:
                 raise InputError(f"token {token} is outside the vocabulary of {vocabulary}")
+            if token in media:
+                raise InputError(f"token {token} needs a vision or audio tower; only text is run")
     return sequences
 
 
@@ -92,7 +130,9 @@ def _run(model: Any, sequences: list[list[int]], chunk: int, steps: int, start: 
             **cache,
         ).logits
         if length <= end < length + steps:
-            ids[:, end] = logits[:, -1].argmax(-1)
+            scores = logits[:, -1].clone()
+            scores[:, [t for t in _media_tokens(model) if t < scores.shape[1]]] = -torch.inf
+            ids[:, end] = scores.argmax(-1)
         begin = end
 
 
@@ -117,7 +157,6 @@ def export(
     """
     require("torch", "transformers", "h5py")
     import torch
-    import transformers
 
     chunk = MAX_TOKENS if prefill_chunk is None else prefill_chunk
     if chunk < 1 or decode_steps < 0:
@@ -132,10 +171,7 @@ def export(
     sequences = _token_ids(model, [prompts] if isinstance(prompts, str) else prompts)
     if len(sequences) * (max(map(len, sequences)) + decode_steps) > MAX_TOKENS:
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
-    producer = (
-        f"transformers {transformers.__version__}, torch {torch.__version__}, "
-        f"{model.config._attn_implementation} attention, {model.device.type}"
-    )
+    producer = _producer(model)
     with (
         torch.no_grad(),
         record(model, out, names=_STANDARD_NAMES, producer=producer, compress=compress),

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 from plumbline._errors import InputError, require
 
@@ -20,8 +21,22 @@ if TYPE_CHECKING:
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
-# Tensors that no module returns, but that one receives.
-_INPUT_NAMES = {"o_proj": "sdpa", "down_proj": "gated"}
+# By the end of a module's path: the tensors that it receives and no module returns.
+_INPUT_NAMES = {
+    "o_proj": ["sdpa"],
+    "down_proj": ["gated"],
+    "experts": [None, "router_choices", "router_weights"],
+    "router.proj": ["router.scaled"],
+    "per_layer_projection": ["per_layer_gated"],
+    "per_layer_projection_norm": ["per_layer_projection_scaled"],
+}
+# The same for outputs that every family spells differently.
+_OUTPUT_NAMES = {
+    "mlp.gate": "mlp.router_logits",
+    "mlp.router": "mlp.router_logits",
+    "router.proj": "router_logits",
+}
+_PER_LAYER_METHOD = "project_per_layer_inputs"
 _ROPE_FUNCTION = "apply_rotary_pos_emb"
 _CHUNK_TOKENS = 64
 
@@ -33,6 +48,17 @@ def dtype_name(dtype: object) -> str:
     if name not in DTYPES.values():
         raise InputError(f"unknown dtype '{name}' (known: {', '.join(DTYPES)})")
     return name
+
+
+def _ends_with(path: str, end: str) -> bool:
+    return f".{path}".endswith(f".{end}")
+
+
+def _output_name(path: str) -> str:
+    for end, name in _OUTPUT_NAMES.items():
+        if _ends_with(path, end):
+            return path.removesuffix(end) + name
+    return path or "output"
 
 
 class _Recorder:
@@ -47,15 +73,18 @@ class _Recorder:
 
     def attach(self, root: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
         hooks.enter_context(root.register_forward_pre_hook(self._begin_step, with_kwargs=True))
-        for path, module in root.named_modules():
-            parent, dot, leaf = path.rpartition(".")
-            on_output = functools.partial(self._on_output, path or "output")
+        for full_path, module in root.named_modules():
+            path = re.sub(r"^model\.language_model\b", "model", full_path)
+            on_output = functools.partial(self._on_output, _output_name(path))
             hooks.enter_context(module.register_forward_hook(on_output))
-            if leaf in _INPUT_NAMES:
-                on_input = functools.partial(self._on_input, parent + dot + _INPUT_NAMES[leaf])
-                hooks.enter_context(module.register_forward_pre_hook(on_input))
-            if leaf == "self_attn":
+            for end, names in _INPUT_NAMES.items():
+                if _ends_with(path, end):
+                    on_input = functools.partial(self._on_input, path.removesuffix(end), names)
+                    hooks.enter_context(module.register_forward_pre_hook(on_input))
+            if _ends_with(path, "self_attn"):
                 self._watch_rope(path, module, hooks)
+            if hasattr(module, _PER_LAYER_METHOD):
+                self._watch_per_layer_inputs(path, module, hooks)
         hooks.enter_context(root.register_forward_hook(self._end_step, always_call=True))
 
     def _begin_step(self, root: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
@@ -81,14 +110,43 @@ class _Recorder:
         for name, values in inputs.items():
             self._step[name] = values.expand(batch, tokens).to("cpu", torch.int32).numpy()
 
-    def _end_step(self, *_: object) -> None:
+    def _end_step(self, root: torch.nn.Module, _args: object, output: object) -> None:
+        config = getattr(root, "config", None)
+        if getattr(getattr(config, "text_config", config), "final_logit_softcapping", None):
+            self._save("logits", getattr(output, "logits", None))
         self._step = None
 
-    def _on_output(self, name: str, _module: object, _args: object, output: object) -> None:
-        self._save(name, output[0] if isinstance(output, tuple) and output else output)
+    def _on_output(self, name: str, _module: object, args: tuple[Any, ...], output: Any) -> None:
+        tensor = output[0] if isinstance(output, tuple) and output else output
+        if name.endswith("_norm") and args and self._has_heads_first(args[0]):
+            tensor = tensor.transpose(1, 2)
+        self._save(name, tensor)
 
-    def _on_input(self, name: str, _module: object, args: tuple[object, ...]) -> None:
-        self._save(name, args[0] if args else None)
+    def _has_heads_first(self, x: Any) -> bool:
+        """Gemma 3 normalises a view [batch, heads, tokens, dim], which may be square."""
+        if self._step is None or getattr(x, "ndim", 0) != 4:
+            return False
+        tokens = self._step["input_ids"].shape[1]
+        return bool(x.shape[2] == tokens and (x.shape[1] != tokens or x.stride(1) < x.stride(2)))
+
+    def _on_input(
+        self, parent: str, names: list[str | None], _module: object, args: tuple[object, ...]
+    ) -> None:
+        for name, tensor in zip(names, args, strict=False):
+            if name:
+                self._save(parent + name, tensor)
+
+    def _watch_per_layer_inputs(
+        self, path: str, module: torch.nn.Module, hooks: contextlib.ExitStack
+    ) -> None:
+        original = getattr(module, _PER_LAYER_METHOD)
+
+        def recorded(*args: object, **kwargs: object) -> object:
+            inputs = original(*args, **kwargs)
+            self._save(f"{path}.per_layer_inputs", inputs)
+            return inputs
+
+        hooks.enter_context(mock.patch.object(module, _PER_LAYER_METHOD, recorded))
 
     def _watch_rope(self, path: str, module: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
         """In transformers RoPE is a function, so it is wrapped while this module runs."""
@@ -96,15 +154,19 @@ class _Recorder:
         if _ROPE_FUNCTION not in scope:
             return
         originals: list[Any] = []
+        names: list[str] = []
 
         def recorded(*args: object, **kwargs: object) -> object:
             rotated = originals[-1](*args, **kwargs)
-            if isinstance(rotated, tuple):
-                for name, tensor in zip(("q_rope", "k_rope"), rotated, strict=False):
-                    self._save(f"{path}.{name}", tensor.transpose(1, 2))
+            # Gemma 4 calls it for Q and then for K, with the heads after the tokens.
+            heads_first = kwargs.get("unsqueeze_dim", 1) == 1
+            for tensor in rotated if isinstance(rotated, tuple) else [rotated]:
+                if names:
+                    self._save(names.pop(0), tensor.transpose(1, 2) if heads_first else tensor)
             return rotated
 
         def wrap(*_: object) -> None:
+            names[:] = [f"{path}.q_rope", f"{path}.k_rope"]
             originals.append(scope[_ROPE_FUNCTION])
             scope[_ROPE_FUNCTION] = recorded
 
@@ -121,13 +183,17 @@ class _Recorder:
 
         if self._step is None or not self._names.fullmatch(name):
             return
-        if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
+        if not isinstance(tensor, torch.Tensor):
+            return
+        if not tensor.is_floating_point() and not name.endswith("router_choices"):
             return
         batch, tokens = self._step["input_ids"].shape
-        if tensor.shape[:2] != (batch, tokens):
+        flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as routers and experts work
+        if tensor.shape[:2] != (batch, tokens) and not flat:
             return
         # NumPy has no bfloat16; float32 holds it exactly.
         stored = torch.float16 if tensor.dtype == torch.float16 else torch.float32
+        stored = stored if tensor.is_floating_point() else torch.int32
         values = tensor.detach().reshape(batch, tokens, -1).to("cpu", stored).numpy()
         while name in self._step:  # a module that runs more than once in a step
             name += "'"
