@@ -9,9 +9,20 @@ namespace {
 
 const std::vector<OpCases>& all_op_cases() {
   static const std::vector<OpCases> kTable = {
-      attention_cases(),        rope_cases(), rmsnorm_cases(), linear_cases(),
-      gated_activation_cases(), add_cases(),  scale_cases(),   embedding_cases(),
+      attention_cases(),
+      rope_cases(),
+      rmsnorm_cases(),
+      linear_cases(),
+      gated_activation_cases(),
+      add_cases(),
+      scale_cases(),
+      embedding_cases(),
       decoder_layer_cases(),
+      attention_backward_cases(),
+      rope_backward_cases(),
+      rmsnorm_backward_cases(),
+      linear_backward_cases(),
+      gated_activation_backward_cases(),
   };
   return kTable;
 }

@@ -20,6 +20,11 @@ struct OpCases {
 };
 
 OpCases attention_cases();
+OpCases attention_backward_cases();
+OpCases rope_backward_cases();
+OpCases rmsnorm_backward_cases();
+OpCases linear_backward_cases();
+OpCases gated_activation_backward_cases();
 OpCases decoder_layer_cases();
 OpCases rope_cases();
 OpCases rmsnorm_cases();

@@ -40,6 +40,28 @@ void refine(const AttentionParams& op, Work& work) {
   }
 }
 
+// Five products to the forward pass's two, since the scores are computed again.
+void refine(const AttentionBackwardParams& op, Work& work) {
+  refine(op.forward(), work);
+  work.flops *= 2.5;
+}
+
+void refine(const RopeBackwardParams& op, Work& work) {
+  work.flops = 3 * (element_count(op.dq) + element_count(op.dk));
+}
+
+void refine(const RmsNormBackwardParams& op, Work& work) {
+  work.flops = 11 * element_count(op.x) + element_count(op.dsum);
+}
+
+void refine(const LinearBackwardParams& op, Work& work) {
+  work.flops = 4 * element_count(op.dout) * static_cast<double>(op.x.width());
+}
+
+void refine(const GatedActivationBackwardParams& op, Work& work) {
+  work.flops = 10 * element_count(op.gate);
+}
+
 void refine(const RopeParams& op, Work& work) {
   work.flops = 3 * (element_count(op.q) + element_count(op.k));
   work.bytes_written = size_in_bytes(op.q) + size_in_bytes(op.k) + size_in_bytes(op.v);

@@ -7,9 +7,25 @@
 #include "harness/backends/host_device.h"
 #include "harness/verify/oracle.h"
 #include "harness/verify/staged_op.h"
+#include "reference/reference.h"
 
 namespace plumbline {
 namespace {
+
+// What the reference holds for a backward op beyond its usual: a KV head's operands in fp64, and
+// for each of some 40 tokens, its share of the key or weight gradients.
+double gradient_reference_bytes(const Op& op) {
+  const auto own_rows = [&](const TensorView& gradient) {
+    return 80 * static_cast<double>(gradient.elements()) *
+           std::min(1.0, 40 / static_cast<double>(reference::token_count(op)));
+  };
+  if (const auto* linear = std::get_if<LinearBackwardParams>(&op)) return own_rows(linear->dweight);
+  const auto* attention = std::get_if<AttentionBackwardParams>(&op);
+  if (attention == nullptr) return 0;
+  const int64_t head_elements = (attention->q.elements() + attention->k.elements()) /
+                                (attention->k.shape[0] * attention->k.shape[2]);
+  return 2 * own_rows(attention->dk) + 128 * static_cast<double>(head_elements);
+}
 
 class OpWorkload : public Workload {
  public:
@@ -24,7 +40,9 @@ class OpWorkload : public Workload {
     const int64_t scores = attention == nullptr
                                ? 0
                                : std::min<int64_t>(48, attention->q.rows()) * attention->k.shape[1];
-    return memory_refusal(backend.device(), bytes, 2.5 * bytes + 160 * static_cast<double>(scores));
+    return memory_refusal(
+        backend.device(), bytes,
+        2.5 * bytes + gradient_reference_bytes(layout) + 160 * static_cast<double>(scores));
   }
 
   Work work() override { return work_of(first().op()); }

@@ -68,7 +68,9 @@ Finding Oracle::judge_run(StagedOp& staged, Effort effort) {
   const Rounding rounding = staged.kernel().info().rounding;
   Finding finding = judge_outputs(result.problem.op, rounding, effort);
   for (const reference::Expected& output : expected(rounding)) {
-    const int64_t due = reference::token_count(op()) * output.heads * output.value.cols();
+    const int64_t tokens =
+        output.own_token_count > 0 ? output.own_token_count : reference::token_count(op());
+    const int64_t due = tokens * output.heads * output.value.cols();
     const int64_t written = result.written.at(output.operand);
     if (written > due) {
       return wrong_because(

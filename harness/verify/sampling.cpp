@@ -19,8 +19,9 @@ reference::Indices sample_tokens(const Op& op, uint64_t seed) {
       std::min(kFlops / std::max(work.flops, 1.0), kOutputBytes / work.bytes_written);
   if (share >= 1) return reference::index_range(0, tokens);
 
-  const auto* attention = std::get_if<AttentionParams>(&op);
-  const int64_t length = attention != nullptr ? attention->q.shape[1] : tokens;
+  const bool attends = std::holds_alternative<AttentionParams>(op) ||
+                       std::holds_alternative<AttentionBackwardParams>(op);
+  const int64_t length = attends ? operand(op, "q").shape[1] : tokens;
   std::set<int64_t> chosen = {0, length - 1, tokens - length, tokens - 1};
   for (int64_t edge = 1; edge < length; edge *= edge == 1 ? 16 : 2) {
     chosen.insert({edge - 1, edge});

@@ -126,7 +126,8 @@ Verdict Judge::verdict() const {
 
 Verdict judge(const Expected& expected, const Matrix& actual, const reference::Indices& tokens) {
   Judge judge;
-  for (int64_t i = 0; i < std::ssize(tokens); ++i) judge.add(expected, actual, i, tokens[i]);
+  const reference::Indices own = expected.tokens(tokens);
+  for (int64_t i = 0; i < std::ssize(own); ++i) judge.add(expected, actual, i, own[i]);
   return judge.verdict();
 }
 

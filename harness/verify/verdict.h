@@ -45,7 +45,7 @@ class Judge {
   double worst_element_ = -1;
 };
 
-// All of `expected`, whose tokens are `tokens`.
+// All of `expected`, which was computed for `tokens`.
 Verdict judge(const reference::Expected& expected, const reference::Matrix& actual,
               const reference::Indices& tokens);
 

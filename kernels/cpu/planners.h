@@ -36,6 +36,11 @@ Plan plan_gemm(const Machine& machine, const LinearParams& params);
 std::optional<Plan> plan_onednn(const LinearParams& params, std::string_view implementation);
 
 // The ops that have one kernel.
+Plan plan_kernel(const Machine& machine, const AttentionBackwardParams& params);
+Plan plan_kernel(const Machine& machine, const RopeBackwardParams& params);
+Plan plan_kernel(const Machine& machine, const RmsNormBackwardParams& params);
+Plan plan_kernel(const Machine& machine, const LinearBackwardParams& params);
+Plan plan_kernel(const Machine& machine, const GatedActivationBackwardParams& params);
 Plan plan_kernel(const Machine& machine, const RopeParams& params);
 Plan plan_kernel(const Machine& machine, const RmsNormParams& params);
 Plan plan_kernel(const Machine& machine, const GatedActivationParams& params);

@@ -14,7 +14,7 @@ namespace {
 
 // Revolutions per position, slot by slot. An interleaved pair has two slots, the first negative:
 // then every channel is x * cos + partner * sin.
-std::vector<double> turns_by_slot(const Target& target, const RopeParams& p) {
+std::vector<double> turns_by_slot(const Target& target, const RopeParams& p, double direction) {
   const int64_t span = p.interleaved ? p.q.width() : p.q.width() / 2;
   const int64_t chunk = target.chunk();
   std::vector<double> turns(round_up(span, chunk));
@@ -23,7 +23,7 @@ std::vector<double> turns_by_slot(const Target& target, const RopeParams& p) {
                             channel_in_chunk(p.q.dtype, target.lanes, slot % chunk);
     if (channel >= span) continue;
     const double frequency =
-        read_as<float>(address(p.inv_freq, p.interleaved ? channel / 2 : channel));
+        direction * read_as<float>(address(p.inv_freq, p.interleaved ? channel / 2 : channel));
     turns[slot] =
         (p.interleaved && channel % 2 == 0 ? -frequency : frequency) / (2 * std::numbers::pi);
   }
@@ -32,11 +32,12 @@ std::vector<double> turns_by_slot(const Target& target, const RopeParams& p) {
 
 class Rope {
  public:
-  Rope(const Machine& machine, const RopeParams& params)
+  // `direction` is -1 for the backward pass.
+  Rope(const Machine& machine, const RopeParams& params, double direction = 1)
       : p_(params),
         target_(*machine.target),
         threads_(machine.threads),
-        turns_(turns_by_slot(target_, params)),
+        turns_(turns_by_slot(target_, params, direction)),
         stream_(should_stream(target_, {params.q_out, params.k_out},
                               params.interleaved ? params.q.width() : params.q.width() / 2)),
         tables_(layout_.add(2 * std::ssize(turns_), threads_)) {}
@@ -94,6 +95,14 @@ Plan plan_kernel(const Machine& machine, const RopeParams& params) {
       .workspace_bytes = rope.workspace_bytes(),
       .batch_invariant = true,
       .run = rope};
+}
+
+Plan plan_kernel(const Machine& machine, const RopeBackwardParams& params) {
+  const Rope rope(machine, params.mirrored(), -1);
+  return {.name = machine.kernel_name("rope_backward", params.dq.dtype),
+          .workspace_bytes = rope.workspace_bytes(),
+          .batch_invariant = true,
+          .run = rope};
 }
 
 }  // namespace plumbline::cpu

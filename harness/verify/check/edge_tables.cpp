@@ -104,6 +104,57 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
            5  512 gelu_tanh random extreme
            5  512 gelu_erf random extreme
            5   64 relu random)"}},
+      // Each backward op has the axes of its forward one.
+      {"attention_backward", {"attention_backward", R"(
+          1  6 2  64   1    1 plain random
+          1  6 2  64   2    3 plain random needle
+          1  6 2  64  16   16 plain extreme_high extreme_low
+          1 28 4 128  17   17 plain random
+          2  2 2  64  65   65 plain needle outliers
+          1  3 1  32 129  129 plain random needle ramp flat
+          1  2 1  64 300  300 plain random needle
+          1  5 1  80  33  130 strided needle sharp
+          1  2 1 256  70  141 strided random
+          1  6 2   8  31   50 plain needle
+          3  4 2  32  20  150 ragged+in_cache needle nan_unused
+          2  6 2  64  40   40 left_padded random nan_unused
+          2  4 2  64  17   40 far_apart random
+          1  6 2  64   9    9 window random needle
+          1  2 1  32 140  270 window needle
+          1  6 2  64  33   70 noncausal random extreme_low flat
+          1  2 2 128  70   19 noncausal random
+          1  4 2  64  40   40 softcap random sharp
+          1  2 1  16  20 2049 plain ramp
+          1  4 1  16 515   24 noncausal flat)"}},
+      {"rope_backward", {"rope_backward", R"(
+           1  1 1   2 plain far
+          17  6 2  64 plain random far outliers
+           9 28 4 128 llama3 far
+           9  3 1  80 interleaved+strided random far
+           9  2 2  64 yarn far
+           7  2 1 512 partial far)"}},
+      {"rmsnorm_backward", {"rmsnorm_backward", R"(
+           1    1 plain random
+           5    7 plain random tiny
+          33  576 plain random tiny huge outliers constant aligned
+           9 4096 fused random aligned
+           3 8200 strided random constant
+        1030   40 plain random aligned
+           7  100 fused+strided random
+           9  128 per_head+strided random
+           9  256 offset random)"}},
+      {"linear_backward", {"linear_backward", R"(
+           1    8   1 plain random
+           3  104  37 bias+strided random
+          17  200 300 plain random outliers
+         530   24  40 bias random one_sign)"}},
+      {"gated_activation_backward", {"gated_activation_backward", R"(
+           1    1 plain random
+           9 1000 plain random extreme
+           5   77 strided random
+           5  512 gelu_tanh random extreme
+           5  512 gelu_erf random extreme
+           5   64 relu random)"}},
       {"add", {"add", R"(
            1    1 plain random
            9 1000 strided random outliers)"}},

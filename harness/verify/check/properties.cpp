@@ -34,6 +34,11 @@ bool same_output_bits(const Op& a, const Op& b) {
   return same;
 }
 
+bool sums_over_batch(const Op& op) {
+  return std::holds_alternative<RmsNormBackwardParams>(op) ||
+         std::holds_alternative<LinearBackwardParams>(op);
+}
+
 // The first axis of every operand but the weights counts sequences, or tokens.
 Op last_sequence(Op op) {
   for_each_tensor(op, [](std::string_view, TensorView& view, Role role) {
@@ -112,7 +117,7 @@ Finding check_with_properties(Backend& backend, Oracle& oracle, Effort effort) {
   }
 
   const Op alone = last_sequence(op);
-  if (footprint_bytes(alone) < footprint_bytes(op)) {
+  if (!sums_over_batch(op) && footprint_bytes(alone) < footprint_bytes(op)) {
     if (const auto run = run_if_supported(backend, alone)) {
       finding.batch_invariant = same_output_bits(run->result.op, last_sequence(first.op));
       if (info.batch_invariant && !*finding.batch_invariant) {

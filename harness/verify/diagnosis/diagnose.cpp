@@ -34,17 +34,27 @@ ErrorMap map_errors(const WrongOutput& wrong) {
     const Expected expected = evaluate_output(wrong.context.op, wrong.operand, request);
     const Matrix actual = wrong.actual(expected);
     const int64_t width = actual.cols();
-    if (!map) map.emplace(wrong.sequences, tokens / wrong.sequences, expected.heads, width);
+    const int64_t count = expected.own_token_count > 0 ? expected.own_token_count : tokens;
+    const reference::Indices own = expected.tokens(request.tokens);
+    if (!map) map.emplace(wrong.sequences, count / wrong.sequences, expected.heads, width);
     std::vector<double> shares(expected.heads * width);
-    for (int64_t i = 0; i < std::ssize(request.tokens); ++i) {
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
       for (int64_t j = 0; j < std::ssize(shares); ++j) {
         const int64_t row = i * expected.heads + j / width;
         shares[j] = element_over_budget(expected, row, j % width, actual(row, j % width));
       }
-      map->add(request.tokens[i], shares);
+      map->add(own[i], shares);
     }
   }
   return std::move(map.value());
+}
+
+// The op's tokens that an output's telling tokens are computed with.
+reference::Indices telling_op_tokens(const ErrorMap& map, const Op& op, size_t count) {
+  reference::Indices tokens = map.telling_tokens(count);
+  for (int64_t& token : tokens) token = token * reference::token_count(op) / map.picture().tokens;
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return tokens;
 }
 
 // A few tokens of one op's output.
@@ -186,7 +196,7 @@ Diagnosis diagnose(const WrongOutput& wrong) {
   // Any variant would fit a sample in which the fault does not show.
   for (size_t count = 16;
        count < 8 * std::max<size_t>(wrong.request.tokens.size(), 16) && count <= 1024; count *= 8) {
-    OpEvidence evidence(wrong, map.telling_tokens(count));
+    OpEvidence evidence(wrong, telling_op_tokens(map, wrong.context.op, count));
     if (!evidence.shows_the_fault()) continue;
     diagnosis.causes = find_causes(wrong.context, evidence);
     rank_causes(diagnosis.causes);

@@ -72,6 +72,11 @@ class Suspect : public OpContext {
 
 // Each tries the known wrong variants of one op; a new cause is one more function in their files.
 void try_causes(Suspect& suspect, const AttentionParams& op);
+void try_causes(Suspect& suspect, const AttentionBackwardParams& op);
+void try_causes(Suspect& suspect, const RopeBackwardParams& op);
+void try_causes(Suspect& suspect, const RmsNormBackwardParams& op);
+void try_causes(Suspect& suspect, const LinearBackwardParams& op);
+void try_causes(Suspect& suspect, const GatedActivationBackwardParams& op);
 void try_causes(Suspect& suspect, const RopeParams& op);
 void try_causes(Suspect& suspect, const RmsNormParams& op);
 void try_causes(Suspect& suspect, const LinearParams& op);

@@ -61,20 +61,21 @@ inline V times_sigmoid(V x, V logit) {
   return top / mul_add(decay, splat(0x1p-64F), splat(1));
 }
 
-// x * Phi(x), from the normal tail 1 - Phi(|x|) = t * P(t) * e^(-x^2 / 2), t = 1 / (1 + |x| / 4).
-inline V times_normal_cdf(V x) {
+// factor * Phi(x), from the normal tail 1 - Phi(|x|) = t * P(t) * e^(-x^2 / 2), t = 1 / (1 + |x| /
+// 4).
+inline V times_normal_cdf(V factor, V x) {
   const V t = splat(1) / mul_add(magnitude(x), splat(0.25F), splat(1));
   const V series = polynomial(t - splat(0.5F), 0.0174867567F, 0.0109073026F, -0.0501915403F,
                               -0.0561147779F, 0.0601871088F, 0.241611063F, 0.37304759F,
                               0.387136966F, 0.303948283F, 0.188821286F);
-  const V tail = x * t * series * scaled_decay(x * x * splat(0.5F)) * splat(0x1p-64F);
-  return if_less(x, zeros(), tail, x - tail);
+  const V tail = factor * t * series * scaled_decay(x * x * splat(0.5F)) * splat(0x1p-64F);
+  return if_less(x, zeros(), tail, factor - tail);
 }
 
 template <Activation kActivation>
 inline V activate(V x) {
   if constexpr (kActivation == Activation::silu) return times_sigmoid(x, x);
-  if constexpr (kActivation == Activation::gelu_erf) return times_normal_cdf(x);
+  if constexpr (kActivation == Activation::gelu_erf) return times_normal_cdf(x, x);
   if constexpr (kActivation == Activation::relu) return zero_if_less(x, zeros(), x);
   if constexpr (kActivation == Activation::gelu_tanh) {
     // (1 + tanh(y)) / 2 = sigmoid(2y), which does not cancel for negative x.

@@ -11,6 +11,7 @@
 #include "kernels/cpu/simd/rowwise-inl.h"
 #include "kernels/cpu/simd/sum_rows-inl.h"
 #include "kernels/cpu/simd/roofs-inl.h"
+#include "kernels/cpu/simd/gradients-inl.h"
 // clang-format on
 
 template <DType kType, bool kPairs>
@@ -34,6 +35,7 @@ constexpr DTypeFunctions kDTypeFunctions = {
     .dot_rows = dot_rows<kType>,
     .weigh_rows = weigh_rows<kType>,
     .narrow = narrow<kType>,
+    .gradients = kGradientFunctions<kType>,
     .load_norm_weights = load_norm_weights<kType>,
     .normalise = normalise<kType>,
     .rotate = rotate<kType>,
@@ -54,6 +56,7 @@ constexpr Target kTarget = {
                    .pack_panel = pack_panel<DType::boolean, false>},
     .adjust_scores = adjust_scores,
     .softmax_row = softmax_row,
+    .score_gradients = score_gradients,
     .cos_sin = cos_sin,
     .finish_streaming = finish_streaming,
     .roofs = {read_memory, copy_memory, multiply_add_chains<false>, multiply_add_chains<kHasPairs>},

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "kernels/api/params.h"
+#include "kernels/cpu/simd/gradient_steps.h"
 
 namespace plumbline::cpu {
 
@@ -207,6 +208,7 @@ struct DTypeFunctions {
   void (*dot_rows)(const RowPass&);  // writes whole vectors of scalars
   void (*weigh_rows)(const RowPass&);
   void (*narrow)(const float* values, int64_t width, std::byte* row);
+  GradientFunctions gradients;
 
   void (*load_norm_weights)(const std::byte* row, int64_t width, float offset, float* chunks,
                             int64_t padded_width);
@@ -242,6 +244,7 @@ struct Target {
                         const float* mask);
   // Replaces whole vectors of scores by 2^(scale * (score - max)), and reports max and their sum.
   void (*softmax_row)(float* scores, int64_t count, float scale, float* max, float* sum);
+  void (*score_gradients)(const ScoreGradients&);
   // amplitude * cos and sin of 2 pi * position * turns[i]
   void (*cos_sin)(const double* turns, int64_t count, double position, double amplitude, float* cos,
                   float* sin);
