@@ -1,12 +1,10 @@
 #include <numbers>
 
+#include "reference/activation.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
 namespace plumbline::reference {
-namespace {
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 double activate(Activation activation, double g) {
   switch (activation) {
@@ -22,7 +20,6 @@ double activate(Activation activation, double g) {
   return 0;
 }
 
-// The error of an fp32 activation s of g.
 double activation_bound(Activation activation, double g, double s) {
   // exp magnifies the rounding of its argument, and overflows where the true result is tiny.
   if (activation == Activation::silu) {
@@ -31,8 +28,6 @@ double activation_bound(Activation activation, double g, double s) {
   // 1 + erf and 1 + tanh cancel for negative g.
   return activation == Activation::relu ? 0 : 4 * kU * std::abs(g);
 }
-
-}  // namespace
 
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request) {
   const int64_t width = op.out.width();

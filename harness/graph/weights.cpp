@@ -8,6 +8,16 @@ namespace plumbline {
 
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage) {
+  if (const std::vector<TensorView> pieces = source.pieces(value); !pieces.empty()) {
+    const TensorView whole = storage.allocate(dtype, value.shape);
+    int64_t done = 0;
+    for (const TensorView& piece : pieces) {
+      reference::convert(
+          piece, TensorView::dense(whole.bytes_at(done), dtype, {piece.rows(), piece.width()}));
+      done += piece.elements();
+    }
+    return whole;
+  }
   const auto converted = [&](const TensorView& from, DType to) {
     if (from.dtype == to || !is_float(from.dtype)) return from;
     const TensorView copy = storage.allocate(to, value.shape);
@@ -32,7 +42,8 @@ TensorView DeviceWeights::get(const Graph& graph, ValueId id) {
   if (loaded_.contains(value.name)) return loaded_[value.name];
   const DType dtype = value.dtype.value_or(dtype_);
   const bool widened = dtype != dtype_ && is_float(dtype);
-  if (in_place_ && value.kind == ValueKind::weight && value.parts.empty() && !widened) {
+  if (in_place_ && value.kind == ValueKind::weight && value.parts.empty() && !widened &&
+      source_.pieces(value).empty()) {
     const TensorView mapped = source_(value);
     if (mapped.dtype == dtype && reinterpret_cast<uintptr_t>(mapped.data) % size_of(dtype) == 0)
       return mapped;

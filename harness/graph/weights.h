@@ -11,8 +11,16 @@
 
 namespace plumbline {
 
-// A weight's host tensor, in any float dtype, which outlives its users.
-using WeightSource = std::function<TensorView(const Value& weight)>;
+// Gives a weight's host tensor, in any float dtype, which outlives its users.
+struct WeightSource : std::function<TensorView(const Value& weight)> {
+  using function::function;
+
+  // For a weight that is not stored as one dense tensor: tensors whose rows, end to end, are its
+  // rows. It is put together only while it is needed. Empty for any other weight.
+  std::function<std::vector<TensorView>(const Value& weight)> pieces = [](const Value&) {
+    return std::vector<TensorView>();
+  };
+};
 
 // A weight or a constant in host memory, as a model of that dtype has it. Copies into `storage`
 // only if it must.

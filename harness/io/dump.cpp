@@ -202,12 +202,17 @@ class StoredDump final : public Dump {
   void add_tensor(DumpStep& step, const std::string& array, const MappedName& mapped) {
     const StoredArray& stored = store_->arrays.at(array);
     const auto features = features_per_token(stored, header_.batch, step.tokens);
-    const auto storage = stored.type.float_dtype();
+    std::optional<DType> storage = stored.type.float_dtype();
+    // Choices of experts may be integers, all of which fp64 holds well enough to judge.
+    if (!storage && stored.type.kind != ElementType::Kind::other &&
+        mapped.name.ends_with(".router_choices"))
+      storage = DType::f64;
     if (!features || !storage || *features > kMaxFeatures) {
       // Engines often compute the logits, or the last layer, for the last token alone.
       const bool last_token = !features && features_per_token(stored, header_.batch, 1) &&
                               stored.elements() == header_.batch * stored.shape.back();
-      if (is_model_tensor(mapped.name) && !last_token) reject_tensor(step, array);
+      if (is_model_tensor(mapped.name) && !last_token)
+        reject_tensor(step, array, storage.has_value());
       step.tensors[mapped.name + (last_token ? " (last token only)" : "")] = {};
       return;
     }
@@ -230,10 +235,10 @@ class StoredDump final : public Dump {
     step.tensors[mapped.name] = {*features, *storage};
   }
 
-  [[noreturn]] void reject_tensor(const DumpStep& step, const std::string& array) const {
+  [[noreturn]] void reject_tensor(const DumpStep& step, const std::string& array,
+                                  bool type_fits) const {
     const StoredArray& stored = store_->arrays.at(array);
-    if (!stored.type.float_dtype())
-      reject_file(path_, array + " is not of a 16, 32 or 64-bit float type");
+    if (!type_fits) reject_file(path_, array + " is not of a 16, 32 or 64-bit float type");
     reject_file(path_,
                 fmt::format("{} has shape {}, not [{}, {}, features] with at most {} features",
                             array, stored.shape, header_.batch, step.tokens, kMaxFeatures));

@@ -82,6 +82,7 @@ TensorView Safetensors::tensor(const std::string& name) const {
 
   std::optional<DType> dtype = type.float_dtype();
   if (spelling == "I32") dtype = DType::i32;
+  if (spelling == "U8") dtype = DType::u8;
   if (spelling == "BOOL") dtype = DType::boolean;
   if (!dtype) {
     reject_file(file.path(), fmt::format("tensor '{}' is {}; only F64, F32, F16 and BF16 weights "

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "harness/models/experts.h"
 #include "harness/models/families.h"
 #include "harness/models/stored_weights.h"
 #include "harness/ops/input_error.h"
@@ -24,13 +25,18 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
   const StoredWeights files(folder);
   Checkpoint checkpoint{config, causal_lm_graph(config),
                         [files](const Value& weight) { return files.tensor(weight.name); }};
+  checkpoint.weights.pieces = [files, config](const Value& weight) {
+    return expert_pieces(files, config, weight);
+  };
   for (const Value& value : checkpoint.graph.values) {
-    if (value.kind != ValueKind::weight) continue;
+    if (value.kind != ValueKind::weight || !checkpoint.weights.pieces(value).empty()) continue;
     const TensorView stored = files.tensor(value.name);
-    if (!is_float(stored.dtype) || !std::ranges::equal(stored.dims(), value.shape)) {
-      throw InputError(fmt::format(
-          "{}: tensor {} is {}, but config.json calls for floats of shape {}", folder.string(),
-          files.stored_name(value.name), describe(stored), value.shape));
+    const bool packed = value.dtype == DType::u8;
+    if ((packed ? stored.dtype != DType::u8 : !is_float(stored.dtype)) ||
+        !std::ranges::equal(stored.dims(), value.shape)) {
+      throw InputError(fmt::format("{}: tensor {} is {}, but config.json calls for {} of shape {}",
+                                   folder.string(), files.stored_name(value.name), describe(stored),
+                                   packed ? "uint8" : "floats", value.shape));
     }
   }
   return checkpoint;

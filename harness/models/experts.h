@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "harness/models/modules.h"
+#include "harness/models/stored_weights.h"
 
 namespace plumbline {
 
@@ -13,5 +15,10 @@ namespace plumbline {
 ValueId mixture_of_experts(Modules& modules, const std::string& path, ValueId x,
                            ValueId router_logits,
                            const std::optional<std::string>& expert_scale = {});
+
+// WeightSource::pieces for the experts' matrices, which a checkpoint may hold an expert at a time,
+// or transposed. Throws InputError if one is missing or has another shape.
+std::vector<TensorView> expert_pieces(const StoredWeights& files, const ModelConfig& config,
+                                      const Value& weight);
 
 }  // namespace plumbline

@@ -23,6 +23,9 @@ const std::vector<OpCases>& all_op_cases() {
       rmsnorm_backward_cases(),
       linear_backward_cases(),
       gated_activation_backward_cases(),
+      top_k_cases(),
+      route_weights_cases(),
+      experts_cases(),
   };
   return kTable;
 }
@@ -63,6 +66,9 @@ AxisSpec size_axis(std::string_view name) {
       axis("tokens", "rows", 2048, 1 << 24),
       axis("hidden", "channels of a row", 4096, 1 << 20),
       axis("intermediate", "channels inside the MLP", 14336, 1 << 20),
+      axis("experts", "experts of the mixture", 128, 1 << 16),
+      axis("top_k", "experts that each token takes", 8, 1 << 10),
+      axis("expert_intermediate", "channels inside an expert", 768, 1 << 20),
       axis("features", "output channels", 4096, 1 << 20),
   };
   return *std::ranges::find(kAxes, name, &AxisSpec::name);

@@ -33,6 +33,9 @@ OpCases gated_activation_cases();
 OpCases add_cases();
 OpCases scale_cases();
 OpCases embedding_cases();
+OpCases top_k_cases();
+OpCases route_weights_cases();
+OpCases experts_cases();
 
 const OpCases& op_cases(std::string_view workload);
 
@@ -45,6 +48,9 @@ std::vector<AxisSpec> axes_of(const std::vector<std::string_view>& sizes,
 // A dense tensor of the case's dtype or, in the `strided` variant, one cut from a wider buffer.
 // The buffer's rows are `gap` elements longer, so operands with different gaps differ in stride.
 TensorView case_tensor(const Case& c, const std::vector<int64_t>& shape, int64_t gap = 8);
+
+// As fill_matrix, for experts' matrices that are dense or, with `scales`, MXFP4.
+void fill_expert_matrices(const TensorView& matrices, const TensorView& scales, Random& random);
 
 // Multiplies a few fixed channels, as trained models do.
 void add_outliers(std::span<float> values, float factor);

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <set>
 
 #include "reference/attention_mask.h"
+#include "reference/matrix.h"
 
 namespace plumbline {
 namespace {
@@ -95,6 +98,28 @@ void refine(const EmbeddingParams& op, Work& work) {
 }
 
 void refine(const GatedActivationParams& op, Work& work) { work.flops = 5 * element_count(op.out); }
+
+void refine(const TopKParams& op, Work& work) { work.flops = element_count(op.logits); }
+
+void refine(const RouteWeightsParams& op, Work& work) {
+  work.flops = 3 * element_count(op.renormalise ? op.weights : op.logits);
+}
+
+// Only the experts that some token takes are read.
+void refine(const ExpertsParams& op, Work& work) {
+  const auto experts = static_cast<double>(op.down.shape[0]);
+  double unread = std::pow(1 - static_cast<double>(op.choices.width()) / experts, op.x.rows());
+  if (op.choices.data != nullptr) {
+    const reference::Matrix choices = reference::load_all(op.choices);
+    unread =
+        1 - static_cast<double>(std::set(choices.data(), choices.data() + choices.size()).size()) /
+                experts;
+  }
+  ExpertsParams::tensors(op, [&](std::string_view, const TensorView& view, Role role) {
+    if (role == Role::weight) work.bytes_read -= unread * size_in_bytes(view);
+  });
+  work.flops = 6 * element_count(op.choices) * static_cast<double>(op.x.width() * op.inner());
+}
 
 void refine(const AddParams& op, Work& work) { work.flops = element_count(op.out); }
 

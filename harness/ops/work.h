@@ -22,7 +22,8 @@ struct Work {
   }
 };
 
-// Reads the op's lengths, which must be in host memory. A mask tensor saves no work.
+// Reads the op's lengths, which must be in host memory. A mask tensor saves no work. The same
+// holds for choices of experts; if they have no data, they are taken to be uniformly random.
 Work work_of(const Op& op);
 
 }  // namespace plumbline

@@ -180,6 +180,7 @@ std::unique_ptr<LayerRunner> make_layer_runner(const Case& c, const Graph& graph
 Work layer_op_work(Op op) {
   // The cache is exactly full, so the lengths, which may lie on a device, say nothing more.
   if (auto* attention = std::get_if<AttentionParams>(&op)) attention->kv_lens = {};
+  if (auto* experts = std::get_if<ExpertsParams>(&op)) experts->choices.data = nullptr;
   return work_of(op);
 }
 

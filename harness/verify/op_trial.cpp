@@ -35,6 +35,12 @@ class OpWorkload : public Workload {
     const Op layout = layout_of(case_);
     if (auto reason = backend.refusal(layout)) return reason;
     const auto bytes = static_cast<double>(footprint_bytes(layout));
+    // A few tokens read few of the experts, so it takes several copies of them all to stay cold.
+    if (std::holds_alternative<ExpertsParams>(layout)) {
+      const int64_t copies =
+          cold_copies(backend.device(), static_cast<int64_t>(work_of(layout).bytes()));
+      return memory_refusal(backend.device(), static_cast<double>(copies) * bytes, 2.5 * bytes);
+    }
     // The reference holds some twenty fp64 numbers for each key of a block of 48 queries.
     const auto* attention = std::get_if<AttentionParams>(&layout);
     const int64_t scores = attention == nullptr

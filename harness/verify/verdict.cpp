@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/verify/choice_verdict.h"
+
 namespace plumbline {
 namespace {
 
@@ -102,6 +104,13 @@ Judge::Sums Judge::add_row(const Expected& expected, const Matrix& actual, int64
 
 void Judge::add(const Expected& expected, const Matrix& actual, int64_t index, int64_t token,
                 double repeats) {
+  if (expected.scores.size() > 0) {
+    const Verdict row = judge_choices(expected, index, actual.row(index), token);
+    const int64_t elements = verdict_.elements + row.elements;
+    if (row.error_over_budget > verdict_.error_over_budget) verdict_ = row;
+    verdict_.elements = elements;
+    return;
+  }
   heads_.resize(expected.heads);
   for (int64_t head = 0; head < expected.heads; ++head) {
     Sums row = add_row(expected, actual, index * expected.heads + head, token);

@@ -49,5 +49,8 @@ Plan plan_kernel(const Machine& machine, const ScaleParams& params);
 Plan plan_kernel(const Machine& machine, const AllReduceParams& params);
 Plan plan_kernel(const Machine& machine, const CacheAppendParams& params);
 Plan plan_kernel(const Machine& machine, const EmbeddingParams& params);
+Plan plan_kernel(const Machine& machine, const TopKParams& params);
+Plan plan_kernel(const Machine& machine, const RouteWeightsParams& params);
+Plan plan_kernel(const Machine& machine, const ExpertsParams& params);
 
 }  // namespace plumbline::cpu

@@ -29,7 +29,7 @@ inline Rows rows_along(const TensorView& t, int axis, std::byte* first, int64_t 
   return {first, t.strides[axis] * size_of(t.dtype), count};
 }
 
-// Throws std::out_of_range unless each value of an int32 vector, if present, is in [0, limit].
+// Throws std::out_of_range unless each value of an int32 tensor, if present, is in [0, limit].
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
                    int64_t limit);
 

@@ -16,6 +16,7 @@ std::vector<std::string_view> edge_groups(const std::vector<Case>& suite) {
   const std::string& workload = suite[0].workload;
   if (workload == "decoder_layer")
     return {"decoder_layer", "linear", "gated_activation", "add", "scale", "embedding"};
+  if (workload == ExpertsParams::kName) return {"top_k", "route_weights", workload};
   if (workload != AttentionParams::kName) return {workload};
   const auto any = [&](bool (*holds)(const Case&)) { return std::ranges::any_of(suite, holds); };
   std::vector<std::string_view> groups;

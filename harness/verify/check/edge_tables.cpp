@@ -169,6 +169,32 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
       {"embedding", {"embedding", R"(
            1    1   1 plain random
           19  100 300 strided random)"}},
+      // tokens experts top_k
+      {"top_k", {"top_k", R"(
+           1    1  1 plain random
+           9    5  5 plain ties
+          33  128  8 plain random ties negative close
+           9   33  4 strided random huge
+           5 1030 40 plain random ties)"}},
+      {"route_weights", {"route_weights", R"(
+           1    1  1 plain random
+          33  128  8 plain random ties negative huge
+           9  128  8 over_all random negative huge
+           9   33  4 scaled+strided random
+           5 1030 40 over_all+scaled random)"}},
+      // tokens hidden expert_intermediate experts top_k
+      {"experts", {"experts", R"(
+           1   1   1  1 1 plain random
+           1 256  96  9 4 plain random large outliers
+           5  77  35  6 3 bias+strided+gelu_erf random
+           7   8   4  3 2 relu+interleaved random
+          40  72  40  5 2 gelu_tanh random crowded
+          33  96  64  4 2 bias+interleaved+clamped large
+          30 424  56  3 1 plain random
+         600  16  16 40 2 plain random crowded
+           1 160  96  6 4 mxfp4+bias+interleaved+clamped random large
+           9  32  32  5 3 mxfp4+strided random
+          29 416  96  3 1 mxfp4+bias+interleaved+clamped large crowded)"}},
       // batch heads kv_heads head_dim hidden intermediate q_len kv_len
       {"decoder_layer", {"decoder_layer", R"(
            2  6 2 64  96 160  1 70 plain random

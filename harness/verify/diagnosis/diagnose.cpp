@@ -187,6 +187,7 @@ std::string Diagnosis::summary() const {
 }
 
 Diagnosis diagnose(const WrongOutput& wrong) {
+  if (std::holds_alternative<TopKParams>(wrong.context.op)) return diagnose_choices(wrong);
   const ErrorMap map = map_errors(wrong);
   Diagnosis diagnosis{.pattern = map.pattern(), .picture = map.picture()};
   if (wrong.non_finite) {

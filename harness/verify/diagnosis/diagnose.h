@@ -21,6 +21,8 @@ struct WrongOutput {
 
 // Tries the known wrong variants of the op on the same inputs.
 Diagnosis diagnose(const WrongOutput& wrong);
+// The same for a choice of experts, which is not close to one variant and far from another.
+Diagnosis diagnose_choices(const WrongOutput& wrong);
 
 Cause non_finite_cause();
 

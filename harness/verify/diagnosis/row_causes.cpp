@@ -3,7 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <utility>
 
 #include "harness/verify/diagnosis/suspect.h"
@@ -112,14 +111,14 @@ void try_causes(Suspect& suspect, const LinearParams& op) {
 }
 
 void try_causes(Suspect& suspect, const GatedActivationParams& op) {
-  constexpr std::array kNames = {"SiLU", "GELU (tanh)", "GELU (erf)", "ReLU"};
-  for (size_t other = 0; other < kNames.size(); ++other) {
-    suspect.consider(
-        "activation",
-        fmt::format("{}, not {}", kNames[other], kNames[static_cast<size_t>(op.activation)]),
-        [=](Edit& edit) {
-          std::get<GatedActivationParams>(edit.op).activation = static_cast<Activation>(other);
-        });
+  for (size_t other = 0; other < kActivationNames.size(); ++other) {
+    suspect.consider("activation",
+                     fmt::format("{}, not {}", kActivationNames[other],
+                                 kActivationNames[static_cast<size_t>(op.activation)]),
+                     [=](Edit& edit) {
+                       std::get<GatedActivationParams>(edit.op).activation =
+                           static_cast<Activation>(other);
+                     });
   }
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -70,6 +71,9 @@ class Suspect : public OpContext {
   std::vector<Cause> causes_;
 };
 
+// By Activation.
+inline constexpr std::array kActivationNames = {"SiLU", "GELU (tanh)", "GELU (erf)", "ReLU"};
+
 // Each tries the known wrong variants of one op; a new cause is one more function in their files.
 void try_causes(Suspect& suspect, const AttentionParams& op);
 void try_causes(Suspect& suspect, const AttentionBackwardParams& op);
@@ -82,6 +86,8 @@ void try_causes(Suspect& suspect, const RmsNormParams& op);
 void try_causes(Suspect& suspect, const LinearParams& op);
 void try_causes(Suspect& suspect, const GatedActivationParams& op);
 void try_causes(Suspect& suspect, const AddParams& op);
+void try_causes(Suspect& suspect, const RouteWeightsParams& op);
+void try_causes(Suspect& suspect, const ExpertsParams& op);
 void try_causes(Suspect& suspect, const ScaleParams& op);
 
 // The causes that fit.

@@ -57,7 +57,7 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
     if (weights_.contains(id)) return weights_.at(id);
     TensorView view;
     if (id == node_.output()) {
-      view = TensorView::dense(nullptr, walk_.settings().dtype, {timeline.rows, value.features()});
+      view = TensorView::dense(nullptr, walk_.dtype_of(id), {timeline.rows, value.features()});
     } else if (value.kind == ValueKind::activation) {
       view = choice(walk_.value(id));
     } else {

@@ -1,10 +1,12 @@
 #include <cstdio>
 #include <map>
+#include <numeric>
 #include <system_error>
 
 #include "harness/graph/executor.h"
 #include "harness/ops/input_error.h"
 #include "harness/verify/diagnosis/diagnose.h"
+#include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/recording.h"
 #include "harness/verify/walk/span_judge.h"
@@ -21,14 +23,18 @@ class Spool {
     int64_t offset = 0;
     for (size_t index = 1; index < graph.nodes.size(); ++index) {
       const Node& node = graph.nodes[index];
-      if (node.layer != kNoLayer && graph.nodes[index + 1].layer == node.layer) continue;
+      if (node.layer != kNoLayer && graph.nodes[index + 1].layer == node.layer &&
+          !node.is<TopKParams>()) {
+        continue;
+      }
+      const Value& value = graph.values[node.output()];
       const TensorView layout =
-          TensorView::dense(nullptr, dtype, {rows, graph.values[node.output()].features()});
+          TensorView::dense(nullptr, value.dtype.value_or(dtype), {rows, value.features()});
       places_[node.output()] = {std::exchange(offset, offset + layout.span_bytes()), layout};
     }
   }
 
-  // Each layer's output, the last norm's, and the logits.
+  // Each layer's output and choices of experts, the last norm's, and the logits.
   bool holds(ValueId id) const { return places_.contains(id); }
 
   void write(ValueId id, int64_t first_row, const TensorView& rows) {
@@ -113,6 +119,25 @@ void add_logits(const reference::Row& truth, const reference::Row& actual,
   agreement.kl_max = std::max(agreement.kl_max, kl);
 }
 
+void add_chained_check(const VerifyJob& job, size_t index, size_t step, const std::string& backend,
+                       const Verdict& verdict, VerifyResult& result) {
+  const Graph& graph = job.checkpoint.graph;
+  const DumpStep& dumped = job.dump.header().steps[step];
+  const TensorCheck& check = result.checks.emplace_back(
+      TensorCheck{.step = dumped.number,
+                  .node = index,
+                  .layer = graph.nodes[index].layer,
+                  .tensor = graph.values[graph.nodes[index].output()].name,
+                  .backend = backend,
+                  .basis = Basis::chained,
+                  .verdict = verdict});
+  if (!comes_first(check, result)) return;
+  result.first = FirstWrong{.check = check,
+                            .tokens = dumped.tokens,
+                            .also = "a fused kernel or the KV cache, since each op alone passed"};
+  if (verdict.non_finite > 0) result.first->diagnosis.causes = {non_finite_cause()};
+}
+
 // Advances the walk over a node whose output is spooled, and compares.
 void compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index, Spool& spool,
                      ChainedRun& run, VerifyResult& result) {
@@ -147,21 +172,25 @@ void compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index, Sp
 
   run.drift.push_back({value.name, backend.relative_error(), backend.relative_noise()});
   if (recorded) run.drift.back().dump = dump.relative_error();
-  for (size_t step = 0; step < steps.size(); ++step) {
-    const TensorCheck& check =
-        result.checks.emplace_back(TensorCheck{.step = job.dump.header().steps[step].number,
-                                               .node = index,
-                                               .layer = node.layer,
-                                               .tensor = value.name,
-                                               .backend = run.backend,
-                                               .basis = Basis::chained,
-                                               .verdict = steps[step].verdict()});
-    if (!comes_first(check, result)) continue;
-    result.first = FirstWrong{.check = check,
-                              .tokens = timeline.steps[step].tokens,
-                              .also = "a fused kernel or the KV cache, since each op alone passed"};
-    if (check.verdict.non_finite > 0) result.first->diagnosis.causes = {non_finite_cause()};
-  }
+  for (size_t step = 0; step < steps.size(); ++step)
+    add_chained_check(job, index, step, run.backend, steps[step].verdict(), result);
+}
+
+// Judges the back end's choices of experts, and takes them: past a near tie that it settled the
+// other way, the fp64 run would be no reference for it.
+void follow_choices(const VerifyJob& job, ReferenceWalk& walk, size_t index, Spool& spool,
+                    const ChainedRun& run, VerifyResult& result) {
+  const Node& node = walk.graph().nodes[index];
+  std::vector<size_t> steps(walk.timeline().steps.size());
+  std::iota(steps.begin(), steps.end(), 0);
+  Recording choices{.has_step = std::vector(steps.size(), true),
+                    .experts = walk.graph().values[node.input("logits").value].features()};
+  choices.data = spool.read(node.output(), choices.memory);
+  const std::vector<Verdict> verdicts =
+      judge_node(walk, BoundNode(walk, node), walk.settings().rounding, steps, {&choices, 1})[0];
+  for (const size_t step : steps)
+    add_chained_check(job, index, step, run.backend, verdicts[step], result);
+  walk.set(node.output(), as_input(choices, walk, node.output()));
 }
 
 }  // namespace
@@ -186,7 +215,9 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
   ReferenceWalk walk(graph, timeline, job.checkpoint.weights, settings);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     report_layer(job, index, "chained");
-    if (spool.holds(graph.nodes[index].output())) {
+    if (graph.nodes[index].is<TopKParams>()) {
+      follow_choices(job, walk, index, spool, run, result);
+    } else if (spool.holds(graph.nodes[index].output())) {
       compare_spooled(job, walk, index, spool, run, result);
     } else {
       walk.advance(index, reference::index_range(0, timeline.rows));

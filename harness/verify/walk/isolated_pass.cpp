@@ -3,6 +3,7 @@
 
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
+#include "harness/verify/walk/routing.h"
 #include "harness/verify/walk/span_diagnosis.h"
 #include "harness/verify/walk/span_judge.h"
 #include "reference/reference.h"
@@ -27,7 +28,7 @@ class IsolatedPass {
   void visit(size_t index) {
     index_ = index;
     inputs_ = known_inputs();
-    recordings_ = read_recordings(job_.dump, timeline_, value());
+    recordings_ = read_outputs(job_.dump, walk_, node());
     {
       const BoundNode bound(walk_, node());
       Ensemble output =
@@ -49,6 +50,12 @@ class IsolatedPass {
   const Value& value() const { return graph_.values[node().output()]; }
   bool recorded(size_t step) const {
     return !recordings_.empty() && recordings_.back().has_step[step];
+  }
+
+  // Choices are judged one way, whether the logits are known or only emulated.
+  bool judged_by_op(size_t step) const {
+    return inputs_[step] == Known::exactly ||
+           (inputs_[step] == Known::by_span && node().is<TopKParams>());
   }
 
   std::vector<size_t> steps_where(const std::function<bool(size_t)>& holds) const {
@@ -96,8 +103,8 @@ class IsolatedPass {
                           SpanJudge(walk_.settings().dtype, recording.storage));
     reference::Indices rows;
     for (size_t step = 0; step < timeline_.steps.size(); ++step) {
-      const bool wanted =
-          recorded(step) ? inputs_[step] == Known::by_span : !output.members.empty();
+      const bool wanted = recorded(step) ? inputs_[step] == Known::by_span && !judged_by_op(step)
+                                         : !output.members.empty();
       for (int64_t i = 0; wanted && i < timeline_.steps[step].rows; ++i)
         rows.push_back(timeline_.steps[step].first_row + i);
     }
@@ -155,9 +162,9 @@ class IsolatedPass {
 
   void judge_dump(const BoundNode& bound, const std::vector<std::vector<SpanJudge>>& span_judges) {
     if (!value().recordable) return;
-    const auto verdicts = judge_node(
-        walk_, bound, walk_.settings().rounding,
-        steps_where([&](size_t step) { return inputs_[step] == Known::exactly; }), recordings_);
+    const auto verdicts =
+        judge_node(walk_, bound, walk_.settings().rounding,
+                   steps_where([&](size_t step) { return judged_by_op(step); }), recordings_);
     for (size_t step = 0; step < timeline_.steps.size(); ++step) {
       const size_t before = result_.checks.size();
       for (size_t r = 0; r < recordings_.size(); ++r) {
@@ -168,18 +175,20 @@ class IsolatedPass {
           continue;
         }
         check.basis = inputs_[step] == Known::exactly ? Basis::op : Basis::span;
-        check.verdict =
-            check.basis == Basis::op ? verdicts[r][step] : span_judges[r][step].verdict();
+        check.verdict = judged_by_op(step) ? verdicts[r][step] : span_judges[r][step].verdict();
         if (comes_first(check, result_)) blame_dump(check, step, recordings_[r]);
       }
-      if (result_.checks.size() == before)
-        result_.checks.emplace_back(check_of(step, value().name)).note = "not in the dump";
+      if (result_.checks.size() > before) continue;
+      result_.checks.emplace_back(check_of(step, value().name)).note =
+          job_.dump.header().steps[step].tensors.contains(value().name)
+              ? "the dump lacks the choices that give its order"
+              : "not in the dump";
     }
   }
 
   void blame_dump(const TensorCheck& check, size_t step, const Recording& recording) {
     FirstWrong& first = result_.first.emplace(FirstWrong{check, timeline_.steps[step].tokens});
-    if (check.basis == Basis::span) {
+    if (!judged_by_op(step)) {
       SpanDiagnosis found = diagnose_span(job_.dump, walk_, index_, step, recording);
       first.diagnosis = std::move(found.diagnosis);
       first.also = "any op from " + found.first_tensor + " on, which the dump does not record";
@@ -187,6 +196,7 @@ class IsolatedPass {
     }
     first.diagnosis =
         diagnose_node(walk_, index_, walk_.settings().rounding, step, recording, check.verdict);
+    if (check.basis == Basis::span) first.also = "any op before it that the dump does not record";
     for (const Binding& input : node().inputs) {
       if (known_.contains(input.value) && walk_.value(input.value).rounded) {
         first.also =
@@ -202,7 +212,7 @@ class IsolatedPass {
       const TensorView& exact = walk_.value(input.value).members[0];
       Ensemble rounded;
       rounded.members = {
-          rounded.storage.allocate(walk_.settings().dtype, {exact.rows(), exact.width()})};
+          rounded.storage.allocate(walk_.dtype_of(input.value), {exact.rows(), exact.width()})};
       reference::convert(exact, rounded.members[0]);
       inputs.set(input.value, std::move(rounded));
     }

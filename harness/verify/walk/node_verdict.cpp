@@ -4,6 +4,7 @@
 
 #include "harness/verify/diagnosis/diagnose.h"
 #include "harness/verify/staged_op.h"
+#include "harness/verify/walk/routing.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& node,
                                  const Piece& piece, Rounding rounding, DType storage) {
+  if (node.node().is<TopKParams>()) return expect_choices(walk, node, piece, rounding);
   const std::optional<Op> variance = node.variance_op(piece.step);
   reference::Request request{.dtype = walk.settings().dtype,
                              .rounding = rounding,
@@ -117,8 +119,8 @@ BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
   BackendOutput output{{.name = value.name, .has_step = std::vector<bool>(timeline.steps.size())},
                        std::vector<std::string>(timeline.steps.size())};
   Recording& recording = output.recording;
-  recording.data =
-      recording.memory.allocate(walk.settings().dtype, {timeline.rows, value.features()});
+  recording.data = recording.memory.allocate(walk.dtype_of(node.node().output()),
+                                             {timeline.rows, value.features()});
   std::optional<StagedOp> staged;
   int64_t staged_tokens = 0;
   for (const size_t step : steps) {

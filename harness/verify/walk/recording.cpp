@@ -1,7 +1,9 @@
 #include "harness/verify/walk/recording.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "harness/verify/choice_verdict.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -10,7 +12,8 @@ bool Recording::has_all_steps() const { return std::ranges::count(has_step, fals
 
 bool Recording::is_finite(const Timeline& timeline, size_t step) const {
   return std::ranges::all_of(timeline.real_rows(step), [&](int64_t row) {
-    return reference::load_rows(data, {&row, 1}).isFinite().all();
+    const reference::Row values = reference::load_rows(data, {&row, 1});
+    return experts > 0 ? first_invalid_choice(values, experts) < 0 : values.isFinite().all();
   });
 }
 
@@ -64,12 +67,14 @@ Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId
   }
   if (coarse) input.variance = input.storage.allocate(input.members[0]);
 
-  const reference::Grid grid{reference::Format::of(walk.settings().dtype),
+  const reference::Grid grid{reference::Format::of(walk.dtype_of(id)),
                              reference::Format::of(recording.storage)};
   Random random(id);
   for (int64_t row = 0; row < recording.data.rows(); ++row) {
     reference::Row values = reference::load_rows(recording.data, {&row, 1});
     values = values.isFinite().select(values, 0);
+    if (recording.experts > 0 && first_invalid_choice(values, recording.experts) >= 0)
+      std::iota(values.begin(), values.end(), 0);
     reference::store_row(input.members[0], row, values.data());
     if (input.members.size() == 1 && !coarse) continue;
     const reference::Row half_gap = values.unaryExpr(

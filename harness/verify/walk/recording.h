@@ -17,8 +17,10 @@ struct Recording {
   std::vector<bool> has_step;
   DType storage = DType::f64;  // what it was stored in, if that may have rounded it again
   HostTensors memory;
+  int64_t experts = 0;  // set if it lists choices, among this many
 
   bool has_all_steps() const;
+  // Choices must also be distinct experts.
   bool is_finite(const Timeline& timeline, size_t step) const;
 };
 
@@ -31,7 +33,8 @@ std::vector<Recording> read_recordings(const Dump& dump, const Timeline& timelin
                                        const Value& value);
 
 // The recording as the input of later ops: exact, or as uncertain as its storage makes it. What is
-// not finite becomes 0, and steps that it lacks are zeros, in all members, to be filled in.
+// not finite becomes 0, invalid choices become the first experts, and steps that it lacks are
+// zeros, in all members, to be filled in.
 Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId id);
 
 }  // namespace plumbline

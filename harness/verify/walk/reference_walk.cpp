@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/verify/walk/routing.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -54,6 +55,7 @@ Ensemble ReferenceWalk::blank(ValueId id) const {
 
 std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& piece,
                                            const Mutation& mutation) {
+  if (node.node().is<TopKParams>()) return emulate_choices(*this, node, piece);
   Edit edit{node.op(0, piece.step), piece.tokens};
   if (mutation) mutation(edit);
   reference::Request request{

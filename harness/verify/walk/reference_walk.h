@@ -67,6 +67,7 @@ class ReferenceWalk {
   const WalkSettings& settings() const { return settings_; }
   const WeightSource& weights() const { return weights_; }
 
+  DType dtype_of(ValueId id) const { return graph_.values[id].dtype.value_or(settings_.dtype); }
   const Ensemble& value(ValueId id) const { return values_.at(id); }
   void set(ValueId id, Ensemble value) { values_[id] = std::move(value); }
   // Frees what no later node reads.

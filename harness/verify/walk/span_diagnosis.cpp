@@ -5,6 +5,7 @@
 
 #include "harness/verify/diagnosis/diagnose.h"
 #include "harness/verify/walk/node_verdict.h"
+#include "harness/verify/walk/routing.h"
 #include "harness/verify/walk/span_judge.h"
 
 namespace plumbline {
@@ -23,13 +24,16 @@ class Span {
     std::set<ValueId> wanted = {graph.nodes[index].output()};
     for (size_t at = index + 1; at-- > 0;) {
       const ValueId id = graph.nodes[at].output();
-      if (!wanted.contains(id) || (at != index && load(dump, id))) continue;
+      if (!wanted.contains(id) || (at != index && load(dump, graph.nodes[at]))) continue;
       nodes_.insert(nodes_.begin(), at);
       for (const Binding& input : graph.nodes[at].inputs) {
         wanted.insert(input.value);
         const Value& value = graph.values[input.value];
         if (input.operand == "weight" && value.shape.size() == 2)
           weights_ += value.shape[0] * value.shape[1];
+        // An expert has three matrices the size of its down projection.
+        if (input.operand == "down")
+          weights_ += 3 * TensorView::dense(nullptr, DType::f32, value.shape).elements();
       }
     }
   }
@@ -66,9 +70,9 @@ class Span {
   }
 
  private:
-  bool load(const Dump& dump, ValueId id) {
-    for (const Recording& recording :
-         read_recordings(dump, start_.timeline(), start_.graph().values[id])) {
+  bool load(const Dump& dump, const Node& node) {
+    const ValueId id = node.output();
+    for (const Recording& recording : read_outputs(dump, start_, node)) {
       if (std::count(recording.has_step.begin(), recording.has_step.begin() + step_ + 1, false) > 0)
         continue;
       start_.set(id, as_input(recording, start_, id));

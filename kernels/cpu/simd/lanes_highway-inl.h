@@ -80,6 +80,21 @@ inline U upper_halves(U low, U high) {
 #endif
 }
 
+// These three work on each 16 bytes alone. An index is below 16.
+using Octets = hn::Repartition<uint8_t, Floats>;
+inline U byte_table(const uint8_t* sixteen) {
+  return hn::BitCast(Words(), hn::LoadDup128(Octets(), sixteen));
+}
+inline U look_up_bytes(U table, U indices) { return hn::TableLookupBytes(table, indices); }
+// A byte of a, then one of b, from their lower or their upper halves.
+template <bool kUpper>
+inline U zip_bytes(U a, U b) {
+  const auto first = hn::BitCast(Octets(), a);
+  const auto second = hn::BitCast(Octets(), b);
+  return hn::BitCast(Words(), kUpper ? hn::InterleaveUpper(Octets(), first, second)
+                                     : hn::InterleaveLower(Octets(), first, second));
+}
+
 // kLanes narrow elements, one to a lane.
 inline U load_bytes(const void* from) {
   return hn::PromoteTo(Words(), load_as(hn::Rebind<uint8_t, Floats>(), from));

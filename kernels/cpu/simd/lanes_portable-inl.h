@@ -74,6 +74,25 @@ inline float max_of(V v) {
   return v[0];
 }
 
+inline U bytes_of(const auto& byte_at) {
+  uint8_t bytes[sizeof(U)];
+  for (size_t i = 0; i < sizeof(U); ++i) bytes[i] = byte_at(i);
+  return load_as<U>(bytes);
+}
+inline uint8_t byte_of(const U& u, size_t i) { return reinterpret_cast<const uint8_t*>(&u)[i]; }
+inline U byte_table(const uint8_t* sixteen) {
+  return bytes_of([&](size_t i) { return sixteen[i % 16]; });
+}
+[[gnu::noinline]] inline U look_up_bytes(U table, U indices) {
+  return bytes_of([&](size_t i) { return byte_of(table, i / 16 * 16 + byte_of(indices, i)); });
+}
+template <bool kUpper>
+[[gnu::noinline]] inline U zip_bytes(U a, U b) {
+  return bytes_of([&](size_t i) {
+    return byte_of(i % 2 == 0 ? a : b, i / 16 * 16 + (kUpper ? 8 : 0) + i % 16 / 2);
+  });
+}
+
 inline U upper_halves(U low, U high) { return low >> 16 | (high & 0xFFFF0000U); }
 inline U load_bytes(const void* from) { return __builtin_convertvector(load_as<Bytes>(from), U); }
 inline U load_halves(const void* from) { return __builtin_convertvector(load_as<Halves>(from), U); }

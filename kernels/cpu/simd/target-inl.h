@@ -12,6 +12,7 @@
 #include "kernels/cpu/simd/sum_rows-inl.h"
 #include "kernels/cpu/simd/roofs-inl.h"
 #include "kernels/cpu/simd/gradients-inl.h"
+#include "kernels/cpu/simd/mxfp4-inl.h"
 // clang-format on
 
 template <DType kType, bool kPairs>
@@ -60,4 +61,5 @@ constexpr Target kTarget = {
     .cos_sin = cos_sin,
     .finish_streaming = finish_streaming,
     .roofs = {read_memory, copy_memory, multiply_add_chains<false>, multiply_add_chains<kHasPairs>},
+    .mxfp4 = {{pack_mxfp4<false>, pack_mxfp4<kHasPairs>}, dot_mxfp4},
 };

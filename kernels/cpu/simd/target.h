@@ -18,7 +18,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/params.h"
+#include "kernels/api/expert_params.h"
 #include "kernels/cpu/simd/gradient_steps.h"
 
 namespace plumbline::cpu {
@@ -220,6 +220,31 @@ struct DTypeFunctions {
   std::array<void (*)(const RowCombination&), 4> gate;  // by Activation
 };
 
+// MXFP4 is decoded a group at a time, as many values as a vector has half bytes.
+constexpr int64_t mxfp4_group(int64_t lanes) { return 8 * lanes; }
+
+// The channel of a group that is decoded to `place`, among fp32 values or among bf16 pairs.
+constexpr int64_t mxfp4_channel(int64_t place, int64_t lanes, bool pairs) {
+  const int64_t vector = place / (2 * lanes);
+  const int64_t lane = (pairs ? place / 2 : place) % lanes;
+  const int64_t half = (pairs ? place : place / lanes) % 2;
+  const int64_t byte = vector % 2 * 8 + lane % 4 * 2 + half;
+  return lane / 4 * kMxfp4BlockValues + 2 * byte + vector / 2;
+}
+
+struct Mxfp4Rows {
+  Rows blocks, scales;
+  int64_t width;  // in values
+};
+
+// Both work on whole groups, padded with zeros, in the order of `mxfp4_channel`.
+struct Mxfp4Functions {
+  // Into fp32 cells, or into pairs.
+  std::array<void (*)(const Mxfp4Rows&, float* out, int64_t stride), 2> pack_rows;
+  // out[query * kPassSlots + row], for fp32 queries that lie end to end.
+  void (*dot)(const Mxfp4Rows&, const float* queries, int64_t count, float* out);
+};
+
 // Loops that do nothing but use one resource, to measure the roofs with. Sizes are multiples of
 // 64 KiB, and addresses of 64 bytes.
 struct RoofFunctions {
@@ -250,6 +275,7 @@ struct Target {
                   float* sin);
   void (*finish_streaming)();
   RoofFunctions roofs;
+  Mxfp4Functions mxfp4;
 
   const DTypeFunctions& functions(DType dtype) const {
     return by_dtype[static_cast<size_t>(dtype)];
