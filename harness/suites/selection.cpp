@@ -75,10 +75,6 @@ Case with_links_followed(Case c) {
   return c;
 }
 
-// A model that does not set one of these has none of it, whatever the suite's own model has.
-const std::set<std::string> kModelAxes = {
-    "family", "window", "experts", "top_k", "expert_intermediate", "k_is_v"};
-
 class CaseCollector {
  public:
   explicit CaseCollector(Axes sets) : sets_(std::move(sets)) {}
@@ -87,7 +83,9 @@ class CaseCollector {
     const WorkloadSpec& workload = workload_spec(suite.workload);
     bool changed = false;
     for (const AxisSpec& axis : workload.axes) {
-      if (!model.empty() && axis.optional && kModelAxes.contains(axis.name)) axes.erase(axis.name);
+      // What a model does not set it does not have, whatever the suite's own model has.
+      if (!model.empty() && axis.optional && std::ranges::count(kModelAxes, axis.name) > 0)
+        axes.erase(axis.name);
       if (model.contains(axis.name)) axes[axis.name] = {model.at(axis.name)};
       if (sets_.contains(axis.name)) axes[axis.name] = sets_.at(axis.name);
       changed |= sets_.contains(axis.name);
