@@ -12,7 +12,17 @@ import torch
 import transformers
 
 FEW = {"num_hidden_layers": 7}
-TYPES = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt_oss", "gemma2", "gemma3_text", "gemma4_text"]
+TYPES = [
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "gpt_oss",
+    "gemma2",
+    "gemma3_text",
+    "gemma4_text",
+]
 SPELLINGS = {f"{name}-defaults": {"model_type": name} | FEW for name in TYPES} | {
     "mistral-no-window": {"model_type": "mistral", "sliding_window": None} | FEW,
     "qwen2-window-off": {"model_type": "qwen2", "sliding_window": 9, "max_window_layers": 2} | FEW,

@@ -81,7 +81,14 @@ def setting(path, value):
 
 
 def plain_norm_weight(model):
-    model.layers[1].post_attention_layernorm.weight.data -= 1
+    norm = model.layers[1].post_attention_layernorm
+    norm.forward = lambda x: (norm._norm(x.float()) * norm.weight.float()).type_as(x)
+
+
+def offset_stored_in_the_weight(model):
+    """Exact in real numbers, but the sum loses the weight's last bits."""
+    weight = model.layers[1].input_layernorm.weight
+    weight.data = (weight.data + 1).float() - 1
 
 
 def truncated_yarn(model):
@@ -209,6 +216,15 @@ def test_a_fault_in_a_familys_own_feature_is_located(
     assert first["causes"][:1] == ([cause] if cause else [])
 
 
+def test_a_norm_weight_stored_with_its_offset_is_named(saved, dump, verify):
+    model = transformers.AutoModelForCausalLM.from_pretrained(saved("gemma3"), dtype="bfloat16")
+    offset_stored_in_the_weight(model.model)
+    plumbline.export(model, PROMPTS, dump)
+    first = verify(saved("gemma3"), "--isolated-only").json["first"]
+    assert first["tensor"] == "model.layers.1.input_layernorm"
+    assert "stored weight is (w +1)" in first["diagnosis"]
+
+
 def test_a_recording_of_a_multimodal_model_needs_no_name_map(saved, dump, verify):
     plumbline.export(saved("gemma3_multimodal"), PROMPTS, dump)
     with h5py.File(dump, "r+") as file:
@@ -251,8 +267,10 @@ def test_quantised_weights_are_refused_by_name(saved, tmp_path, dump, verify, se
 
 
 def test_the_exporter_warns_that_sdpa_drops_the_soft_cap(saved, dump, verify):
+    model = transformers.AutoModelForCausalLM.from_pretrained(saved("gemma2"))
+    model.config._attn_implementation = "sdpa"  # the default of older releases
     with pytest.warns(UserWarning, match="soft-cap"):
-        plumbline.export(saved("gemma2"), PROMPTS, dump, attention="sdpa")
+        plumbline.export(model, PROMPTS, dump)
     assert verify(saved("gemma2")).json["first"]["causes"][0] == "softcap_ignored"
 
 
