@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -47,8 +46,6 @@ def _producer(model: Any) -> str:
 
     config = model.config.get_text_config()
     attention = config._attn_implementation
-    if attention == "sdpa" and config.model_type == "gemma2" and config.attn_logit_softcapping:
-        warnings.warn("transformers' sdpa ignores Gemma 2's soft-cap; use eager", stacklevel=3)
     experts = f"{config._experts_implementation} experts, " if _has_experts(config) else ""
     return (
         f"transformers {transformers.__version__}, torch {torch.__version__}, "

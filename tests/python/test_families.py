@@ -156,7 +156,7 @@ FAULTS = [
         "qwen3_moe",
         setting("layers.1.mlp.gate.norm_topk_prob", False),
         "layers.1.mlp.router_weights",
-        "?",
+        "router_renormalisation",
     ),
     ("qwen3_moe", last_expert_for_all, "layers.1.mlp.router_choices", None),
     (
@@ -165,7 +165,12 @@ FAULTS = [
         "layers.1.self_attn.sdpa",
         "sinks_ignored",
     ),
-    ("gpt_oss", setting("layers.1.mlp.experts.limit", 1e4), "layers.1.mlp.experts", "?"),
+    (
+        "gpt_oss",
+        setting("layers.1.mlp.experts.limit", 1e4),
+        "layers.1.mlp.experts",
+        "clamp_ignored",
+    ),
     ("gpt_oss", truncated_yarn, "layers.0.self_attn.q_rope", "rope_yarn_truncate"),
     (
         "gemma2",
@@ -193,7 +198,12 @@ FAULTS = [
     ("gemma4", first_layers_input_for_all, "layers.1.per_layer_gated", None),
     ("gemma4", shared_v_is_k, "layers.2.self_attn.sdpa", None),
     ("gemma4_moe", v_from_normalised_k, "layers.1.self_attn.v_norm", None),
-    ("gemma4_moe", setting("layers.1.router.per_expert_scale", 1), "layers.1.router_weights", "?"),
+    (
+        "gemma4_moe",
+        setting("layers.1.router.per_expert_scale", 1),
+        "layers.1.router_weights",
+        "expert_scale_dropped",
+    ),
 ]
 
 
@@ -220,6 +230,9 @@ def test_a_norm_weight_stored_with_its_offset_is_named(saved, dump, verify):
     model = transformers.AutoModelForCausalLM.from_pretrained(saved("gemma3"), dtype="bfloat16")
     offset_stored_in_the_weight(model.model)
     plumbline.export(model, PROMPTS, dump)
+    assert verify(saved("gemma3"), "--isolated-only").returncode == 0  # within eager's rounding
+    with h5py.File(dump, "r+") as file:
+        file.attrs["rounding"] = "fused+scores+rope_terms+activation+scale_steps"
     first = verify(saved("gemma3"), "--isolated-only").json["first"]
     assert first["tensor"] == "model.layers.1.input_layernorm"
     assert "stored weight is (w +1)" in first["diagnosis"]
@@ -264,14 +277,6 @@ def test_quantised_weights_are_refused_by_name(saved, tmp_path, dump, verify, se
     outcome = verify(config.parent)
     assert outcome.returncode == 2
     assert f"the quantisation {named} is not read" in outcome.stderr
-
-
-def test_the_exporter_warns_that_sdpa_drops_the_soft_cap(saved, dump, verify):
-    model = transformers.AutoModelForCausalLM.from_pretrained(saved("gemma2"))
-    model.config._attn_implementation = "sdpa"  # the default of older releases
-    with pytest.warns(UserWarning, match="soft-cap"):
-        plumbline.export(model, PROMPTS, dump)
-    assert verify(saved("gemma2")).json["first"]["causes"][0] == "softcap_ignored"
 
 
 @pytest.mark.parametrize("name", tiny_models.FAMILIES)

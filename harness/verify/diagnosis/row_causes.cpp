@@ -28,10 +28,13 @@ void norm_eps(Suspect& suspect, const RmsNormParams& op) {
 
 void norm_weight(Suspect& suspect, const RmsNormParams& op) {
   for (const float offset : {0.0F, 1.0F, -1.0F, 2.0F}) {
-    if (offset != op.weight_offset) { suspect.consider(
-        "norm_weight_offset",
-        fmt::format("RMSNorm that multiplies by (w {:+}), not (w {:+})", offset, op.weight_offset),
-        [=](Edit& edit) { std::get<RmsNormParams>(edit.op).weight_offset = offset; }); }
+    if (offset != op.weight_offset) {
+      suspect.consider(
+          "norm_weight_offset",
+          fmt::format("RMSNorm that multiplies by (w {:+}), not (w {:+})", offset,
+                      op.weight_offset),
+          [=](Edit& edit) { std::get<RmsNormParams>(edit.op).weight_offset = offset; });
+    }
     if (offset == 0) continue;
     // An engine may also add the offset to the stored weight, which rounds it.
     suspect.consider("norm_weight_offset",
