@@ -23,9 +23,10 @@ std::vector<Expected> compute(const ScaleParams& op, const Request& request) {
       request.load_variance("x", request.tokens, width).rowwise() * (weight * factor).square();
   out.variance += kNu * scaled.square();
   if (op.weight && factor != 1) out.variance += square(factor) * step_variance(weighted);
-  // A factor that is rounded, or folded into the weight, moves every element the same way.
-  out.slope_floor = kU + (eager && factor != 0 ? std::abs(format.round(factor) / factor - 1) : 0);
-  out.bound = out.slope_floor * scaled.abs();
+  // A factor that is rounded, or folded into the weight, moves every element the same way. The
+  // bound is twice that shift, which an honest result shows in full.
+  const double shift = kU + (eager && factor != 0 ? std::abs(format.round(factor) / factor - 1) : 0);
+  out.bound = 2 * shift * scaled.abs();
   if (cap == 0) return {std::move(out)};
 
   if (op.weight || factor != 1) out.variance += step_variance(scaled);
