@@ -138,7 +138,7 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
       {"rmsnorm_backward", {"x", "weight", "dout", "eps", "dx", "dweight"}},
       {"linear_backward", {"x", "weight", "dout", "dx", "dweight"}},
       {"gated_activation_backward", {"gate", "up", "dout", "dgate", "dup"}},
-      {"scale", {"x", "out"}},
+      {"scale", {"x", "factor", "out"}},
       {"add", {"a", "b", "out"}}};
   const std::set<std::string_view>& handled = kAlwaysHandled.at(name_of(op));
   std::vector<std::string> names;

@@ -140,5 +140,28 @@ TEST(SuiteFiles, FaultsNameTheFileAndLine) {
   }
 }
 
+// Stored results are matched by these names.
+TEST(Suites, AxesAddedSinceTheFirstReleaseRenameNoCase) {
+  const std::string released =
+      "decoder_layer/dtype:bf16/batch:1/heads:32/kv_heads:8/head_dim:128/hidden:4096/"
+      "intermediate:14336/q_len:1/kv_len:512/variant:plain/input:random";
+  EXPECT_EQ(select_cases(load_suites("decoder_layer"), {}).cases[0].name(), released);
+  const Overrides defaults{.sets = {"family=llama", "window=0"}};
+  EXPECT_EQ(select_cases(load_suites("decoder_layer"), defaults).cases[0].name(), released);
+  EXPECT_EQ(select_cases(load_suites("gqa_decode"), {}).cases[0].name(),
+            "gqa_decode/dtype:bf16/batch:1/heads:32/kv_heads:8/head_dim:128/q_len:1/kv_len:128/"
+            "variant:plain/input:random");
+}
+
+TEST(Suites, EveryPresetFitsEverySuiteAndReplacesItsModel) {
+  for (const auto& [name, geometry] : presets())
+    EXPECT_NO_THROW(select_cases(load_suites("all"), {{geometry}})) << name;
+  const Suite sparse = parse_suite(
+      "version = 1\nworkload = 'decoder_layer'\nmodel = 'gpt-oss-20b'\n[axes]\nq_len = 1",
+      "s.toml");
+  EXPECT_EQ(select_cases({sparse}, {}).cases[0].number("experts"), 32);
+  EXPECT_EQ(select_cases({sparse}, {{presets().at("llama3-8b")}}).cases[0].number("experts"), 0);
+}
+
 }  // namespace
 }  // namespace plumbline

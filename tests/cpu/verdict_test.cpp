@@ -88,6 +88,8 @@ TEST_P(EachTarget, Elementwise) {
                {"plain", "gelu_tanh+strided", "gelu_erf", "relu"});
   expect_right(*backend(), dtypes(), "embedding", {{1, 1}, {40, 700}}, {"plain", "strided"});
   expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}}, {"plain"});
+  expect_right(*backend(), dtypes(), "scale", {{1, 1}, {5, 333}},
+               {"plain", "scalar", "weight+softcap+strided"});
 }
 
 // tokens, hidden, features

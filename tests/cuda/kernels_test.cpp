@@ -138,6 +138,8 @@ TEST(RowKernels, AreRightWideAndScalar) {
                            {"gated_activation", "gelu_erf", 256, "gated"},
                            {"gated_activation", "relu+strided", 64, "gated"},
                            {"add", "strided", 1096, "add"},
+                           {"scale", "weight+softcap", 1096, "scale"},
+                           {"scale", "scalar", 77, "scale"},
                            {"embedding", "plain", 2200, "embedding"},
                            {"embedding", "strided", 13, "embedding_scalar"}}) {
       emulated.expect_right(

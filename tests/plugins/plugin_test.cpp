@@ -117,6 +117,7 @@ TEST(Plugin, OurOwnKernelsAreTheSameThroughIt) {
       {"linear", "bias"},
       {"gated_activation", "gelu_erf"},
       {"add", "strided"},
+      {"scale", "weight+softcap"},
       {"embedding", "plain"}};
   for (const auto& [workload, variant] : kinds) {
     const Case c = small_case(workload, variant, "bf16");

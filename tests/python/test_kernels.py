@@ -91,6 +91,8 @@ def test_check_explains_a_failure(capsys):
 
 def test_check_fails_if_nothing_ran_and_takes_ops_without_a_suite():
     assert plumbline.check(plumbline.kernel("add")(lambda a, b: a + b), tokens=4, hidden=64).ok
+    scale = plumbline.kernel("scale")(lambda x, factor: x * factor)
+    assert plumbline.check(scale, tokens=4, hidden=64).ok
     result = plumbline.check(plumbline.kernel("rmsnorm", dtypes="fp16")(norm), **ROWS)
     assert not result.ok and "it takes only fp16" in repr(result)
 
