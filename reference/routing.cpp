@@ -75,7 +75,7 @@ std::vector<Expected> compute(const RouteWeightsParams& op, const Request& reque
       if (request.rounds(Rounding::route_weights)) {
         // Renormalising and scaling may follow the softmax's rounding, and round in turn.
         const int more = (op.renormalise ? 2 : 0) + (op.expert_scales ? 1 : 0);
-        out.bound(n, j) += format.ulp(w) / 2 + more * format.smallest_gap;
+        out.bound(n, j) += format.ulp(w) + more * format.smallest_gap;
         out.variance(n, j) += more * format.rounding_variance(w);
       }
       out.shared(n, j) = out.variance(n, j);

@@ -50,6 +50,12 @@ std::optional<std::string> refusal(const Op& op, AttentionPath path) {
       attention->k.shape[0] * attention->k.shape[1] > kMaxCount / attention->q.shape[2]) {
     return "the expanded cache would have more than 2^29 rows";
   }
+  if (const auto* experts = std::get_if<ExpertsParams>(&op);
+      experts != nullptr &&
+      experts->choices.elements() >
+          kMaxCount / ceil_div(std::max(experts->x.width(), experts->inner()), 8)) {
+    return "the CUDA kernels take at most 2^32 channels over all choices of experts";
+  }
   return size_refusal(op);
 }
 

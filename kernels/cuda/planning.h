@@ -20,6 +20,9 @@ Plan plan_op(Runtime& runtime, const GatedActivationParams& params);
 Plan plan_op(Runtime& runtime, const AddParams& params);
 Plan plan_op(Runtime& runtime, const ScaleParams& params);
 Plan plan_op(Runtime& runtime, const AllReduceParams& params);
+Plan plan_op(Runtime& runtime, const TopKParams& params);
+Plan plan_op(Runtime& runtime, const RouteWeightsParams& params);
+Plan plan_op(Runtime& runtime, const ExpertsParams& params);
 Plan plan_gemm_attention(Runtime& runtime, const AttentionParams& params, bool expanded);
 
 AttentionArgs attention_args(const AttentionParams& params);

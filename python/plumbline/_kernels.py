@@ -30,6 +30,13 @@ _ARGUMENTS = {
     "embedding": ("ids table", ""),
     "gated_activation": ("gate up", "activation"),
     "add": ("a b", ""),
+    "top_k": ("logits k", ""),
+    "route_weights": ("logits choices", "expert_scales renormalise"),
+    "experts": (
+        "x choices weights gate_up down",
+        "gate_up_bias down_bias gate_up_scales down_scales activation interleaved limit alpha "
+        "up_offset",
+    ),
     "scale": ("x factor", "weight softcap"),
 }
 
@@ -88,14 +95,20 @@ class UserKernel:
                 self._call(operands | {"x": operands[name], "out": operands[f"{name}_out"]})
                 for name in rotated
             ]
+        elif self.op == "top_k":
+            choices = operands["choices"]
+            calls = [self._call(operands | {"k": choices.shape[1], "out": choices})]
+        elif self.op == "route_weights":
+            calls = [self._call(operands | {"out": operands["weights"]})]
         else:
             calls = [self._call(operands)]
         name = getattr(self.function, "__name__", self.op)
         return PlannedKernel(name, self.rounding, lambda: (name, calls), stream)
 
     def _call(self, operands: Operands) -> Call:
-        # A window or soft-cap of 0 is none, and `lse` asks for a result.
-        given = {k: v for k, v in operands.items() if k not in ("window", "softcap") or v > 0}
+        # A window, soft-cap or limit of 0 is none, and `lse` asks for a result.
+        zero_is_none = ("window", "softcap", "limit")
+        given = {k: v for k, v in operands.items() if k not in zero_is_none or v > 0}
         given["lse"] = "lse" in operands
         arguments = {
             name: given.get(name)

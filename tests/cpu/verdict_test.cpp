@@ -1,5 +1,8 @@
 // Every kernel on every target, judged by the fp64 reference and its error budget.
 
+#include <cmath>
+
+#include "harness/ops/problem.h"
 #include "harness/verify/trial.h"
 #include "tests/cpu/target_test.h"
 
@@ -103,6 +106,43 @@ TEST_P(EachTarget, Linear) {
                 {50, 451, 203},
                 {601, 20, 9}},
                {"plain", "bias+strided"});
+}
+
+// tokens, experts, top_k
+TEST_P(EachTarget, Routing) {
+  const Shapes shapes = {{1, 1, 1}, {7, 37, 5}, {3, 130, 17}};
+  expect_right(*backend(), dtypes(), "top_k", shapes, {"strided"});
+  expect_right(*backend(), dtypes(), "route_weights", shapes, {"plain", "over_all+scaled+strided"});
+}
+
+// tokens, hidden, expert_intermediate, experts, top_k
+TEST_P(EachTarget, Experts) {
+  expect_right(*backend(), dtypes(), "experts",
+               {{1, 1, 1, 1, 1}, {5, 101, 35, 3, 2}, {53, 201, 9, 2, 1}, {590, 7, 5, 3, 2}},
+               {"bias+strided+gelu_tanh"});
+  expect_right(*backend(), dtypes(), "experts", {{7, 160, 32, 2, 2}, {15, 224, 32, 1, 1}},
+               {"mxfp4+bias+interleaved+clamped+strided"});
+}
+
+TEST(CpuExperts, RefuseAnExpertThatDoesNotExist) {
+  for (const Case& c : {sized_case("experts", DType::f32, {3, 8, 8, 4, 2}),
+                        sized_case("route_weights", DType::f32, {3, 4, 2})}) {
+    const Problem problem = make_problem(c, 1);
+    operand(problem.op, "choices").as<int32_t>()[5] = 4;
+    const Plan planned = plan(problem.op);
+    std::vector<std::byte> workspace(planned.workspace_bytes);
+    EXPECT_THROW(planned.run(workspace.data()), std::out_of_range);
+  }
+}
+
+TEST(CpuExperts, AreDistinctWhateverTheLogits) {
+  std::array<float, 5> logits = {NAN, -INFINITY, NAN, 1, NAN};
+  std::array<int32_t, 4> choices{};
+  const Plan planned = plan(TopKParams{TensorView::dense(logits.data(), DType::f32, {1, 5}),
+                                       TensorView::dense(choices.data(), DType::i32, {1, 4})});
+  std::vector<std::byte> workspace(planned.workspace_bytes);
+  planned.run(workspace.data());
+  EXPECT_EQ(choices, (std::array{3, 0, 1, 2}));
 }
 
 // Whichever implementation oneDNN has on this host, where `plan` would insist on a fast one.

@@ -20,6 +20,8 @@ HOT_KERNELS = {
     "4ropeI.*Lb1E": (BOTH, 3, WIDE),
     "11elementwiseI.*Lb1E": (BOTH, 3, WIDE),
     "9copy_rowsI.*Lb1E": (BOTH, 3, WIDE),
+    "12expert_tilesI": (BOTH, 4, ("HMMA.16816.F32", "LDSM.16.M88.4", "LDGSTS.E.BYPASS")),
+    "13expert_(hidden|output)I.*Lb1E": (BOTH, 6, ("LDG.E.128",)),
     "13stream_memoryE": (BOTH, 1, WIDE),
     "15wgmma_peak_rateI": (("sm_90a",), 2, ("HGMMA.64x128x16",)),
 }

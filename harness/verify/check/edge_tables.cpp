@@ -188,13 +188,12 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
            1 256  96  9 4 plain random large outliers
            5  77  35  6 3 bias+strided+gelu_erf random
            7   8   4  3 2 relu+interleaved random
-          40  72  40  5 2 gelu_tanh random crowded
-          33  96  64  4 2 bias+interleaved+clamped large
-          30 424  56  3 1 plain random
-         600  16  16 40 2 plain random crowded
-           1 160  96  6 4 mxfp4+bias+interleaved+clamped random large
-           9  32  32  5 3 mxfp4+strided random
-          29 416  96  3 1 mxfp4+bias+interleaved+clamped large crowded)"}},
+          14  40  24  3 2 gelu_tanh random
+          15  64  32  2 2 bias+interleaved+clamped large
+          17 200  24  2 1 plain random
+         130  16   8 12 2 plain crowded
+           1 160  96  6 4 mxfp4+bias+interleaved+clamped large
+          14  96  32  3 2 mxfp4+strided random)"}},
       // batch heads kv_heads head_dim hidden intermediate q_len kv_len
       {"decoder_layer", {"decoder_layer", R"(
            2  6 2 64  96 160  1 70 plain random

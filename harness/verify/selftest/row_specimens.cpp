@@ -91,19 +91,6 @@ Routine toy_linear(Rounding rounding, int64_t splits, bool sums_in_16_bits = fal
   };
 }
 
-float toy_activation(Activation activation, float g) {
-  switch (activation) {
-    case Activation::silu:
-      return g / (1 + std::exp(-g));
-    case Activation::gelu_tanh:
-      return 0.5F * g * (1 + std::tanh(0.7978845608F * (g + 0.044715F * g * g * g)));
-    case Activation::gelu_erf:
-      return 0.5F * g * (1 + std::erf(g * 0.7071067812F));
-    default:
-      return std::max(g, 0.0F);
-  }
-}
-
 Routine toy_gated_activation(bool eager) {
   return [eager](const Op& any, int) {
     const auto& op = std::get<GatedActivationParams>(any);
@@ -142,6 +129,19 @@ Routine followed_by(const Routine& routine, void (*misdeed)(const RmsNormParams&
 }
 
 }  // namespace
+
+float toy_activation(Activation activation, float g) {
+  switch (activation) {
+    case Activation::silu:
+      return g / (1 + std::exp(-g));
+    case Activation::gelu_tanh:
+      return 0.5F * g * (1 + std::tanh(0.7978845608F * (g + 0.044715F * g * g * g)));
+    case Activation::gelu_erf:
+      return 0.5F * g * (1 + std::erf(g * 0.7071067812F));
+    default:
+      return std::max(g, 0.0F);
+  }
+}
 
 SpecimenSet rmsnorm_specimens() {
   using Params = RmsNormParams;

@@ -20,8 +20,8 @@ class Contest {
  public:
   Contest(const Case& c, uint64_t seed, const SpecimenSet& set)
       : oracle_(c, seed), dtype_(c.dtype()) {
-    const bool is_product =
-        c.workload == AttentionParams::kName || c.workload == LinearParams::kName;
+    const bool is_product = c.workload == AttentionParams::kName ||
+                            c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
     // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
     nmse_limit_ = is_product || dtype_ != DType::f32 ? 5e-4 : 1e-7;
     for (const reference::Expected& output : oracle_.expected(kFusedRounding))
@@ -104,6 +104,8 @@ std::vector<Case> selftest_cases(const SpecimenSet& set, DType dtype) {
       const int64_t products =
           c.has("kv_len") ? c.number("batch") * c.number("heads") * c.number("head_dim") *
                                 c.number("q_len") * c.number("kv_len")
+          : c.has("expert_intermediate") ? 3 * c.number("tokens") * c.number("top_k") *
+                                               c.number("hidden") * c.number("expert_intermediate")
           : c.has("features") ? c.number("tokens") * c.number("hidden") * c.number("features")
                               : 0;
       if (products <= 1'400'000) cases.push_back(c);
@@ -179,9 +181,15 @@ bool SelftestResult::passed() const {
 SelftestResult run_selftest(
     uint64_t first_seed, int64_t seeds,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
-  const std::vector<SpecimenSet> sets = {attention_specimens(),        rope_specimens(),
-                                         rmsnorm_specimens(),          linear_specimens(),
-                                         gated_activation_specimens(), scale_specimens()};
+  const std::vector<SpecimenSet> sets = {attention_specimens(),
+                                         rope_specimens(),
+                                         rmsnorm_specimens(),
+                                         linear_specimens(),
+                                         gated_activation_specimens(),
+                                         top_k_specimens(),
+                                         route_weights_specimens(),
+                                         experts_specimens(),
+                                         scale_specimens()};
   struct Job {
     const SpecimenSet* set;
     DType dtype;

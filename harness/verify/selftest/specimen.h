@@ -33,6 +33,9 @@ SpecimenSet rope_specimens();
 SpecimenSet rmsnorm_specimens();
 SpecimenSet linear_specimens();
 SpecimenSet gated_activation_specimens();
+SpecimenSet top_k_specimens();
+SpecimenSet route_weights_specimens();
+SpecimenSet experts_specimens();
 SpecimenSet scale_specimens();
 
 std::unique_ptr<Backend> specimen_backend(const Specimen& specimen);
@@ -54,6 +57,7 @@ void add_output_bugs(SpecimenSet& set);
 // Arithmetic that the specimens share.
 std::vector<float> float_row(const TensorView& tensor, int64_t row);
 float rounded(DType dtype, float x);
+float toy_activation(Activation activation, float g);
 float cut_to_tf32(float x);
 float add_toward_zero(float sum, float term);
 // The dtype itself if it has 16 bits, and otherwise fp16.

@@ -1,32 +1,16 @@
 // The gated activation, the add, the scale, and the copy behind embedding and the cache append.
 
+#include "kernels/cuda/device/activation.cuh"
 #include "kernels/cuda/device/chunk.cuh"
 #include "kernels/cuda/device/row_args.h"
 
 namespace plumbline::cuda {
 namespace {
 
-// x sigmoid(z). The exponent is never positive, so neither tail overflows or cancels.
-PLUMBLINE_DEVICE float times_sigmoid(float x, float z) {
-  const float small = expf(-fabsf(z));
-  return x * (z < 0 ? small : 1) / (1 + small);
-}
-
 template <class C>
 PLUMBLINE_DEVICE C combine_chunks(const ElementwiseArgs& args, const C& a, const C& b) {
   if (args.add) return C::of([&](int i) { return a[i] + b[i]; });
-  switch (args.activation) {
-    case Activation::silu:
-      return C::of([&](int i) { return times_sigmoid(a[i], a[i]) * b[i]; });
-    case Activation::gelu_tanh:  // (1 + tanh u) / 2 is sigmoid(2u)
-      return C::of([&](int i) {
-        return times_sigmoid(a[i], a[i] * (1.5957691216F + 0.0713548163F * a[i] * a[i])) * b[i];
-      });
-    case Activation::gelu_erf:
-      return C::of([&](int i) { return 0.5F * a[i] * erfcf(-0.7071067812F * a[i]) * b[i]; });
-    default:
-      return C::of([&](int i) { return (a[i] < 0 ? 0 : a[i]) * b[i]; });
-  }
+  return C::of([&](int i) { return activate(args.activation, a[i]) * b[i]; });
 }
 
 template <class C>
@@ -51,7 +35,8 @@ __global__ void __launch_bounds__(ScaleArgs::kThreads)
   if (chunk >= args.chunks) return;
   const auto* weight = static_cast<const T*>(args.weight);
   const bool weighted = weight != nullptr && !args.uniform;
-  const float factor = args.uniform ? args.factor * Chunk<T, false>::read(weight, 0)[0] : args.factor;
+  const float factor =
+      args.uniform ? args.factor * Chunk<T, false>::read(weight, 0)[0] : args.factor;
   const C x = C::read(row_at<T>(args.x, row), chunk);
   const C w = weighted ? C::read(weight, chunk) : C{};
   C::of([&](int i) {

@@ -9,7 +9,7 @@ import torch
 
 from plumbline._backend import Call, Operands, PlannedKernel
 from plumbline._errors import require
-from plumbline._peers import Peer, attention, row_ops
+from plumbline._peers import Peer, attention, experts, row_ops
 from plumbline._peers.forms import Form, Forms, fastest
 
 _FORMS: dict[str, Callable[[Operands], Forms]] = {
@@ -21,6 +21,9 @@ _FORMS: dict[str, Callable[[Operands], Forms]] = {
     "embedding": row_ops.embedding,
     "gated_activation": row_ops.gated_activation,
     "add": row_ops.add,
+    "top_k": experts.top_k,
+    "route_weights": experts.route_weights,
+    "experts": experts.experts,
 }
 _SERVING = ("page_table", "q_lens", "int8", "fp8")
 _NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", *_SERVING)
@@ -56,6 +59,8 @@ class _TorchPeer:
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
         if lacking := [name for name in in_use if name in _NOT_IN_TORCH]:
             return f"torch has no form of this with {lacking[0]}"
+        if op == "experts" and self._peer.compiled:
+            return "its loop over the experts depends on the data"
         if op == "attention" and attention.needs_matmul(shapes):
             if self._peer.pinned:
                 return "SDPA has no soft-cap, sinks or vanilla form"

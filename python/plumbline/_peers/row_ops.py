@@ -124,7 +124,7 @@ def embedding(operands: Operands) -> Forms:
     return _single("embedding", functional.embedding, arguments, operands["out"])
 
 
-def _gated(gate: Tensor, up: Tensor, activation: str) -> Tensor:
+def gated(gate: Tensor, up: Tensor, activation: str) -> Tensor:
     if activation.startswith("gelu"):
         approximate = "tanh" if activation == "gelu_tanh" else "none"
         return functional.gelu(gate, approximate=approximate).mul_(up)
@@ -133,7 +133,7 @@ def _gated(gate: Tensor, up: Tensor, activation: str) -> Tensor:
 
 def gated_activation(operands: Operands) -> Forms:
     arguments = [operands["gate"], operands["up"], operands["activation"]]
-    return _single(operands["activation"], _gated, arguments, operands["out"])
+    return _single(operands["activation"], gated, arguments, operands["out"])
 
 
 def add(operands: Operands) -> Forms:
