@@ -7,8 +7,11 @@ namespace plumbline::cpu {
 namespace {
 
 constexpr int64_t kMostDirectTokens = 12;
-constexpr int64_t kTaskFeatures = 96;
-constexpr int64_t kSlabPanelCells = 4608;  // a slab of one panel stays in L1
+constexpr int64_t kTaskFeatures = 192;
+// An expert has few tokens, so reading its matrix is a large share of the work. Unlike the GEMM's,
+// these slabs are therefore a few long rows, which memory delivers faster, against panels in L2.
+constexpr int64_t kBlockFeatures = 32;
+constexpr int64_t kSlabPanelCells = 18432;
 
 // Puts a row of inputs in the order that MXFP4 weights are decoded in, padded to whole groups.
 template <class Element>
@@ -48,8 +51,8 @@ ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const Te
   inputs_ = layout.add(slots * padded_depth_);
   results_ = layout.add(features_, slots);
   reordered_ = layout.add(scales ? target_.panel_rows() * padded_depth_ : 0, threads_);
-  weights_ = layout.add(kTaskFeatures * slab_stride_, threads_);
-  sums_ = layout.add(std::max(kTaskFeatures * round_up(group_tokens, target_.lanes),
+  weights_ = layout.add(kBlockFeatures * slab_stride_, threads_);
+  sums_ = layout.add(std::max(kBlockFeatures * round_up(group_tokens, target_.lanes),
                               kMostDirectTokens * kPassSlots),
                      threads_);
   ones_.fill(1);
@@ -116,6 +119,14 @@ Mxfp4Rows ExpertProjection::rows_of(const Task& task, int64_t first_value, int64
   return {cut(matrices_, block), cut(scales_, block), values};
 }
 
+Mxfp4Rows ExpertProjection::slab_of(const Task& task, int64_t start) const {
+  return rows_of(task, start, std::min(slab_, depth_ - start));
+}
+
+ExpertProjection::Task ExpertProjection::Task::block(int64_t first) const {
+  return {group, feature + first, std::min(kBlockFeatures, features - first), workspace, thread};
+}
+
 void ExpertProjection::multiply(std::span<const ExpertGroup> groups, void* workspace) const {
   const int64_t blocks = ceil_div(features_, kTaskFeatures);
   const int64_t tasks = std::ssize(groups) * blocks;
@@ -126,40 +137,39 @@ void ExpertProjection::multiply(std::span<const ExpertGroup> groups, void* works
         const Task task = {groups[index / blocks], feature,
                            std::min(kTaskFeatures, features_ - feature), workspace, thread};
         if (is_direct(task.group)) return multiply_directly(task);
-        multiply_panels(task);
+        for (int64_t done = 0; done < task.features; done += kBlockFeatures)
+          multiply_panels(task.block(done), task.block(done + kBlockFeatures));
       });
 }
 
 void ExpertProjection::multiply_directly(const Task& task) const {
-  constexpr int64_t kBytesAhead = 512;
+  constexpr int64_t kBytesAhead = 256;
   const Mxfp4Rows rows = rows_of(task, 0, depth_);
   float* queries = input(task.group, 0, task.workspace);
   float* sums = sums_.in(task.workspace, task.thread);
-  for (int64_t first = 0; first < task.features; first += kMaxLanes) {
-    const int64_t count = std::min(kMaxLanes, task.features - first);
-    const Rows weights = {rows.blocks[first], rows.blocks.stride, count};
-    if (scales_) {
-      target_.mxfp4.dot({weights, {rows.scales[first], rows.scales.stride, count}, depth_}, queries,
-                        task.group.tokens, sums + first);
-    } else {
-      target_.functions(dtype_).dot_rows({.rows = weights,
-                                          .across = 1,
-                                          .along = kStreams,
-                                          .slots = count,
-                                          .width = depth_,
-                                          .queries = task.group.tokens,
-                                          .chunks = queries,
-                                          .scalars = sums + first,
-                                          .ahead = kBytesAhead});
-    }
+  // Each stream reads neighbouring rows, one after another, since one row alone may be short.
+  const int64_t run = ceil_div(task.features, kStreams);
+  if (scales_) {
+    target_.mxfp4.dot(rows, queries, task.group.tokens, sums);
+  } else {
+    target_.functions(dtype_).dot_rows({.rows = rows.blocks,
+                                        .across = run,
+                                        .along = 1,
+                                        .slots = run * kStreams,
+                                        .width = depth_,
+                                        .queries = task.group.tokens,
+                                        .chunks = queries,
+                                        .scalars = sums,
+                                        .ahead = kBytesAhead});
   }
-  for (int64_t i = 0; i < task.group.tokens; ++i) {
-    std::copy_n(sums + i * kPassSlots, task.features,
-                result(task.group.first + i, task.workspace) + task.feature);
+  for (int64_t i = 0; i < task.group.tokens; ++i, sums += kPassSlots) {
+    float* out = result(task.group.first + i, task.workspace) + task.feature;
+    for (int64_t row = 0; row < task.features; ++row)
+      out[row] = sums[scales_ ? row : row % run * kStreams + row / run];
   }
 }
 
-void ExpertProjection::multiply_panels(const Task& task) const {
+void ExpertProjection::multiply_panels(const Task& task, const Task& next) const {
   const int64_t per_cell = pairs_ ? 2 : 1;
   const int64_t padded = round_up(task.features, cells_.tile_rows);
   const int64_t panels = parts(task.group);
@@ -168,17 +178,19 @@ void ExpertProjection::multiply_panels(const Task& task) const {
   std::fill(weights + task.features * slab_stride_, weights + padded * slab_stride_, 0.0F);
 
   for (int64_t start = 0; start < depth_; start += slab_) {
-    const Mxfp4Rows slab = rows_of(task, start, std::min(slab_, depth_ - start));
+    const Mxfp4Rows slab = slab_of(task, start);
     if (scales_) {
       target_.mxfp4.pack_rows[pairs_ ? 1 : 0](slab, weights, slab_stride_);
     } else {
       cells_.pack_rows(slab.blocks, slab.width, weights, slab_stride_);
     }
-    const int64_t next = std::min(slab_, depth_ - start - slab_);
-    Lookahead ahead[1];
-    if (next > 0) {
-      ahead[0] = {rows_of(task, start + slab_, next).blocks,
-                  scales_ ? next / 2 : next * size_of(dtype_), panels * padded / cells_.tile_rows};
+    const bool last = start + slab_ >= depth_;
+    Lookahead ahead[2];
+    if (!last || next.features > 0) {
+      const Mxfp4Rows rows = last ? slab_of(next, 0) : slab_of(task, start + slab_);
+      const int64_t tiles = panels * padded / cells_.tile_rows;
+      ahead[0] = {rows.blocks, scales_ ? rows.width / 2 : rows.width * size_of(dtype_), tiles};
+      ahead[1] = {rows.scales, rows.width / kMxfp4BlockValues, tiles};
     }
     const int64_t values = scales_ ? std::min(slab_, padded_depth_ - start) : slab.width;
     for (int64_t panel = 0; panel < panels; ++panel) {
@@ -191,7 +203,7 @@ void ExpertProjection::multiply_panels(const Task& task) const {
                             .panel = input(task.group, first, task.workspace) +
                                      start / per_cell * vectors * target_.lanes,
                             .vectors = vectors,
-                            .out = sums + first * kTaskFeatures,
+                            .out = sums + first * kBlockFeatures,
                             .keep = start > 0 ? ones_.data() : nullptr,
                             .ahead = ahead});
     }
@@ -204,7 +216,7 @@ void ExpertProjection::multiply_panels(const Task& task) const {
                                              task.feature);
     }
     target_.functions(DType::f32)
-        .unpack_panel(sums + first * kTaskFeatures, ones_.data(), task.features, rows, count);
+        .unpack_panel(sums + first * kBlockFeatures, ones_.data(), task.features, rows, count);
   }
 }
 

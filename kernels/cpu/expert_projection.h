@@ -39,14 +39,18 @@ class ExpertProjection {
     int64_t feature, features;
     void* workspace;
     int thread;
+
+    // The features from its `first` on that are widened together.
+    Task block(int64_t first) const;
   };
 
   bool is_direct(const ExpertGroup& group) const;
   float* input(const ExpertGroup& group, int64_t token, void* workspace) const;
   void reorder(const std::byte* row, bool pairs, std::byte* to) const;
   Mxfp4Rows rows_of(const Task& task, int64_t first_value, int64_t values) const;
+  Mxfp4Rows slab_of(const Task& task, int64_t start) const;
   void multiply_directly(const Task& task) const;
-  void multiply_panels(const Task& task) const;
+  void multiply_panels(const Task& task, const Task& next) const;
 
   const Target& target_;
   const CellFunctions& cells_;

@@ -80,12 +80,12 @@ inline U upper_halves(U low, U high) {
 #endif
 }
 
-// These three work on each 16 bytes alone. An index is below 16.
+// These three work on each 16 bytes alone. An index is below 16, or 0x80 for a zero.
 using Octets = hn::Repartition<uint8_t, Floats>;
 inline U byte_table(const uint8_t* sixteen) {
   return hn::BitCast(Words(), hn::LoadDup128(Octets(), sixteen));
 }
-inline U look_up_bytes(U table, U indices) { return hn::TableLookupBytes(table, indices); }
+inline U look_up_bytes(U table, U indices) { return hn::TableLookupBytesOr0(table, indices); }
 // A byte of a, then one of b, from their lower or their upper halves.
 template <bool kUpper>
 inline U zip_bytes(U a, U b) {

@@ -84,7 +84,9 @@ inline U byte_table(const uint8_t* sixteen) {
   return bytes_of([&](size_t i) { return sixteen[i % 16]; });
 }
 [[gnu::noinline]] inline U look_up_bytes(U table, U indices) {
-  return bytes_of([&](size_t i) { return byte_of(table, i / 16 * 16 + byte_of(indices, i)); });
+  return bytes_of([&](size_t i) {
+    return byte_of(indices, i) < 16 ? byte_of(table, i / 16 * 16 + byte_of(indices, i)) : 0;
+  });
 }
 template <bool kUpper>
 [[gnu::noinline]] inline U zip_bytes(U a, U b) {
