@@ -30,32 +30,42 @@ class Gemv {
     }
     for_each_run(threads_, ceil_div(p_.out.width(), kBlock), kBlock * row_bytes(p_.weight),
                  [&](int64_t begin, int64_t end, int thread) {
-                   for (int64_t block = begin; block < end; ++block)
-                     project(block * kBlock, inputs, sums_.in(workspace, thread));
+                   const int64_t last = std::min(end * kBlock, p_.out.width());
+                   for (int64_t first = begin * kBlock; first < last; first += kMostFeatures) {
+                     project(first, std::min(kMostFeatures, last - first), inputs,
+                             sums_.in(workspace, thread));
+                   }
                  });
   }
 
  private:
   static constexpr int64_t kBlock = kMaxLanes;  // features
+  static constexpr int64_t kMostFeatures = 512;
+  static_assert(kMostFeatures <= kPassSlots);
   // The hardware follows the rows well, and prefetching from further off only gets in its way.
   static constexpr int64_t kBytesAhead = 512;
 
-  void project(int64_t feature, float* inputs, float* sums) const {
-    const int64_t count = std::min(kBlock, p_.out.width() - feature);
-    const Rows weights = rows_along(p_.weight, 0, address(p_.weight, feature), count);
-    float bias[kBlock];
-    if (p_.bias) functions_.cells.pack_rows({address(p_.bias, feature), 0, 1}, count, bias, 0);
-    functions_.dot_rows({.rows = weights,
-                         .across = 1,
-                         .along = kStreams,
-                         .slots = count,
+  // Each stream takes consecutive rows, so that it runs on through memory however short they are.
+  // Neighbouring rows read side by side would give the prefetchers no time to get going.
+  void project(int64_t feature, int64_t count, float* inputs, float* sums) const {
+    const int64_t per_stream = ceil_div(count, kStreams);
+    functions_.dot_rows({.rows = rows_along(p_.weight, 0, address(p_.weight, feature), count),
+                         .across = per_stream,
+                         .along = 1,
+                         .slots = per_stream * kStreams,
                          .width = p_.x.width(),
                          .queries = tokens_,
                          .chunks = inputs,
                          .scalars = sums,
                          .ahead = kBytesAhead});
+    float bias[kMostFeatures];
+    if (p_.bias) functions_.cells.pack_rows({address(p_.bias, feature), 0, 1}, count, bias, 0);
     for (int64_t token = 0; token < tokens_; ++token) {
-      float* row = sums + token * kPassSlots;
+      float row[kMostFeatures];
+      for (int64_t step = 0; step < per_stream; ++step) {
+        for (int64_t stream = 0; stream < kStreams; ++stream)
+          row[stream * per_stream + step] = sums[token * kPassSlots + step * kStreams + stream];
+      }
       for (int64_t j = 0; p_.bias && j < count; ++j) row[j] += bias[j];
       functions_.narrow(row, count, address(p_.out, token, feature));
     }
