@@ -130,6 +130,12 @@ void sliding_window(Suspect& suspect, const AttentionParams& op) {
   if (op.window > 0) {
     suspect.consider("sliding_window", "attention without its window",
                      [&](Edit& edit) { set_window(edit, 0); });
+    // The commonest slip, and a minimum too narrow for the search.
+    for (const int64_t keys : {op.window - 1, op.window + 1}) {
+      if (keys == 0) continue;
+      suspect.consider("sliding_window", fmt::format("a window of {} keys{}", keys, expected),
+                       [&](Edit& edit) { attention_of(edit).window = keys; });
+    }
   }
   suspect.fit("sliding_window", "a window of {} keys" + expected,
               {.low = 1, .high = static_cast<double>(op.k.shape[1] - 1), .integer = true},
