@@ -16,16 +16,6 @@
 namespace plumbline {
 namespace {
 
-// The rest of the first "key: value" line of a /proc file; empty if there is none.
-std::string proc_field(const char* path, std::string_view key) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    const size_t value = line.find_first_not_of(" \t", line.find(':') + 1);
-    if (line.starts_with(key) && value != std::string::npos) return line.substr(value);
-  }
-  return {};
-}
-
 int64_t available_host_bytes() {
   const int64_t available = std::atoll(proc_field("/proc/meminfo", "MemAvailable").c_str()) * 1024;
   // A container's limit; the file says "max" where there is none.
@@ -90,6 +80,15 @@ class HostDevice : public Device {
 };
 
 }  // namespace
+
+std::string proc_field(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const size_t value = line.find_first_not_of(" \t", line.find(':') + 1);
+    if (line.starts_with(key) && value != std::string::npos) return line.substr(value);
+  }
+  return {};
+}
 
 Device& host_device() {
   static HostDevice device;

@@ -26,6 +26,7 @@ using Action = std::function<int(const Invocation&)>;
 Action sweep_command(CLI::App& app);
 Action check_command(CLI::App& app);
 Action verify_command(CLI::App& app);
+Action generate_command(CLI::App& app);
 Action diff_command(CLI::App& app);
 Action selftest_command(CLI::App& app);
 Action compare_command(CLI::App& app);

@@ -54,7 +54,7 @@ TensorView LoweredGraph::layout(ValueId id) const {
     case ValueKind::constant:
       return TensorView::dense(nullptr, dtype, value.shape);
     case ValueKind::cache_state:
-      return states_.at(id);
+      return states_.contains(id) ? states_.at(id) : TensorView{};
     default:
       return TensorView::dense(nullptr, DType::i32, {rows});
   }
@@ -81,6 +81,7 @@ bool LoweredGraph::replace(size_t first, size_t count, const Node& fused) {
 
 void LoweredGraph::fuse_linears(size_t first) {
   Node fused = graph_.nodes[first];
+  if (fused.layer == kNoLayer) return;  // a model's heads are read apart
   std::vector<const Node*> siblings;
   for (size_t next = first; next < graph_.nodes.size(); ++next) {
     const Node& node = graph_.nodes[next];

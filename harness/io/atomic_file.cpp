@@ -74,9 +74,14 @@ void fill_atomically(const std::filesystem::path& path,
 }
 
 void write_atomically(const std::filesystem::path& path, std::string_view content) {
+  write_pieces_atomically(path, {&content, 1});
+}
+
+void write_pieces_atomically(const std::filesystem::path& path,
+                             std::span<const std::string_view> pieces) {
   fill_atomically(path, [&](const std::filesystem::path& temporary) {
     std::ofstream file(temporary, std::ios::binary | std::ios::app);
-    file << content;
+    for (const std::string_view piece : pieces) file << piece;
     file.close();
     if (!file) fail_to_write(path, errno);
   });

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string_view>
 
 namespace plumbline {
@@ -9,6 +10,9 @@ namespace plumbline {
 // Replaces a file in one step, making its folder if need be. After a kill, a full disk or a second
 // writer, a reader finds the old content or a whole new one. Throws InputError with the cause.
 void write_atomically(const std::filesystem::path& path, std::string_view content);
+// The same for content that lies in several places.
+void write_pieces_atomically(const std::filesystem::path& path,
+                             std::span<const std::string_view> pieces);
 
 // The same for a library that writes by name: `fill` writes the temporary file that it is given.
 void fill_atomically(const std::filesystem::path& path,

@@ -123,6 +123,17 @@ int64_t JsonObject::integer(const std::string& key, int64_t min, int64_t max,
   return static_cast<int64_t>(value);
 }
 
+std::vector<int64_t> JsonObject::integers(const std::string& key, int64_t min, int64_t max) const {
+  if (!has(key)) return {};
+  if (!at(key).is_array()) return {integer(key, min, max)};
+  std::vector<int64_t> values;
+  for (const nlohmann::json& value : at(key)) {
+    const auto alone = std::make_shared<nlohmann::json>(nlohmann::json::object({{key, value}}));
+    values.push_back(JsonObject(alone, file_, prefix_).integer(key, min, max));
+  }
+  return values;
+}
+
 std::vector<std::string> JsonObject::texts(const std::string& key) const {
   std::vector<std::string> values;
   if (!has(key)) return values;

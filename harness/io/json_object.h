@@ -33,6 +33,8 @@ class JsonObject {
   // 8192.0 is an integer too.
   int64_t integer(const std::string& key, int64_t min, int64_t max,
                   std::optional<int64_t> fallback = {}) const;
+  // A list, or one integer alone. Empty if the key is missing.
+  std::vector<int64_t> integers(const std::string& key, int64_t min, int64_t max) const;
   // Empty if the key is missing.
   std::vector<std::string> texts(const std::string& key) const;
   // A list of integers that are not negative.

@@ -74,6 +74,23 @@ std::vector<std::string> Safetensors::names() const {
 
 bool Safetensors::contains(const std::string& name) const { return files_->owners.contains(name); }
 
+std::vector<int32_t> Safetensors::indices(const std::string& name, int64_t count,
+                                          int64_t limit) const {
+  if (!contains(name)) reject_file(files_->path, "it has no tensor '" + name + "'");
+  const SafetensorsFile& file = *files_->owners.at(name);
+  const StoredArray& array = file.arrays.at(name);
+  const std::string due =
+      fmt::format("tensor '{}' must be {} integers from 0 to {}", name, count, limit - 1);
+  if (array.type.bytes == 0 || array.type.float_dtype() || array.elements() != count)
+    reject_file(file.path(), due);
+  std::vector<int32_t> values;
+  for (const double value : file.read(name, 0, count)) {
+    if (value < 0 || value >= static_cast<double>(limit)) reject_file(file.path(), due);
+    values.push_back(static_cast<int32_t>(value));
+  }
+  return values;
+}
+
 TensorView Safetensors::tensor(const std::string& name) const {
   if (!contains(name)) reject_file(files_->path, "it has no tensor '" + name + "'");
   const SafetensorsFile& file = *files_->owners.at(name);

@@ -20,6 +20,8 @@ class Safetensors {
   // A read-only view, valid while a copy of this object lives. It may be unaligned. Throws if the
   // tensor is missing, or has a dtype that a TensorView cannot hold.
   TensorView tensor(const std::string& name) const;
+  // A tensor of any integer type. Throws unless it has `count` elements, each below `limit`.
+  std::vector<int32_t> indices(const std::string& name, int64_t count, int64_t limit) const;
 
  private:
   struct Files;

@@ -7,6 +7,7 @@
 
 #include "harness/models/experts.h"
 #include "harness/models/families.h"
+#include "harness/models/gemma4_assistant.h"
 #include "harness/models/stored_weights.h"
 #include "harness/ops/input_error.h"
 
@@ -23,7 +24,8 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
                     (folder / "config.json").string(), config.quantisation));
   }
   const StoredWeights files(folder);
-  Checkpoint checkpoint{config, causal_lm_graph(config),
+  Checkpoint checkpoint{config,
+                        config.is_assistant() ? assistant_graph(config) : causal_lm_graph(config),
                         [files](const Value& weight) { return files.tensor(weight.name); }};
   checkpoint.weights.pieces = [files, config](const Value& weight) {
     return expert_pieces(files, config, weight);
@@ -39,6 +41,8 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
                                    packed ? "uint8" : "floats", value.shape));
     }
   }
+  checkpoint.folder = folder;
+  checkpoint.token_ordering = read_token_ordering(files, config);
   return checkpoint;
 }
 

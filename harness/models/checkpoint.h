@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "harness/graph/graph.h"
 #include "harness/graph/weights.h"
@@ -12,6 +13,8 @@ struct Checkpoint {
   ModelConfig config;
   Graph graph;
   WeightSource weights;  // memory-mapped
+  std::filesystem::path folder;
+  std::vector<int32_t> token_ordering;  // of an assistant with ordered embeddings
 };
 
 // Opens a Hugging Face folder, and checks that it has every weight in the shape its config implies.

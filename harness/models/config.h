@@ -34,6 +34,13 @@ struct ExpertsConfig {
   double clamp_alpha = 1.702;
 };
 
+// Of Gemma 4's assistant.
+struct AssistantConfig {
+  int64_t target_hidden = 0;
+  int64_t clusters = 0;       // of tokens, if the embeddings are ordered
+  int64_t best_clusters = 0;  // how many of them get logits
+};
+
 // What the math needs of a config.json, with transformers' defaults filled in.
 struct ModelConfig {
   std::string family;  // "llama"
@@ -58,9 +65,12 @@ struct ModelConfig {
   int64_t per_layer_input = 0;  // channels of the embedding that each layer has of its own
   int64_t per_layer_vocab = 0;
   ExpertsConfig experts;
+  AssistantConfig assistant;
 
   std::string quantisation;           // of the weights, such as "mxfp4"; empty for none
   std::vector<int64_t> media_tokens;  // of a multimodal model: where images and sound go
+
+  bool is_assistant() const { return assistant.target_hidden > 0; }
 };
 
 // Reads a config.json, or the one in a folder, as transformers 4 or 5 spells it. Throws InputError

@@ -28,6 +28,7 @@ const std::map<std::string, Architecture>& architectures() {
       {"Gemma3ForConditionalGeneration", {"gemma3", gemma3_family(), true}},
       {"Gemma4ForCausalLM", {"gemma4_text", gemma4_family()}},
       {"Gemma4ForConditionalGeneration", {"gemma4", gemma4_family(), true}},
+      {"Gemma4AssistantForCausalLM", {"gemma4_assistant", gemma4_assistant_family()}},
   };
   return kArchitectures;
 }

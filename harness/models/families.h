@@ -31,6 +31,7 @@ Family gpt_oss_family();
 Family gemma2_family();
 Family gemma3_family();
 Family gemma4_family();
+Family gemma4_assistant_family();
 
 struct Architecture {
   std::string model_type;

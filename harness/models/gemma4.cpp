@@ -81,41 +81,8 @@ void read_gemma4_sharing(const JsonObject& json, ModelConfig& config) {
 }
 
 ModelConfig read_gemma4(const JsonObject& json) {
-  ModelConfig config = read_decoder(json, {.layers = 30,
-                                           .hidden = 2304,
-                                           .intermediate = 9216,
-                                           .heads = 8,
-                                           .kv_heads = 4,
-                                           .head_dim = 256,
-                                           .vocab = 262144,
-                                           .tied_embeddings = true,
-                                           .activation_key = "hidden_activation",
-                                           .activation = "gelu_pytorch_tanh"});
-  if (json.text("use_bidirectional_attention", "vision") != "vision")
-    json.reject("use_bidirectional_attention", "only causal models are supported");
-  read_attention_bias(json, false, config);
-  config.scaled_embeddings = config.qk_norm = config.v_norm = true;
-  config.attention_scale = 1;
-  config.logit_softcap = read_softcap(json, "final_logit_softcapping", 0);
-  config.per_layer_input = json.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256);
-  if (config.per_layer_input > 0) {
-    config.per_layer_vocab = json.integer("vocab_size_per_layer_input", 1, kMaxConfigVocab, 262144);
-    if (config.per_layer_vocab < config.vocab)
-      json.reject("vocab_size_per_layer_input", "must not be less than vocab_size");
-  }
-
-  read_layer_types(
-      json, read_window(json, 512), [](int64_t i) { return (i + 1) % 6 != 0; }, config);
-  config.layers.back().window = 0;  // as transformers forces it
-  read_gemma4_heads(json, config);
-  read_gemma4_rope(json, config);
+  ModelConfig config = read_gemma4_unshared(json);
   read_gemma4_sharing(json, config);
-
-  if (json.flag("enable_moe_block", false)) {
-    read_expert_counts(json, "top_k_experts", {}, {}, config.experts);
-    config.experts.intermediate = json.integer("moe_intermediate_size", 1, kMaxConfigWidth);
-    for (LayerConfig& layer : config.layers) layer.experts = true;
-  }
   return config;
 }
 
@@ -181,6 +148,44 @@ ValueId gemma4_layer(Modules& modules, const std::string& path, ValueId x) {
 }
 
 }  // namespace
+
+ModelConfig read_gemma4_unshared(const JsonObject& json) {
+  ModelConfig config = read_decoder(json, {.layers = 30,
+                                           .hidden = 2304,
+                                           .intermediate = 9216,
+                                           .heads = 8,
+                                           .kv_heads = 4,
+                                           .head_dim = 256,
+                                           .vocab = 262144,
+                                           .tied_embeddings = true,
+                                           .activation_key = "hidden_activation",
+                                           .activation = "gelu_pytorch_tanh"});
+  if (json.text("use_bidirectional_attention", "vision") != "vision")
+    json.reject("use_bidirectional_attention", "only causal models are supported");
+  read_attention_bias(json, false, config);
+  config.scaled_embeddings = config.qk_norm = config.v_norm = true;
+  config.attention_scale = 1;
+  config.logit_softcap = read_softcap(json, "final_logit_softcapping", 0);
+  config.per_layer_input = json.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256);
+  if (config.per_layer_input > 0) {
+    config.per_layer_vocab = json.integer("vocab_size_per_layer_input", 1, kMaxConfigVocab, 262144);
+    if (config.per_layer_vocab < config.vocab)
+      json.reject("vocab_size_per_layer_input", "must not be less than vocab_size");
+  }
+
+  read_layer_types(
+      json, read_window(json, 512), [](int64_t i) { return (i + 1) % 6 != 0; }, config);
+  config.layers.back().window = 0;  // as transformers forces it
+  read_gemma4_heads(json, config);
+  read_gemma4_rope(json, config);
+
+  if (json.flag("enable_moe_block", false)) {
+    read_expert_counts(json, "top_k_experts", {}, {}, config.experts);
+    config.experts.intermediate = json.integer("moe_intermediate_size", 1, kMaxConfigWidth);
+    for (LayerConfig& layer : config.layers) layer.experts = true;
+  }
+  return config;
+}
 
 Family gemma4_family() { return {"gemma4", read_gemma4, gemma4_layer, embed_per_layer}; }
 

@@ -25,4 +25,7 @@ ValueId router_logits(Modules& modules, const std::string& path, const std::stri
 ValueId routed_mlp(Modules& modules, const std::string& path, const std::string& router, ValueId x,
                    bool bias);
 
+// Gemma 4's config, before any layer shares a cache.
+ModelConfig read_gemma4_unshared(const JsonObject& json);
+
 }  // namespace plumbline

@@ -16,6 +16,9 @@ class StoredWeights {
   bool contains(const std::string& name) const { return files_.contains(stored_name(name)); }
   // Throws InputError if it is missing.
   TensorView tensor(const std::string& name) const { return files_.tensor(stored_name(name)); }
+  std::vector<int32_t> indices(const std::string& name, int64_t count, int64_t limit) const {
+    return files_.indices(stored_name(name), count, limit);
+  }
   std::string stored_name(const std::string& name) const;
 
  private:

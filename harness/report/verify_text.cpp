@@ -165,8 +165,10 @@ std::vector<std::string> verify_remarks(const VerifyResult& result) {
   std::vector<std::string> remarks = {
       "Figures are error over budget, the worst of all steps; above 1 is wrong. Drift is the "
       "relative L2 distance from an fp64 run."};
-  for (const ChainedRun& run : result.chained)
-    remarks.push_back(agreement_text(run.backend, run.backend_logits));
+  for (const ChainedRun& run : result.chained) {
+    if (run.backend_logits.tokens > 0)
+      remarks.push_back(agreement_text(run.backend, run.backend_logits));
+  }
   if (!result.chained.empty() && result.chained[0].dump_logits.tokens > 0) {
     remarks.push_back(agreement_text("the dump", result.chained[0].dump_logits));
   }

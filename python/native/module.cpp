@@ -1,4 +1,5 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 #include "harness/backends/registry.h"
 #include "harness/cli/bench_main.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/generate.h"
 #include "harness/measure/result_file.h"
 #include "harness/measure/worker.h"
 #include "harness/ops/rounding_names.h"
@@ -68,6 +70,15 @@ int run_command(const std::vector<std::string>& args,
   return bench_main(args, self_command);
 }
 
+std::pair<std::string, std::string> generate_with_text(const std::vector<std::string>& args,
+                                                       const nb::callable& on_token,
+                                                       const nb::callable& decode) {
+  const GenerateOutput output = generate_from_arguments(
+      args, {[&](int64_t sequence, int32_t token) { on_token(sequence, token); },
+             [&](const std::vector<int32_t>& ids) { return nb::cast<std::string>(decode(ids)); }});
+  return {output.summary, output.json};
+}
+
 void translate_input_error(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
@@ -90,6 +101,7 @@ NB_MODULE(_native, module) {
 
   module.def("main", run_command);
   module.def("run_suites", run_suites);
+  module.def("generate", generate_with_text);
   module.def("threads", host_threads);
   module.def("register_backend", register_python_backend);
   module.def("load_plugin", [](const std::string& file) { return load_plugin(file); });

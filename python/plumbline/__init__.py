@@ -4,6 +4,7 @@ from pathlib import Path as _Path
 
 from plumbline._errors import InputError
 from plumbline._exporter import export
+from plumbline._generator import generate
 from plumbline._kernels import kernel
 from plumbline._recorder import record
 from plumbline._runs import CheckResult, check, include_dir, load_plugin, sweep
@@ -13,6 +14,7 @@ __all__ = [
     "InputError",
     "check",
     "export",
+    "generate",
     "include_dir",
     "kernel",
     "load_plugin",

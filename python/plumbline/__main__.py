@@ -1,10 +1,11 @@
-"""`python -m plumbline`: `bench`, with Python plugins, the PyTorch peers and `export`."""
+"""`python -m plumbline`: `bench`, with Python plugins, the PyTorch peers, text and `export`."""
 
 import signal
 import sys
 
 from plumbline._errors import InputError
 from plumbline._export_command import run_export
+from plumbline._generate_command import run_generate
 
 _EXIT_CANNOT_RUN = 2
 
@@ -24,6 +25,8 @@ def _run_bench(arguments: list[str]) -> int:
 def main() -> int:
     arguments = sys.argv[1:]
     try:
+        if arguments[:1] == ["generate"]:
+            return run_generate(arguments[1:], _run_bench)
         return run_export(arguments[1:]) if arguments[:1] == ["export"] else _run_bench(arguments)
     except (InputError, OSError) as error:
         print(f"plumbline: {error}", file=sys.stderr)

@@ -42,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--decode-steps", type=int, default=0, metavar="N", help="greedy steps after the prefill")
     add("--prefill-chunk", type=int, metavar="N", help="prefill N tokens a step")
     add("--start-position", type=int, default=0, metavar="N", help="the first token's position")
+    add("--assistant", metavar="NAME|DIR", help="record Gemma 4's assistant drafting for the model")
+    add("--draft-steps", type=int, default=3, metavar="N", help="of the assistant (default: 3)")
     add("--dtype", metavar="fp32|fp16|bf16", help="what to compute in (default: the checkpoint's)")
     add("--attention", choices=("eager", "sdpa"), help="(default: eager)")
     add("--device", help="a torch device (default: cpu)")
@@ -60,7 +62,9 @@ def run_export(arguments: list[str]) -> int:
 
     from transformers.utils.hub import cached_file
 
-    folder = str(Path(str(cached_file(options["model"], "config.json"))).parent)
+    folder = str(
+        Path(str(cached_file(options["assistant"] or options["model"], "config.json"))).parent
+    )
     dump = str(options["out"])
     if summary:
         summary.write_text(json.dumps({"plumbline_version": 1, "model": folder, "dump": dump}))

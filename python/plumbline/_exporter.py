@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from plumbline._assistant_exporter import export_drafts
 from plumbline._errors import InputError, require
 from plumbline._recorder import dtype_name, record
 
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
 _MAX_POSITION = (1 << 31) - 1
+_MAX_DRAFT_STEPS = 64
 
 _STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
     embed_tokens(_per_layer)? | per_layer_\w+ | norm | layers\.\d+(\.(
@@ -101,9 +103,9 @@ def _token_ids(model: Any, prompts: Sequence[str | Sequence[int]]) -> list[list[
     return sequences
 
 
-def _run(model: Any, sequences: list[list[int]], chunk: int, steps: int, start: int) -> None:
+def _padded(model: Any, sequences: list[list[int]], steps: int = 0) -> tuple[Any, Any]:
+    """The ids and the mask of a left-padded batch, with room for `steps` more tokens."""
     import torch
-    from transformers import DynamicCache
 
     length = max(map(len, sequences))
     ids = torch.zeros(len(sequences), length + steps, dtype=torch.long)
@@ -111,7 +113,15 @@ def _run(model: Any, sequences: list[list[int]], chunk: int, steps: int, start: 
     for row, sequence in enumerate(sequences):
         ids[row, length - len(sequence) : length] = torch.tensor(sequence)
         mask[row, : length - len(sequence)] = 0
-    ids, mask = ids.to(model.device), mask.to(model.device)
+    return ids.to(model.device), mask.to(model.device)
+
+
+def _run(model: Any, sequences: list[list[int]], chunk: int, steps: int, start: int) -> None:
+    import torch
+    from transformers import DynamicCache
+
+    length = max(map(len, sequences))
+    ids, mask = _padded(model, sequences, steps)
     positions = (mask.cumsum(1) - 1).clamp(min=0) + start
 
     # transformers renamed this argument.
@@ -145,12 +155,16 @@ def export(
     attention: str | None = None,
     device: str | None = None,
     compress: bool = False,
+    assistant: Any = None,
+    draft_steps: int = 3,
 ) -> None:
     """Writes a dump of the prefill and of `decode_steps` greedy steps.
 
     `model` is a hub name, a folder, or a loaded transformers model, which runs as it is, patches
     included. Each prompt is text or token ids; several make a left-padded batch. `dtype` (by
     default the checkpoint's), `attention` (by default "eager") and `device` say how to load it.
+
+    With Gemma 4's `assistant`, given like the model, the dump is of its `draft_steps` drafts.
     """
     require("torch", "transformers", "h5py")
     import torch
@@ -160,15 +174,30 @@ def export(
         raise InputError("the prefill chunk must be positive, and the decode steps not negative")
     if not 0 <= start_position <= _MAX_POSITION - MAX_TOKENS:
         raise InputError(f"the start position must be from 0 to {_MAX_POSITION - MAX_TOKENS}")
+    if assistant is not None and (decode_steps or prefill_chunk or start_position):
+        raise InputError("an assistant's dump takes no decode steps, chunks or start position")
+    if not 1 <= draft_steps <= _MAX_DRAFT_STEPS:
+        raise InputError(f"the draft steps must be from 1 to {_MAX_DRAFT_STEPS}")
     if isinstance(model, str | os.PathLike):
         model = _load_model(os.fspath(model), dtype, attention or "eager", device or "cpu")
     elif dtype or attention or device:
         raise InputError("a loaded model keeps its own dtype, attention and device")
 
+    if model.config.model_type == "gemma4_assistant":
+        raise InputError("the model is an assistant: give it to --assistant, its target to --model")
+
     sequences = _token_ids(model, [prompts] if isinstance(prompts, str) else prompts)
     if len(sequences) * (max(map(len, sequences)) + decode_steps) > MAX_TOKENS:
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
     producer = _producer(model)
+    if isinstance(assistant, str | os.PathLike):
+        like = (str(model.dtype), attention or "eager", str(model.device))
+        assistant = _load_model(os.fspath(assistant), *like)
+    if assistant is not None:
+        options = {"names": _STANDARD_NAMES, "producer": producer, "compress": compress}
+        with torch.no_grad():
+            export_drafts(model, assistant, *_padded(model, sequences), out, draft_steps, options)
+        return
     with (
         torch.no_grad(),
         record(model, out, names=_STANDARD_NAMES, producer=producer, compress=compress),

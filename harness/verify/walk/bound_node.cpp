@@ -29,6 +29,7 @@ BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk),
 
 Ensemble BoundNode::gather_cache(const Binding& input, const TensorView& past) const {
   const Timeline& timeline = walk_.timeline();
+  if (timeline.frozen) return walk_.value(input.value);
   Ensemble cache;
   const auto gather = [&](const TensorView& rows) {
     // A long past is the bulk of the memory, and fp32 holds it exactly.
@@ -56,6 +57,7 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
     const Value& value = walk_.graph().values[id];
     if (weights_.contains(id)) return weights_.at(id);
     TensorView view;
+    if (value.kind == ValueKind::cache_state) return view;
     if (id == node_.output()) {
       view = TensorView::dense(nullptr, walk_.dtype_of(id), {timeline.rows, value.features()});
     } else if (value.kind == ValueKind::activation) {

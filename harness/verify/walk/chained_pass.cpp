@@ -6,6 +6,7 @@
 #include "harness/graph/executor.h"
 #include "harness/ops/input_error.h"
 #include "harness/verify/diagnosis/diagnose.h"
+#include "harness/verify/walk/draft_steps.h"
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/recording.h"
@@ -73,6 +74,7 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
   Device& device = backend.device();
   DeviceWeights weights(device, job.checkpoint.weights, dtype);
   KvCache cache(device, graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
+  if (timeline.frozen) cache.restore(frozen_state(graph, timeline));
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
   Rounding rounding = Rounding::none;
@@ -86,7 +88,8 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
     const auto of_step = [&](const auto& by_row) {
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
-    cache.advance(step.tokens, of_step(timeline.real));
+    if (!timeline.frozen) cache.advance(step.tokens, of_step(timeline.real));
+    upload_given(device, timeline, step, graph, *executor);
     executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions));
     executor->run([&](const Executor::Call& call) {
       for (const Binding& output : call.node->outputs) {
@@ -144,7 +147,8 @@ void compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index, Sp
   const Timeline& timeline = walk.timeline();
   const Node& node = walk.graph().nodes[index];
   const Value& value = walk.graph().values[node.output()];
-  const bool logits = node.output() == walk.graph().output();
+  const bool logits =
+      node.output() == walk.graph().output() && job.checkpoint.token_ordering.empty();
   HostTensors storage;
   const TensorView produced = spool.read(node.output(), storage);
   const std::optional<Recording> recorded =

@@ -5,6 +5,9 @@
 
 namespace plumbline {
 
+// verify(), once the dump's steps are laid out.
+VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline);
+
 // Feeds each op the dump's own inputs, so inherited error drops out.
 void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyResult& result);
 

@@ -38,7 +38,9 @@ ReferenceWalk::ReferenceWalk(const Graph& graph, const Timeline& timeline, Weigh
       timeline_(timeline),
       weights_(std::move(weights)),
       settings_(settings),
-      last_use_(graph.last_uses()) {}
+      last_use_(graph.last_uses()) {
+  for (const auto& [id, view] : timeline.given) values_[id].members = {view};
+}
 
 void ReferenceWalk::finish_node(size_t index) {
   std::erase_if(values_, [&](const auto& entry) { return !is_read_later(entry.first, index); });

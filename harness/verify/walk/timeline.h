@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "harness/graph/kv_cache.h"
@@ -41,6 +42,13 @@ struct Timeline {
   std::vector<double> repeats;  // how often the step has the row's token
 
   std::vector<uint8_t> real_slots;  // [batch, slots]
+
+  // For a model that reads another's cache: all steps see the same slots, and add none.
+  bool frozen = false;
+  // What the dump has of the values that no node makes, in its dtype. An activation is
+  // [rows, features]; a frozen cache is dense [B, Hkv, S, D], viewed as [B, S, Hkv, D].
+  std::map<ValueId, TensorView> given;
+  HostTensors storage;
 };
 
 }  // namespace plumbline

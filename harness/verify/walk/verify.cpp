@@ -9,6 +9,7 @@
 
 #include "harness/graph/lowering.h"
 #include "harness/ops/input_error.h"
+#include "harness/verify/walk/draft_steps.h"
 #include "harness/verify/walk/passes.h"
 #include "reference/number.h"
 
@@ -119,8 +120,12 @@ void report_layer(const VerifyJob& job, size_t index, const std::string& pass) {
 }
 
 VerifyResult verify(const VerifyJob& job) {
+  if (job.checkpoint.config.is_assistant()) return verify_drafts(job);
+  return verify_timeline(job, Timeline(job.dump.header()));
+}
+
+VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   VerifyResult result{job.model_name, job.dump_name, job.dump.header(), check_dump_fits(job)};
-  const Timeline timeline(job.dump.header());
   if (std::ranges::count(timeline.real, 0) == timeline.rows) {
     throw InputError(job.dump_name + ": its attention_mask marks every token as padding");
   }

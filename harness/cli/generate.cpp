@@ -1,0 +1,142 @@
+#include "harness/cli/generate.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <memory>
+#include <optional>
+
+#include "harness/backends/fallback_backend.h"
+#include "harness/cli/generate_flags.h"
+#include "harness/io/atomic_file.h"
+#include "harness/io/safetensors_writer.h"
+#include "harness/measure/footprint.h"
+#include "harness/measure/host.h"
+#include "harness/ops/input_error.h"
+#include "harness/report/generation_report.h"
+#include "reference/storage.h"
+
+namespace plumbline {
+namespace {
+
+constexpr double kGenerateRoofSeconds = 0.5;
+
+// For --logits: sequence N's are the fp32 tensor "N", [new tokens, vocab].
+class LogitsFile {
+ public:
+  LogitsFile(size_t sequences, int64_t vocab) : rows_(sequences), vocab_(vocab) {}
+
+  void add(int64_t sequence, const TensorView& logits) {
+    std::vector<float>& rows = rows_[sequence];
+    rows.resize(rows.size() + vocab_);
+    reference::convert(logits,
+                       TensorView::dense(&rows[rows.size() - vocab_], DType::f32, {1, vocab_}));
+  }
+
+  void write(const std::string& path) {
+    NamedTensors tensors;
+    for (std::vector<float>& rows : rows_) {
+      tensors.emplace_back(
+          std::to_string(tensors.size()),
+          TensorView::dense(rows.data(), DType::f32, {std::ssize(rows) / vocab_, vocab_}));
+    }
+    write_safetensors(path, tensors, {{"format", "plumbline-logits"}, {"version", "1"}});
+  }
+
+ private:
+  std::vector<std::vector<float>> rows_;
+  int64_t vocab_;
+};
+
+// With --plugin and no --backend, that is the plugin's.
+SelectedBackend only_backend(BackendSelection selection) {
+  if (selection.cuda_arch.empty()) selection.cuda_arch = "90a";
+  std::vector<SelectedBackend> selected = open_selection(selection);
+  if (selection.names.empty() && selected.size() > 1) selected.erase(selected.begin());
+  if (selected.size() > 1) {
+    throw InputError(
+        fmt::format("generate runs one back end, not both {} and {}: name it with "
+                    "--backend",
+                    selected[0].name, selected[1].name));
+  }
+  return selected[0];
+}
+
+GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hooks) {
+  for (const std::string& path : {flags.json, flags.logits, flags.save_cache}) {
+    if (!path.empty()) require_writable(path);
+  }
+  const Checkpoint checkpoint = open_checkpoint(flags.model);
+  std::optional<Checkpoint> assistant;
+  if (!flags.assistant.empty()) assistant = open_checkpoint(flags.assistant);
+  const SelectedBackend selected = only_backend(flags.backends);
+  const std::shared_ptr<Backend> backend = with_fallback(selected.backend, selected.fallback);
+
+  GenerateJob job = flags.job(checkpoint, *backend);
+  if (assistant) job.assistant = &*assistant;
+  LogitsFile logits(job.prompts.size(), checkpoint.config.vocab);
+  job.on_token = [&](int64_t sequence, int32_t token, const TensorView& row) {
+    if (!flags.logits.empty()) logits.add(sequence, row);
+    if (hooks.on_token) hooks.on_token(sequence, token);
+  };
+  GenerationReport report{describe_host(), flags.model,  flags.assistant,
+                          job.dtype,       job.sampling, generate(job)};
+  report.peak_host_bytes = peak_resident_bytes();  // before the probes take theirs
+  const DeviceInfo device = backend->device().info();
+  RunContext& context = report.context;
+  if (device.timed && !flags.no_roof)
+    report.roofs = measure_read_roofs(backend->device(), job.dtype, kGenerateRoofSeconds);
+  context.timed = device.timed;
+  context.threads = host_threads();
+  context.devices = {device.name};
+  context.backends = {selected.name};
+  context.seed = job.sampling.seed;
+
+  if (!flags.logits.empty()) logits.write(flags.logits);
+  for (const Completion& completion : report.generation.completions) {
+    if (hooks.decode) report.texts.push_back(hooks.decode(completion.tokens));
+  }
+  return report;
+}
+
+}  // namespace
+
+Action generate_command(CLI::App& app) {
+  const auto flags = std::make_shared<GenerateFlags>();
+  flags->add_to(app);
+  return [flags](const Invocation& invocation) {
+    GenerationReport report;
+    try {
+      report = run_generation(*flags, {});
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      print_note(error.what());
+      return kExitFailed;
+    }
+    report.context.command = invocation.command_line;
+    if (!flags->json.empty()) write_atomically(flags->json, generation_json(report));
+    if (flags->json != "/dev/stdout")
+      print_result(generated_tokens_text(report.generation) + generation_terminal(report));
+    return kExitOk;
+  };
+}
+
+GenerateOutput generate_from_arguments(const std::vector<std::string>& args,
+                                       const TextHooks& hooks) {
+  CLI::App app;
+  GenerateFlags flags;
+  flags.add_to(app);
+  try {
+    app.parse(std::vector(args.rbegin(), args.rend()));
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  const GenerationReport report = run_generation(flags, hooks);
+  GenerateOutput output{generation_terminal(report), generation_json(report)};
+  if (!flags.json.empty()) write_atomically(flags.json, output.json);
+  return output;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cli/flags.h"
+#include "harness/generate/generate.h"
+
+namespace plumbline {
+
+// The flags of `bench generate`. What is unset comes from the checkpoint.
+struct GenerateFlags {
+  std::string model;
+  std::string dtype;
+  BackendSelection backends;
+
+  std::vector<std::string> tokens;
+  std::optional<std::string> system_tokens;
+  std::string save_cache;
+  std::string load_cache;
+
+  bool greedy = false;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+  int64_t seed = 1;
+  std::optional<int64_t> max_new_tokens;
+  std::optional<std::string> eos;
+  bool ignore_eos = false;
+  std::optional<int64_t> prefill_chunk;
+
+  std::string assistant;
+  int64_t draft_tokens = 4;
+
+  bool no_roof = false;
+  std::string logits;
+  std::string json;
+
+  void add_to(CLI::App& app);
+  // Without the assistant. Prints a note on what it ignores of generation_config.json.
+  GenerateJob job(const Checkpoint& checkpoint, Backend& backend) const;
+};
+
+}  // namespace plumbline

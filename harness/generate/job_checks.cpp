@@ -1,0 +1,67 @@
+#include "harness/generate/job_checks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/generate/generation_config.h"
+#include "harness/models/gemma4_assistant.h"
+#include "harness/ops/input_error.h"
+
+namespace plumbline {
+namespace {
+
+void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config) {
+  for (const int32_t token : tokens) {
+    if (token < 0 || token >= config.vocab) {
+      throw InputError(
+          fmt::format("{} has token {}, outside the vocabulary of {}", what, token, config.vocab));
+    }
+    if (std::ranges::count(config.media_tokens, token) > 0) {
+      throw InputError(
+          fmt::format("{} has token {}, which stands for an image or a sound; only "
+                      "the text model is run",
+                      what, token));
+    }
+  }
+}
+
+void check_assistant(const ModelConfig& assistant, const ModelConfig& target) {
+  if (assistant.is_assistant()) attached_to(assistant, target);
+  if (assistant.vocab != target.vocab) {
+    throw InputError(fmt::format("the assistant has a vocabulary of {}, but the model one of {}",
+                                 assistant.vocab, target.vocab));
+  }
+}
+
+}  // namespace
+
+void check_job(const GenerateJob& job, const Tokens& system) {
+  if (job.model.config.is_assistant())
+    throw InputError(
+        "the model is an assistant: give it to --assistant, and its target to --model");
+  if (!job.save_cache.empty() && system.empty())
+    throw InputError("--save-cache needs a system prompt, whose cache it saves");
+  if (job.prompts.empty() && job.save_cache.empty())
+    throw InputError("generate needs a prompt: --tokens, or --prompt with python -m plumbline");
+  if (!job.system.empty() && job.system != system)
+    throw InputError(job.load_cache + ": it was saved from another system prompt");
+  if (job.assistant != nullptr) check_assistant(job.assistant->config, job.model.config);
+
+  check_tokens("the system prompt", system, job.model.config);
+  int64_t longest = 0;
+  for (size_t index = 0; index < job.prompts.size(); ++index) {
+    const std::string name = fmt::format("prompt {}", index + 1);
+    if (job.prompts[index].empty()) throw InputError(name + " has no token");
+    check_tokens(name, job.prompts[index], job.model.config);
+    longest = std::max(longest, std::ssize(job.prompts[index]));
+  }
+  const int64_t batch = std::max<int64_t>(std::ssize(job.prompts), 1);
+  const int64_t slots = std::ssize(system) + longest + job.max_new_tokens;
+  if (batch * slots > kMostGenerationTokens) {
+    throw InputError(fmt::format("a run holds at most {} tokens, not {} x {}",
+                                 kMostGenerationTokens, batch, slots));
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,127 @@
+#include "harness/generate/saved_cache.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "harness/generate/digest.h"
+#include "harness/io/safetensors.h"
+#include "harness/io/safetensors_file.h"
+#include "harness/io/safetensors_writer.h"
+
+namespace plumbline {
+namespace {
+
+constexpr const char* kCacheFormat = "plumbline-kv-cache";
+constexpr const char* kCacheVersion = "1";
+
+// Whatever their order.
+std::string digest_of_facts(const std::set<std::string>& facts) {
+  return digest(fmt::to_string(fmt::join(facts, "\n")));
+}
+
+std::string tensor_fact(const std::string& name, const TensorView& tensor) {
+  const std::string_view bytes(tensor.as<const char>(), tensor.span_bytes());
+  return fmt::format("{} {} {}", name, describe(tensor), digest(bytes));
+}
+
+std::set<std::string> scalar_facts(const Op& op) {
+  std::set<std::string> facts;
+  for_each_scalar(op, [&](std::string_view name, auto value) {
+    facts.insert(fmt::format("{} {:.9g}", name, static_cast<double>(value)));
+  });
+  return facts;
+}
+
+// Of what the config means, not of how it is spelled. A scalar at its default is left out, so that
+// an op may gain one without disowning the saved caches.
+std::string digest_of_config(const Graph& graph) {
+  std::set<std::string> facts;
+  for (const Node& node : graph.nodes) {
+    const auto note = [&](const std::string& fact) {
+      facts.insert(fmt::format("{} {} {}", node.layer, name_of(node.op), fact));
+    };
+    const std::set<std::string> defaults =
+        scalar_facts(std::visit([]<class Params>(const Params&) { return Op{Params{}}; }, node.op));
+    for (const std::string& fact : scalar_facts(node.op)) {
+      if (!defaults.contains(fact)) note(fact);
+    }
+    for (const Binding& input : node.inputs) {
+      const std::vector<float>& constant = graph.values[input.value].constant;
+      if (!constant.empty()) note(fmt::format("{:.9g}", fmt::join(constant, " ")));
+    }
+  }
+  return digest_of_facts(facts);
+}
+
+std::string digest_of_weights(const Checkpoint& checkpoint) {
+  std::set<std::string> facts;
+  for (const Value& value : checkpoint.graph.values) {
+    if (value.kind == ValueKind::weight)
+      facts.insert(tensor_fact(value.name, checkpoint.weights(value)));
+  }
+  return digest_of_facts(facts);
+}
+
+std::string digest_of_tensors(const NamedTensors& tensors) {
+  std::set<std::string> facts;
+  for (const auto& [name, tensor] : tensors) facts.insert(tensor_fact(name, tensor));
+  return digest_of_facts(facts);
+}
+
+}  // namespace
+
+SavedCaches::SavedCaches(const Checkpoint& checkpoint, DType dtype)
+    : checkpoint_(checkpoint),
+      dtype_(dtype),
+      config_digest_(digest_of_config(checkpoint.graph)),
+      weights_digest_(digest_of_weights(checkpoint)) {}
+
+void SavedCaches::write(const std::filesystem::path& path, const CachedPrompt& prompt) const {
+  NamedTensors tensors = {{"tokens", TensorView::dense(const_cast<int32_t*>(prompt.tokens.data()),
+                                                       DType::i32, {std::ssize(prompt.tokens)})}};
+  for (const auto& entry : prompt.state.tensors) tensors.emplace_back(entry);
+  write_safetensors(path, tensors,
+                    {{"format", kCacheFormat},
+                     {"version", kCacheVersion},
+                     {"dtype", std::string(name_of(dtype_))},
+                     {"config", config_digest_},
+                     {"weights", weights_digest_},
+                     {"content", digest_of_tensors(tensors)}});
+}
+
+CachedPrompt SavedCaches::read(const std::filesystem::path& path) const {
+  std::map<std::string, std::string> says = SafetensorsFile(path).attributes;
+  if (says["format"] != kCacheFormat) reject_file(path, "not a KV cache that --save-cache wrote");
+  if (says["version"] != kCacheVersion) {
+    reject_file(path, fmt::format("it is a KV cache of version {}; this Plumbline reads version {}",
+                                  says["version"], kCacheVersion));
+  }
+  if (says["weights"] != weights_digest_)
+    reject_file(path, "it was saved from another model: the weights differ");
+  if (says["config"] != config_digest_)
+    reject_file(path, "it was saved from another model: the same weights, but another config.json");
+  if (says["dtype"] != name_of(dtype_)) {
+    reject_file(path, fmt::format("it was saved in {}, but this run's dtype is {}", says["dtype"],
+                                  name_of(dtype_)));
+  }
+
+  const auto file = std::make_shared<Safetensors>(path);
+  NamedTensors tensors;
+  for (const std::string& name : file->names()) tensors.emplace_back(name, file->tensor(name));
+  const TensorView ids = file->tensor("tokens");
+  if (ids.dtype != DType::i32 || says["content"] != digest_of_tensors(tensors))
+    reject_file(path, "it is damaged: its tensors do not match their hash");
+
+  CachedPrompt prompt{
+      Tokens(ids.elements()), {ids.elements(), std::vector<uint8_t>(ids.elements(), 1)}, file};
+  std::memcpy(prompt.tokens.data(), ids.data, ids.span_bytes());
+  prompt.state.tensors = {tensors.begin(), tensors.end()};
+  prompt.state.tensors.erase("tokens");
+  return prompt;
+}
+
+}  // namespace plumbline

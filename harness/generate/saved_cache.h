@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "harness/generate/system_prompt.h"
+#include "harness/models/checkpoint.h"
+
+namespace plumbline {
+
+// Writes and reads one model's cached prompts as safetensors; docs/generate.md gives the format.
+class SavedCaches {
+ public:
+  // Reads every weight once, to know the model again.
+  SavedCaches(const Checkpoint& checkpoint, DType dtype);
+
+  void write(const std::filesystem::path& path, const CachedPrompt& prompt) const;
+  // Throws InputError if the file is damaged, or is of another model, dtype or version.
+  CachedPrompt read(const std::filesystem::path& path) const;
+
+ private:
+  const Checkpoint& checkpoint_;
+  DType dtype_;
+  std::string config_digest_;
+  std::string weights_digest_;
+};
+
+}  // namespace plumbline

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "harness/graph/executor.h"
+#include "harness/models/checkpoint.h"
+#include "harness/ops/work.h"
+
+namespace plumbline {
+
+// A checkpoint on a back end. What it refers to must outlive it.
+struct LoadedModel {
+  LoadedModel(const Checkpoint& checkpoint, Backend& backend, DType dtype, std::vector<Work>& log)
+      : checkpoint(checkpoint),
+        backend(backend),
+        dtype(dtype),
+        weights(backend.device(), checkpoint.weights, dtype),
+        log(log) {}
+
+  const Checkpoint& checkpoint;
+  Backend& backend;
+  DType dtype;
+  DeviceWeights weights;
+  std::vector<Work>& log;  // gains an entry for each step that runs
+};
+
+// The index of the node that makes this value.
+size_t node_named(const Graph& graph, std::string_view name);
+// The nodes [first, end) of a graph. Values keep their ids.
+Graph graph_part(Graph graph, size_t first, size_t end);
+
+// A graph over a cache, compiled once for each length of step that is asked for.
+class Stepper {
+ public:
+  // `starts` is each sequence's first real slot.
+  Stepper(LoadedModel& model, Graph graph, const KvCache& cache, std::vector<int32_t> starts);
+
+  const Graph& graph() const { return graph_; }
+  Executor& executor(int64_t tokens);
+  // Runs that executor, and logs its work.
+  void run(int64_t tokens, const std::function<void(const Executor::Call&)>& after = {});
+
+ private:
+  struct Compiled {
+    std::unique_ptr<Executor> executor;
+    uint64_t runs = 0;
+    // Counted on runs 1, 2, 4, 8, ...: it varies with the experts chosen, but asking for those
+    // stalls a GPU.
+    Work besides_attention;
+  };
+
+  Work attention_work(const Executor& executor);
+
+  LoadedModel& model_;
+  Graph graph_;
+  const KvCache& cache_;
+  std::vector<int32_t> starts_;
+  std::map<int64_t, Compiled> compiled_;
+};
+
+}  // namespace plumbline

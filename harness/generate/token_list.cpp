@@ -1,0 +1,59 @@
+#include "harness/generate/token_list.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "harness/generate/generation_config.h"
+#include "harness/io/mapped_file.h"
+#include "harness/ops/input_error.h"
+
+namespace plumbline {
+namespace {
+
+constexpr std::string_view kBlanks = " \t\r\n";
+constexpr std::string_view kTokenSeparators = ", \t\r\n";
+
+// Also the two pairs of a batch of one.
+std::string_view without_brackets(std::string_view text) {
+  while (true) {
+    text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+    text = text.substr(0, text.find_last_not_of(kBlanks) + 1);
+    if (!text.starts_with('[') || !text.ends_with(']')) return text;
+    text = text.substr(1, text.size() - 2);
+  }
+}
+
+Tokens parse_tokens(const std::string& origin, std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_brackets(text);
+  Tokens tokens;
+  for (size_t at = 0; (at = text.find_first_not_of(kTokenSeparators, at)) != text.npos;) {
+    const std::string_view word = text.substr(at, text.find_first_of(kTokenSeparators, at) - at);
+    at += word.size();
+    const std::string_view digits = word.substr(0, word.size() - (word.ends_with(".0") ? 2 : 0));
+    int32_t token = -1;
+    const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), token);
+    if (parsed.ptr != digits.data() + digits.size() || token < 0) {
+      throw InputError(
+          fmt::format("{}: it takes one list of token ids in plain ASCII (for text, see python -m "
+                      "plumbline generate --help), not '{}'",
+                      origin, word.substr(0, 40)));
+    }
+    if (std::ssize(tokens) == kMostGenerationTokens)
+      throw InputError(fmt::format("{}: more than {} tokens", origin, kMostGenerationTokens));
+    tokens.push_back(token);
+  }
+  if (tokens.empty()) throw InputError(origin + ": it has no token");
+  return tokens;
+}
+
+}  // namespace
+
+Tokens parse_token_list(const std::string& flag, const std::string& typed) {
+  if (!typed.starts_with('@')) return parse_tokens(flag, typed);
+  return parse_tokens(typed.substr(1), MappedFile(typed.substr(1)).bytes());
+}
+
+}  // namespace plumbline

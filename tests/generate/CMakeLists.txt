@@ -1,0 +1,1 @@
+plumbline_tests(generate LINKS plumbline_generate)
