@@ -24,6 +24,16 @@ Matrix running_sum_variance(const std::vector<Matrix>& parts, const Request& req
 
 }  // namespace
 
+std::vector<Matrix> rank_products(const Matrix& x, const Matrix& weight, const Indices& starts) {
+  std::vector<Matrix> parts;
+  for (size_t rank = 0; rank < starts.size(); ++rank) {
+    const int64_t count = (rank + 1 < starts.size() ? starts[rank + 1] : x.cols()) - starts[rank];
+    parts.push_back(
+        dot_rows(x.middleCols(starts[rank], count), weight.middleCols(starts[rank], count)));
+  }
+  return parts;
+}
+
 Matrix split_variance(const std::vector<Matrix>& parts, const Request& request) {
   const Format format = request.format();
   Matrix variance = running_sum_variance(parts, request);

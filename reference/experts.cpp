@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "reference/activation.h"
 #include "reference/mxfp4.h"
 #include "reference/reference.h"
+#include "reference/split_experts.h"
 #include "reference/storage.h"
 
 namespace plumbline::reference {
@@ -109,6 +111,8 @@ class ExpertsReference {
     }
     if (request.detail != Detail::value) rising_ = falling_ = out_.value;
     if (request.detail == Detail::budget) out_.emulated = out_.value;
+    if (request.detail != Detail::value && !request.rank_starts.empty())
+      split_.emplace(op, request);
   }
 
   Expected finish() {
@@ -119,6 +123,7 @@ class ExpertsReference {
     const Matrix largest = rising_.max(-falling_);
     const auto sums = static_cast<double>(op_.choices.width() - 1);
     out_.variance += (sums + 2) * kNu * largest.square();
+    if (split_) out_.variance += split_->variance();
     if (request_.rounds(Rounding::expert_sum)) {
       const Format format = request_.format();
       out_.variance += std::max(sums - 1, 0.0) *
@@ -153,6 +158,7 @@ class ExpertsReference {
     Request request = request_;
     request.tokens = rows;
     request.input_variance = &variances;
+    request.rank_starts.clear();
     return std::move(compute(linear, request)[0]);
   }
 
@@ -187,9 +193,20 @@ class ExpertsReference {
       }
     }
 
-    Expected outer = project(
-        view_of(hidden), budgeted ? view_of(variance) : TensorView{}, index_range(0, hidden.rows()),
-        expert_matrix(op_.down, op_.down_scales, expert, decoded_), op_.down_bias, expert);
+    const TensorView down = expert_matrix(op_.down, op_.down_scales, expert, decoded_);
+    Expected outer = project(view_of(hidden), budgeted ? view_of(variance) : TensorView{},
+                             index_range(0, hidden.rows()), down, op_.down_bias, expert);
+    if (split_) {
+      Indices places;
+      Column weights(count);
+      for (const auto& [n, j] : group.places) {
+        weights(std::ssize(places)) = weights_(n, j);
+        places.push_back(n);
+      }
+      split_->add(hidden.topRows(count), down,
+                  op_.down_bias ? op_.down_bias.slice(0, expert, 1) : TensorView{}, places,
+                  weights);
+    }
     for (int64_t row = 0; row < count; ++row) {
       const auto [n, j] = group.places[row];
       out_.value.row(n) += weights_(n, j) * outer.value.row(row);
@@ -259,6 +276,7 @@ class ExpertsReference {
   Matrix rising_, falling_;  // the sums of the positive terms, and of the negative ones
   std::map<int64_t, Group> groups_;
   std::vector<float> decoded_;
+  std::optional<SplitExperts> split_;
 };
 
 }  // namespace

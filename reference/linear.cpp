@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "reference/all_reduce.h"
 #include "reference/reference.h"
 
 namespace plumbline::reference {
@@ -92,6 +93,7 @@ class LinearBudget {
     if (request_.rounds(Rounding::partial_sums)) {
       variance += square(format.roundoff) / 3 * (terms + 2 * largest_prefix(x_, weight).square());
     }
+    if (!request_.rank_starts.empty()) variance += variance_of_ranks(weight, bias);
     // Each step loses up to 2U of a prefix, which can stay well above the result for the whole sum.
     if (request_.rounds(Rounding::truncating_accumulator)) bound += kU * (1.5 * depth + 8) * size;
     if (x_variance_.size() > 0) {
@@ -112,6 +114,15 @@ class LinearBudget {
   }
 
  private:
+  // The first rank adds the bias, perhaps after rounding its product.
+  Matrix variance_of_ranks(const Matrix& weight, const Row& bias) const {
+    std::vector<Matrix> parts = rank_products(x_, weight, request_.rank_starts);
+    if (bias.abs().sum() == 0) return split_variance(parts, request_);
+    const Matrix before_bias = split_variance({parts[0]}, request_);
+    parts[0].rowwise() += bias;
+    return before_bias + split_variance(parts, request_);
+  }
+
   const Matrix& x_;
   Matrix x_squared_;
   Matrix x_variance_;

@@ -2,25 +2,17 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <filesystem>
 
+#include "harness/backends/module_path.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {
 
 std::filesystem::path cuda_module_path(bool emulated) {
-  Dl_info holder{};
-  link_map* object = nullptr;
-  dladdr1(reinterpret_cast<void*>(&cuda_module_path), &holder, reinterpret_cast<void**>(&object),
-          RTLD_DL_LINKMAP);
-  // The main program has no name in the link map.
-  const auto file =
-      std::filesystem::canonical(*object->l_name == '\0' ? "/proc/self/exe" : object->l_name);
-  return file.parent_path().parent_path() / "lib" / "plumbline" /
-         (emulated ? "cuda-emulated.so" : "cuda.so");
+  return module_path(emulated ? "cuda-emulated.so" : "cuda.so");
 }
 
 // With the driver's own C functions, so that it needs no toolkit.

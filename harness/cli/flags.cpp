@@ -1,5 +1,7 @@
 #include "harness/cli/flags.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
@@ -59,6 +61,16 @@ std::vector<std::pair<std::filesystem::path, RunFormat>> wanted_files(const Outp
 }
 
 }  // namespace
+
+// CLI11's own range lets NaN through.
+CLI::Validator seconds_up_to(double most) {
+  return {[most](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            if (value > 0 && value <= most) return std::string();
+            return fmt::format("{} is not a number of seconds above 0 and up to {}", text, most);
+          },
+          ""};
+}
 
 void add_backend_flags(CLI::App& app, BackendSelection& selection) {
   app.add_option("--backend", selection.names,

@@ -7,9 +7,15 @@
 #include "harness/measure/backend_selection.h"
 #include "harness/measure/results.h"
 
+namespace CLI {
+class Validator;
+}
+
 namespace plumbline {
 
 // Flags that several commands share. Each struct must outlive the parsing of its flags.
+
+CLI::Validator seconds_up_to(double most);
 
 // --backend, --plugin, --fallback, --cuda-arch and --threads.
 void add_backend_flags(CLI::App& app, BackendSelection& selection);

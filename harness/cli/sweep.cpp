@@ -13,16 +13,6 @@
 namespace plumbline {
 namespace {
 
-// CLI11's own range lets NaN through.
-CLI::Validator seconds_up_to(double most) {
-  return {[most](const std::string& text) {
-            const double value = std::strtod(text.c_str(), nullptr);
-            if (value > 0 && value <= most) return std::string();
-            return fmt::format("{} is not a number of seconds above 0 and up to {}", text, most);
-          },
-          ""};
-}
-
 SweepOutcome sweep_with_progress(const SweepPlan& plan, Journal* journal) {
   ProgressBar bar;
   const auto started = [](const RunContext& context) {
@@ -65,6 +55,35 @@ int SweepFlags::run(const Invocation& invocation) {
   plan.shard = parse_shard(cases.shard);
   plan.command = invocation.command_line;
   plan.worker.self_command = invocation.self_command;
+  if (launched_ranks() > 1 && std::ranges::any_of(plan.cases, needs_ranks)) return run_on_ranks();
+  if (launched_ranks() > 1 && plan.shard.count == 1) {
+    print_note(fmt::format("each process runs alone; --set ranks={} splits a decoder_layer",
+                           launched_ranks()));
+  }
+  return run_and_publish();
+}
+
+int SweepFlags::run_on_ranks() {
+  const std::unique_ptr<Ranks> ranks = join_ranks(plan.worker.timeout_seconds);
+  std::optional<RankedSweep> sweep;
+  const bool ready = ranks->agree([&] {
+    plan.worker.ranked = &sweep.emplace(*ranks, plan.worker.backends, plan.cases, plan.seed);
+    std::string common = fmt::format("`{}`", plan.command);
+    for (const SelectedBackend& selected : sweep->backends())
+      common += fmt::format(", {} on {}", selected.name, selected.backend->device().info().name);
+    return common;
+  });
+  if (!ready) return kExitOk;
+  if (!ranks->leads()) {
+    plan.worker.ranked->serve();
+    return kExitOk;
+  }
+  const std::unique_ptr<RankedSweep, void (*)(RankedSweep*)> dismissal(
+      plan.worker.ranked, [](RankedSweep* others) { others->dismiss(); });
+  return run_and_publish();
+}
+
+int SweepFlags::run_and_publish() {
   outputs.require_writable();
 
   std::unique_ptr<Journal> journal;
@@ -75,7 +94,9 @@ int SweepFlags::run(const Invocation& invocation) {
     throw InputError("--resume needs the --out or --json of the run to continue");
   }
 
-  const InterruptScope interrupts;
+  // Only the wait for a worker can be interrupted. Ranks end at the signal, and leave the journal.
+  std::optional<InterruptScope> interrupts;
+  if (plan.worker.ranked == nullptr) interrupts.emplace();
   const SweepOutcome outcome = sweep_with_progress(plan, journal.get());
   if (!outcome.failure.empty()) print_note(outcome.failure);
   if (!outcome.run.cases.empty()) {

@@ -14,6 +14,10 @@ struct SweepFlags {
   void add_to(CLI::App& app);
   // Runs `plan.cases` and publishes the result. Returns the exit code.
   int run(const Invocation& invocation);
+
+ private:
+  int run_on_ranks();
+  int run_and_publish();
 };
 
 // 1 if the run fails, and 2 if none of its cases ran.

@@ -5,9 +5,30 @@
 #include "reference/storage.h"
 
 namespace plumbline {
+namespace {
+
+// One rank's part of a weight, made dense.
+TensorView host_slice(const Value& value, const Slice& slice, const WeightSource& source,
+                      DType dtype, HostTensors& storage) {
+  Value whole = value;
+  whole.shape[slice.axis] = slice.whole;
+  whole.slice.reset();
+  HostTensors scratch;
+  const TensorView all = host_weight(whole, source, dtype, scratch);
+  const TensorView part = storage.allocate(all.dtype, value.shape);
+  int64_t next = 0;
+  for (const auto [first, count] : slice.runs) {
+    reference::convert(all.slice(slice.axis, first, count), part.slice(slice.axis, next, count));
+    next += count;
+  }
+  return part;
+}
+
+}  // namespace
 
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage) {
+  if (value.slice) return host_slice(value, *value.slice, source, dtype, storage);
   if (const std::vector<TensorView> pieces = source.pieces(value); !pieces.empty()) {
     const TensorView whole = storage.allocate(dtype, value.shape);
     int64_t done = 0;
@@ -43,7 +64,7 @@ TensorView DeviceWeights::get(const Graph& graph, ValueId id) {
   const DType dtype = value.dtype.value_or(dtype_);
   const bool widened = dtype != dtype_ && is_float(dtype);
   if (in_place_ && value.kind == ValueKind::weight && value.parts.empty() && !widened &&
-      source_.pieces(value).empty()) {
+      !value.slice && source_.pieces(value).empty()) {
     const TensorView mapped = source_(value);
     if (mapped.dtype == dtype && reinterpret_cast<uintptr_t>(mapped.data) % size_of(dtype) == 0)
       return mapped;

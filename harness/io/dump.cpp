@@ -20,6 +20,7 @@ namespace {
 constexpr int kDumpVersion = 1;
 constexpr int64_t kMaxDumpTokens = int64_t{1} << 24;  // over all steps and sequences
 constexpr int64_t kMaxFeatures = int64_t{1} << 24;
+constexpr int kMaxRanks = 1 << 10;
 
 std::unique_ptr<ArrayStore> open_store(const std::filesystem::path& path) {
   if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
@@ -114,12 +115,25 @@ class StoredDump final : public Dump {
     }
     header_.dtype = kDTypes.at(dtype);
     if (store_->attributes.contains("producer")) header_.producer = attribute("producer");
+    if (store_->attributes.contains("tensor_parallel")) read_ranks();
     if (!store_->attributes.contains("rounding")) return;
     try {
       header_.rounding = parse_rounding(attribute("rounding"));
     } catch (const InputError& error) {
       reject_file(path_, error.what());
     }
+  }
+
+  void read_ranks() {
+    const std::string text = attribute("tensor_parallel");
+    char* end = nullptr;
+    const double ranks = std::strtod(text.c_str(), &end);
+    if (*end != '\0' || !(ranks >= 1 && ranks <= kMaxRanks) || ranks != std::floor(ranks)) {
+      reject_file(path_, fmt::format("tensor_parallel is '{}', not a number of ranks from 1 to {}",
+                                     text, kMaxRanks));
+    }
+    header_.ranks = static_cast<int>(ranks);
+    if (header_.ranks > 1) header_.rounding = header_.rounding | Rounding::all_reduce;
   }
 
   // By number: "steps/7/".

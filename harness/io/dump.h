@@ -34,6 +34,7 @@ struct DumpHeader {
   std::string producer;
   int64_t batch = 0;
   std::vector<DumpStep> steps;  // in numeric order
+  int ranks = 1;                // that the engine split the model among
 };
 
 // Recorded activations, read on demand. Every fault is an InputError that names the file.

@@ -21,16 +21,19 @@ namespace plumbline {
 class DumpWriter {
  public:
   // `dtype` is what the engine computes in: "float32", "float16" or "bfloat16". The folder must be
-  // new or empty, so that the steps of two runs cannot mix.
+  // new or empty, so that the steps of two runs cannot mix. `tensor_parallel` counts the ranks that
+  // share the model, of which one writes whole tensors.
   DumpWriter(const std::filesystem::path& folder, const std::string& dtype,
-             const std::string& producer, const std::string& rounding = "eager")
+             const std::string& producer, const std::string& rounding = "eager",
+             int tensor_parallel = 1)
       : folder_(folder) {
     std::filesystem::create_directories(folder);
     if (!std::filesystem::is_empty(folder)) fail(folder, "the folder is not empty");
     save(folder / "dump.json", R"({"format": "plumbline-dump", "version": 1, "dtype": )" +
                                    json_string(dtype) + R"(, "producer": )" +
                                    json_string(producer) + R"(, "rounding": )" +
-                                   json_string(rounding) + "}\n");
+                                   json_string(rounding) + R"(, "tensor_parallel": )" +
+                                   std::to_string(tensor_parallel) + "}\n");
   }
 
   // Each array is [batch, tokens]. A 0 in the mask is padding.

@@ -30,20 +30,25 @@ void record(const Finding& finding, CaseResult& result) {
   }
 }
 
-std::vector<OpResult> profile_ops(Trial& trial, double call_seconds) {
+void add_profile(Trial& trial, Timing& timing) {
   const int repeats = static_cast<int>(
-      std::clamp(kProfileSeconds / call_seconds, 1.0, static_cast<double>(kMostProfiles)));
+      std::clamp(kProfileSeconds / timing.median_s, 1.0, static_cast<double>(kMostProfiles)));
   std::vector<std::vector<OpTime>> runs(repeats);
   for (auto& run : runs) run = trial.profile();
 
-  std::vector<OpResult> ops;
+  std::vector<OpResult>& ops = timing.ops;
+  double compute = 0;
+  double communication = 0;
   for (const OpTime& op : runs.front()) {
     std::vector<double> seconds;
     seconds.reserve(runs.size());
     for (const auto& run : runs) seconds.push_back(run[ops.size()].seconds);
     ops.push_back({op.name, op.kernel, median(seconds), op.work.flops, op.work.bytes()});
+    (op.communicates ? communication : compute) += ops.back().median_s;
   }
-  return ops;
+  if (communication == 0) return;
+  timing.compute_s = compute;
+  timing.communication_s = communication;
 }
 
 // One back end's part in a case.
@@ -59,11 +64,12 @@ struct Entry {
 
 class CaseRun {
  public:
-  CaseRun(const CaseRequest& request, RoofMeters& meters, const Blame& blame)
+  CaseRun(const CaseRequest& request, RoofMeters& meters, const Blame& blame, Workload* split)
       : request_(request),
         meters_(meters),
         blame_(blame),
-        workload_(make_workload(request.spec, request.seed)) {}
+        whole_(split != nullptr ? nullptr : make_workload(request.spec, request.seed)),
+        workload_(split != nullptr ? split : whole_.get()) {}
 
   void check(int place, const SelectedBackend& selected) {
     blame_(place);
@@ -90,7 +96,7 @@ class CaseRun {
     std::unique_ptr<Trial> trial = workload_->trial(backend);
     result.kernel = trial->kernel();
     result.state_bytes = trial->state_bytes();
-    if (!request_.timed) {
+    if (!request_.timed && whole_) {
       trial.reset();
       const CheckOutcome outcome =
           check_case(backend, request_.spec, request_.seed, [&] { blame_(place); });
@@ -100,7 +106,7 @@ class CaseRun {
       return;
     }
     record(trial->check(), result);
-    if (device.timed && (result.status == Status::passed || backend.is_peer())) {
+    if (request_.timed && device.timed && (result.status == Status::passed || backend.is_peer())) {
       trial->prepare_timing();
       entry.trial = std::move(trial);
     }
@@ -151,7 +157,7 @@ class CaseRun {
     if (result.status == Status::passed) record(entry.trial->check_timed(), result);
     if (result.status == Status::passed || entry.backend->is_peer()) {
       Timing timing = summarise(entry, contended);
-      if (request_.with_roofs) timing.ops = profile_ops(*entry.trial, timing.median_s);
+      if (request_.with_roofs) add_profile(*entry.trial, timing);
       result.timing = std::move(timing);
     }
     entry.trial.reset();
@@ -187,7 +193,8 @@ class CaseRun {
   const CaseRequest& request_;
   RoofMeters& meters_;
   const Blame& blame_;
-  std::unique_ptr<Workload> workload_;
+  std::unique_ptr<Workload> whole_;
+  Workload* workload_;
   Work work_;
   std::vector<Entry> entries_;
 };
@@ -211,9 +218,9 @@ void add_speedups(std::vector<CaseResult>& results) {
 
 std::vector<CaseResult> run_case(const CaseRequest& request,
                                  const std::vector<SelectedBackend>& selected, RoofMeters& meters,
-                                 const Blame& blame) {
+                                 const Blame& blame, Workload* split) {
   blame(kBlameHarness);
-  CaseRun run(request, meters, blame);
+  CaseRun run(request, meters, blame, split);
   for (const int place : request.backends) run.check(place, selected[place]);
   run.time();
   std::vector<CaseResult> results = run.results();

@@ -7,6 +7,7 @@
 #include "harness/measure/backend_selection.h"
 #include "harness/measure/results.h"
 #include "harness/measure/roofs.h"
+#include "harness/verify/trial.h"
 
 namespace plumbline {
 
@@ -26,8 +27,9 @@ inline constexpr int kBlameHarness = -1;
 
 // Checks a case on each back end, then times those that earned it in the same rounds. Returns one
 // result for each of the request's back ends. Exceptions pass through: the device may be unusable.
+// A layer that is split among ranks brings its own workload.
 std::vector<CaseResult> run_case(const CaseRequest& request,
                                  const std::vector<SelectedBackend>& selected, RoofMeters& meters,
-                                 const Blame& blame);
+                                 const Blame& blame, Workload* split = nullptr);
 
 }  // namespace plumbline

@@ -99,6 +99,8 @@ void timing_fields(auto& timing, const auto& field) {
   field("speedup_over", timing.speedup_over);
   field("speedup", timing.speedup);
   field("ops", timing.ops);
+  field("compute_s", timing.compute_s);
+  field("communication_s", timing.communication_s);
   field("calls_per_sample", timing.calls_per_sample);
   field("samples_s", timing.samples_s);
 }

@@ -65,6 +65,8 @@ struct Timing {
   double roofline_fraction = 0;
   std::vector<std::string> flags;  // "above_roof", "noisy", "throttled"
   std::vector<OpResult> ops;
+  // Of a layer split among ranks: the sum of its other ops' times, and of its all-reduces'.
+  std::optional<double> compute_s, communication_s;
   std::string speedup_over;  // the case's first timed back end
   std::optional<Ratio> speedup;
 

@@ -37,7 +37,17 @@ ResultJson message_for(const CaseRequest& request) {
 
 }  // namespace
 
-Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings)) { start_worker(); }
+Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings)) {
+  if (settings_.ranked == nullptr) {
+    start_worker();
+    return;
+  }
+  threads_ = host_threads();
+  for (const SelectedBackend& selected : settings_.ranked->backends()) {
+    backends_.push_back({selected.name, selected.baseline_of, selected.is_peer(),
+                         selected.backend->device().info().name});
+  }
+}
 
 void Supervisor::start_worker() {
   const BackendSelection& selection = settings_.backends;
@@ -68,6 +78,7 @@ void Supervisor::start_worker() {
 }
 
 std::vector<CaseResult> Supervisor::run(CaseRequest request) {
+  if (settings_.ranked != nullptr) return settings_.ranked->run(request);
   const std::vector<int> order = request.backends;
   std::map<int, CaseResult> results;
   while (!request.backends.empty()) {

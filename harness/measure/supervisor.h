@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/measure/case_runner.h"
+#include "harness/measure/ranked_sweep.h"
 #include "harness/measure/worker_process.h"
 
 namespace plumbline {
@@ -14,6 +15,7 @@ struct WorkerSettings {
   std::vector<std::string> self_command;  // starts this program again
   BackendSelection backends;
   double timeout_seconds = 120;
+  RankedSweep* ranked = nullptr;  // under mpirun, runs the cases in place of a worker
 };
 
 struct BackendSummary {

@@ -27,7 +27,17 @@ std::vector<AxisSpec> layer_axes() {
                size("experts", "experts of the layer; 0 for none", 1 << 10),
                size("top_k", "experts that a token takes", 1 << 10),
                size("expert_intermediate", "channels inside an expert", 1 << 20),
-               size("k_is_v", "1 if V comes from the K projection", 1)});
+               size("k_is_v", "1 if V comes from the K projection", 1),
+               {.name = "ranks",
+                .help = "mpirun's processes, which share the layer",
+                .fallback = 1,
+                .max = 1 << 10,
+                .optional = true},
+               {.name = "all_reduce",
+                .help = "what the ranks sum in",
+                .fallback = "fp32",
+                .choices = {"fp32", "model"},
+                .optional = true}});
   return axes;
 }
 

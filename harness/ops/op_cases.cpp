@@ -26,6 +26,7 @@ const std::vector<OpCases>& all_op_cases() {
       top_k_cases(),
       route_weights_cases(),
       experts_cases(),
+      all_reduce_cases(),
   };
   return kTable;
 }
@@ -69,6 +70,7 @@ AxisSpec size_axis(std::string_view name) {
       axis("experts", "experts of the mixture", 128, 1 << 16),
       axis("top_k", "experts that each token takes", 8, 1 << 10),
       axis("expert_intermediate", "channels inside an expert", 768, 1 << 20),
+      axis("ranks", "processes that share a layer", 2, 1 << 10),
       axis("features", "output channels", 4096, 1 << 20),
   };
   return *std::ranges::find(kAxes, name, &AxisSpec::name);

@@ -32,6 +32,7 @@ OpCases linear_cases();
 OpCases gated_activation_cases();
 OpCases add_cases();
 OpCases scale_cases();
+OpCases all_reduce_cases();
 OpCases embedding_cases();
 OpCases top_k_cases();
 OpCases route_weights_cases();

@@ -43,7 +43,9 @@ std::vector<CsvField> csv_fields(const CaseResult& result, const std::vector<std
                                number("speedup_high", timing.speedup.has_value(), speedup.high),
                                {{"gate"}, result.gate ? name_of(result.gate->change) : ""},
                                {{"flags"}, fmt::format("{}", fmt::join(timing.flags, " "))},
-                               {{"reason"}, result.reason}});
+                               {{"reason"}, result.reason},
+                               {{"compute_s", true}, exact(timing.compute_s)},
+                               {{"communication_s", true}, exact(timing.communication_s)}});
   return fields;
 }
 

@@ -28,13 +28,15 @@ Cell rate_cell(double amount, double seconds) {
 }
 
 std::vector<Cell> timing_cells(const CaseResult& result) {
-  if (!result.timing) return std::vector<Cell>(8);
+  if (!result.timing) return std::vector<Cell>(10);
   const Timing& timing = *result.timing;
   std::string versus;
   if (timing.speedup && !result.backend.ends_with("@baseline")) {
     versus = format_time_ratio(timing.speedup->inverse()) + " than " + timing.speedup_over;
   }
   return {format_seconds(timing.median_s),
+          timing.compute_s ? format_seconds(*timing.compute_s) : "",
+          timing.communication_s ? format_seconds(*timing.communication_s) : "",
           {format_percent(timing.spread), Tone::muted},
           rate_cell(result.bytes, timing.median_s),
           rate_cell(result.flops, timing.median_s),
@@ -98,6 +100,8 @@ Table results_table(const SuiteView& view) {
   table.columns.insert(table.columns.end(), {{"verdict"},
                                              {"error/budget", true},
                                              {"time", true},
+                                             {"compute", true},
+                                             {"communication", true},
                                              {"spread", true},
                                              {"GB/s", true},
                                              {"GFLOP/s", true},

@@ -88,6 +88,7 @@ std::string verify_json(const VerifyResult& result) {
                     {"model", result.model},
                     {"dump", result.dump},
                     {"dtype", name_of(result.header.dtype)},
+                    {"ranks", result.ranks},
                     {"unknown_tensors", result.unknown_tensors},
                     {"chained", json_array(result.chained, chained_json)},
                     {"tensors", json_array(result.checks, check_json)}},

@@ -91,6 +91,7 @@ Facts verify_facts(const VerifyResult& result) {
                               counted(result.header.batch, "sequence"), counted(tokens, "token"),
                               counted(std::ssize(result.header.steps), "step"))},
           {"back end", fmt::format("{}", fmt::join(sides.begin() + 1, sides.end(), ", "))},
+          {"ranks", result.ranks > 1 ? std::to_string(result.ranks) : ""},
           {"kernels", fmt::format("{}", fmt::join(kernels, ", "))}};
 }
 

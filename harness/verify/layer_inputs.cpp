@@ -47,7 +47,9 @@ ModelConfig layer_config(const Case& c) {
 }
 
 LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
-    : graph_(graph), timeline_(layer_timeline(c)) {
+    : graph_(graph),
+      timeline_(layer_timeline(c)),
+      rank_starts_(Sharding(graph, static_cast<int>(c.number("ranks"))).rank_starts()) {
   Random random(seed);
   for (const Value& value : graph.values) {
     if (value.kind != ValueKind::weight) continue;
@@ -83,6 +85,7 @@ Finding LayerInputs::judge(size_t which, const TensorView& output, Rounding roun
     const int64_t past = timeline_.steps[0].first_slot;
     // The error of a row of thousands of channels varies little, so two emulations measure it.
     WalkSettings settings{output.dtype, rounding, output.width() >= 1024 ? 2U : 4U};
+    settings.rank_starts = rank_starts_;
     if (past > 0) {
       settings.past_keys = keys_.slice(1, 0, past);
       settings.past_values = values_.slice(1, 0, past);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/graph/sharding.h"
 #include "harness/graph/weights.h"
 #include "harness/models/config.h"
 #include "harness/ops/case.h"
@@ -34,6 +35,7 @@ class LayerInputs {
  private:
   const Graph& graph_;
   Timeline timeline_;
+  RankStarts rank_starts_;
   HostTensors storage_;
   std::map<std::string, TensorView> weights_;
   std::vector<TensorView> x_;

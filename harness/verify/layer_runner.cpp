@@ -10,6 +10,13 @@
 namespace plumbline {
 namespace {
 
+// Of those that this rank's graph has.
+int64_t first_kv_head(const Graph& graph) {
+  const Binding& k = std::ranges::find_if(graph.nodes, &Node::is<AttentionParams>)->input("k");
+  const Value& keys = graph.values[k.value];
+  return keys.slice ? keys.slice->runs[0].first * k.heads / keys.features() : 0;
+}
+
 // The weights and a cache that has just claimed the new tokens' slots.
 class LayerOnDevice : public LayerRunner {
  protected:
@@ -18,8 +25,13 @@ class LayerOnDevice : public LayerRunner {
         // Copies even on the host: each runner's weights must be its own to stay cold.
         weights_(device_, inputs.weights(), c.dtype(), DeviceWeights::Mapping::copy),
         cache_(device_, graph, c.dtype(), {c.number("batch"), c.number("kv_len")}) {
-    upload(cache_.keys(0), inputs.keys());
-    upload(cache_.values(0), inputs.values());
+    const int64_t first = first_kv_head(graph);
+    const int64_t heads = cache_.keys(0).shape[2];
+    for (int64_t b = 0; b < c.number("batch"); ++b) {
+      upload(cache_.keys(0).slice(0, b, 1), inputs.keys().slice(0, b, 1).slice(2, first, heads));
+      upload(cache_.values(0).slice(0, b, 1),
+             inputs.values().slice(0, b, 1).slice(2, first, heads));
+    }
     cache_.advance(c.number("kv_len") - c.number("q_len"));
     cache_.advance(c.number("q_len"));
   }
@@ -68,7 +80,8 @@ class GraphRunner : public LayerOnDevice {
   Finding run_judging_ops(uint64_t seed) override {
     Finding worst;
     executor_.run([&](const Executor::Call& call) {
-      if (!worst.passed) return;
+      // An all-reduce has its other inputs on other ranks; the layer's output judges it.
+      if (!worst.passed || call.node->is<AllReduceParams>()) return;
       device_.synchronize();
       Problem seen{call.op};
       if (!device_.info().host_memory) {
@@ -90,7 +103,7 @@ class GraphRunner : public LayerOnDevice {
     for (const Executor::Call& call : executor_.calls()) {
       times.push_back({short_name(call), call.kernel->info().name,
                        device_.time([&] { executor_.repeat(call); }).seconds,
-                       layer_op_work(call.op)});
+                       layer_op_work(call.op), call.node->is<AllReduceParams>()});
     }
     return times;
   }
@@ -98,7 +111,8 @@ class GraphRunner : public LayerOnDevice {
  private:
   std::string short_name(const Executor::Call& call) const {
     const size_t prefix = graph_.values[graph_.output()].name.size() + 1;
-    return call.name.size() > prefix ? call.name.substr(prefix) : "mlp_residual";
+    if (call.name.size() <= prefix) return "mlp_residual";
+    return call.name.substr(prefix) + (call.node->is<AllReduceParams>() ? ".all_reduce" : "");
   }
 
   const Graph& graph_;

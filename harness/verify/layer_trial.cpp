@@ -1,31 +1,45 @@
 #include "harness/verify/layer_trial.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
 
 #include "harness/graph/lowering.h"
+#include "harness/graph/sharding.h"
 #include "harness/models/families.h"
 #include "harness/verify/layer_runner.h"
 #include "harness/verify/op_trial.h"
+#include "harness/verify/ranked_findings.h"
 
 namespace plumbline {
 namespace {
 
 class LayerWorkload : public Workload {
  public:
-  LayerWorkload(const Case& c, uint64_t seed)
-      : case_(c), seed_(seed), graph_(decoder_layer_graph(layer_config(c))) {}
+  LayerWorkload(const Case& c, uint64_t seed, Ranks* ranks)
+      : case_(c), seed_(seed), ranks_(ranks), graph_(decoder_layer_graph(layer_config(c))) {
+    const bool splits = ranks != nullptr && !sharding_refusal(graph_, ranks->count());
+    share_ = splits ? Sharding(graph_, ranks->count()).graph_of(ranks->rank()) : graph_;
+  }
 
   std::optional<std::string> refusal(Backend& backend) const override {
+    const auto wanted = static_cast<int>(case_.number("ranks"));
+    if (auto reason = sharding_refusal(graph_, wanted)) return reason;
+    if (wanted > 1 && ranks_ == nullptr) return fmt::format("it needs `mpirun -n {}`", wanted);
+    return refusal_of_any(ranks_, refusal_of_share(backend));
+  }
+
+  std::optional<std::string> refusal_of_share(Backend& backend) const {
     if (backend.runs_whole_layer()) {
       if (case_.has("family") || case_.has("window") || case_.has("k_is_v"))
         return "it runs only a plain Llama layer";
     } else {
       const KvCache cache =
-          KvCache::layout(graph_, case_.dtype(), {case_.number("batch"), case_.number("kv_len")});
+          KvCache::layout(share_, case_.dtype(), {case_.number("batch"), case_.number("kv_len")});
       const LoweredGraph lowered(
-          graph_, backend, cache,
+          share_, backend, cache,
           {case_.dtype(), case_.number("q_len"), !case_.has_variant("unfused")});
       if (auto reason = lowered.refusal()) return reason;
     }
@@ -43,6 +57,7 @@ class LayerWorkload : public Workload {
   std::unique_ptr<Trial> trial(Backend& backend) override;
 
   uint64_t seed() const { return seed_; }
+  Ranks* ranks() const { return ranks_; }
 
   LayerInputs& inputs() {
     if (!inputs_) inputs_.emplace(case_, graph_, seed_);
@@ -50,7 +65,7 @@ class LayerWorkload : public Workload {
   }
 
   std::unique_ptr<LayerRunner> runner(Backend& backend) {
-    auto made = make_layer_runner(case_, graph_, inputs(), backend);
+    auto made = make_layer_runner(case_, share_, inputs(), backend);
     made->set_input(inputs().x(0));
     return made;
   }
@@ -99,7 +114,9 @@ class LayerWorkload : public Workload {
 
   Case case_;
   uint64_t seed_;
+  Ranks* ranks_;
   Graph graph_;
+  Graph share_;  // what this process runs
   std::optional<LayerInputs> inputs_;
 };
 
@@ -113,7 +130,7 @@ class LayerTrial : public Trial {
   int64_t state_bytes() const override { return info_.workspace_bytes; }
 
   Finding check() override {
-    Finding ops = copies_[0]->run_judging_ops(workload_.seed());
+    Finding ops = worst_of_all(workload_.ranks(), copies_[0]->run_judging_ops(workload_.seed()));
     if (!ops.passed) return ops;
     Finding layer = judge_output(*copies_[0], 0);
     layer.error_over_budget = std::max(layer.error_over_budget, ops.error_over_budget);
@@ -121,13 +138,16 @@ class LayerTrial : public Trial {
   }
 
   void prepare_timing() override {
+    const int64_t sharers = workload_.ranks() != nullptr ? workload_.ranks()->count() : 1;
     const int64_t count =
-        cold_copies(backend_.device(), static_cast<int64_t>(workload_.work().bytes()));
+        cold_copies(backend_.device(), static_cast<int64_t>(workload_.work().bytes()) / sharers);
     while (std::ssize(copies_) < count) copies_.push_back(workload_.runner(backend_));
   }
 
   void run() override { next().enqueue(); }
-  std::vector<OpTime> profile() override { return next().profile(); }
+  std::vector<OpTime> profile() override {
+    return times_of_all(workload_.ranks(), next().profile());
+  }
 
   Finding check_timed() override {
     if (runs_ == 0) run();
@@ -146,7 +166,8 @@ class LayerTrial : public Trial {
 
   Finding judge_output(LayerRunner& runner, size_t which) {
     HostTensors storage;
-    return workload_.inputs().judge(which, runner.output(storage), info_.rounding);
+    return worst_of_all(workload_.ranks(),
+                        workload_.inputs().judge(which, runner.output(storage), info_.rounding));
   }
 
   LayerWorkload& workload_;
@@ -162,8 +183,8 @@ std::unique_ptr<Trial> LayerWorkload::trial(Backend& backend) {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_layer_workload(const Case& c, uint64_t seed) {
-  return std::make_unique<LayerWorkload>(c, seed);
+std::unique_ptr<Workload> make_layer_workload(const Case& c, uint64_t seed, Ranks* ranks) {
+  return std::make_unique<LayerWorkload>(c, seed, ranks);
 }
 
 }  // namespace plumbline

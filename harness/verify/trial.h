@@ -26,6 +26,7 @@ struct OpTime {
   std::string kernel;
   double seconds = 0;
   Work work;
+  bool communicates = false;
 };
 
 // One case, set up on one back end. An exception from any call makes the case `errored`.

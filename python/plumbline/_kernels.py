@@ -38,6 +38,7 @@ _ARGUMENTS = {
         "up_offset",
     ),
     "scale": ("x factor", "weight softcap"),
+    "all_reduce": ("parts", ""),
 }
 
 

@@ -229,12 +229,14 @@ def record(
     rounding: str | None = None,
     producer: str | None = None,
     compress: bool = False,
+    tensor_parallel: int = 1,
 ) -> Iterator[None]:
     """Makes each call of `module` inside the block one step of the dump at `path`.
 
     It keeps every [batch, tokens, ...] output of a submodule whose path matches the regular
     expression `names`. `dtype` is what the module computes in; by default, that of its first
-    parameter. The file appears when the block ends, and not at all if the block raises.
+    parameter. `tensor_parallel` counts the ranks that the module is split among. The file appears
+    when the block ends, and not at all if the block raises.
     """
     require("torch", "h5py")
     import h5py
@@ -249,6 +251,8 @@ def record(
     }
     if rounding is not None:
         attributes["rounding"] = rounding
+    if tensor_parallel != 1:
+        attributes["tensor_parallel"] = tensor_parallel
     with (
         _replacing(Path(path)) as partial,
         h5py.File(partial, "w", libver=("v110", "v110")) as file,  # the oldest HDF5 we build with

@@ -165,6 +165,12 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
            7  264 scalar random
            5 1000 softcap random tiny extreme
            3   77 weight+softcap random)"}},
+      // tokens hidden ranks
+      {"all_reduce", {"all_reduce", R"(
+           1    1 1 plain random
+           5   77 2 strided random
+           9 1000 3 plain random cancelling
+           4  512 8 strided random cancelling one_sign)"}},
       // tokens hidden features
       {"embedding", {"embedding", R"(
            1    1   1 plain random

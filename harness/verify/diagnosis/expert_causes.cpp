@@ -168,6 +168,7 @@ void try_causes(Suspect& suspect, const RouteWeightsParams& op) {
 }
 
 void try_causes(Suspect& suspect, const ExpertsParams& op) {
+  try_rank_causes(suspect, op);
   expert_layout(suspect, op);
   expert_activation(suspect, op);
   if (op.gate_up_bias || op.down_bias) expert_biases(suspect);

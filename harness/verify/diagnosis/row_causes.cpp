@@ -111,6 +111,7 @@ void try_causes(Suspect& suspect, const LinearParams& op) {
   }
   weight_transposed(suspect, op);
   if (suspect.twin) weights_swapped(suspect, *suspect.twin);
+  try_rank_causes(suspect, op);
 }
 
 void try_causes(Suspect& suspect, const GatedActivationParams& op) {

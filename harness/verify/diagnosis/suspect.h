@@ -42,6 +42,8 @@ struct OpContext {
   // instead.
   std::optional<LinearParams> twin;
   bool twins_feed_gate = false;
+  // Of an op that ends a block: the channels that it sums over, as dealt to 2, 3, ... ranks.
+  std::vector<std::vector<int64_t>> possible_rank_starts;
 };
 
 struct Parameter {
@@ -89,6 +91,9 @@ void try_causes(Suspect& suspect, const AddParams& op);
 void try_causes(Suspect& suspect, const RouteWeightsParams& op);
 void try_causes(Suspect& suspect, const ExpertsParams& op);
 void try_causes(Suspect& suspect, const ScaleParams& op);
+void try_causes(Suspect& suspect, const AllReduceParams& op);
+void try_rank_causes(Suspect& suspect, const LinearParams& op);
+void try_rank_causes(Suspect& suspect, const ExpertsParams& op);
 
 // The causes that fit.
 std::vector<Cause> find_causes(const OpContext& context, Evidence& evidence);

@@ -1,5 +1,6 @@
 // The specimens of the norm, the projection and the gated activation.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>

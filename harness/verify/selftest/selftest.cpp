@@ -181,15 +181,11 @@ bool SelftestResult::passed() const {
 SelftestResult run_selftest(
     uint64_t first_seed, int64_t seeds,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
-  const std::vector<SpecimenSet> sets = {attention_specimens(),
-                                         rope_specimens(),
-                                         rmsnorm_specimens(),
-                                         linear_specimens(),
-                                         gated_activation_specimens(),
-                                         top_k_specimens(),
-                                         route_weights_specimens(),
-                                         experts_specimens(),
-                                         scale_specimens()};
+  const std::vector<SpecimenSet> sets = {attention_specimens(),  rope_specimens(),
+                                         rmsnorm_specimens(),    linear_specimens(),
+                                         all_reduce_specimens(), gated_activation_specimens(),
+                                         top_k_specimens(),      route_weights_specimens(),
+                                         experts_specimens(),    scale_specimens()};
   struct Job {
     const SpecimenSet* set;
     DType dtype;

@@ -32,6 +32,7 @@ SpecimenSet attention_specimens();
 SpecimenSet rope_specimens();
 SpecimenSet rmsnorm_specimens();
 SpecimenSet linear_specimens();
+SpecimenSet all_reduce_specimens();
 SpecimenSet gated_activation_specimens();
 SpecimenSet top_k_specimens();
 SpecimenSet route_weights_specimens();

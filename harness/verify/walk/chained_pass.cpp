@@ -9,6 +9,7 @@
 #include "harness/verify/walk/draft_steps.h"
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
+#include "harness/verify/walk/ranked_verify.h"
 #include "harness/verify/walk/recording.h"
 #include "harness/verify/walk/span_judge.h"
 
@@ -68,8 +69,8 @@ class Spool {
 };
 
 // Returns the rounding that the kernels declare.
-Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend, Spool& spool) {
-  const Graph& graph = job.checkpoint.graph;
+Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend, Spool* spool) {
+  const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
   Device& device = backend.device();
   DeviceWeights weights(device, job.checkpoint.weights, dtype);
@@ -94,9 +95,9 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
     executor->run([&](const Executor::Call& call) {
       for (const Binding& output : call.node->outputs) {
         HostTensors storage;
-        if (spool.holds(output.value))
-          spool.write(output.value, step.first_row,
-                      download(device, executor->view(output.value), storage));
+        if (spool != nullptr && spool->holds(output.value))
+          spool->write(output.value, step.first_row,
+                       download(device, executor->view(output.value), storage));
       }
     });
   }
@@ -199,13 +200,24 @@ void follow_choices(const VerifyJob& job, ReferenceWalk& walk, size_t index, Spo
 
 }  // namespace
 
+void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& backend) {
+  run_model(job, timeline, backend, nullptr);
+  backend.device().synchronize();
+}
+
 void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& backend,
                       VerifyResult& result) {
   const Graph& graph = job.checkpoint.graph;
   WalkSettings settings{job.dump.header().dtype};
   Spool spool(graph, timeline.rows, settings.dtype);
   try {
-    settings.rounding = run_model(job, timeline, backend, spool);
+    const auto run = [&] { settings.rounding = run_model(job, timeline, backend, &spool); };
+    if (job.ranked != nullptr) {
+      job.ranked->run_model(backend, run);
+      settings.rank_starts = job.ranked->rank_starts();
+    } else {
+      run();
+    }
   } catch (const InputError&) {
     throw;
   } catch (const std::runtime_error& error) {

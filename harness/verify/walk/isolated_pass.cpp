@@ -3,6 +3,7 @@
 
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
+#include "harness/verify/walk/ranked_verify.h"
 #include "harness/verify/walk/routing.h"
 #include "harness/verify/walk/span_diagnosis.h"
 #include "harness/verify/walk/span_judge.h"
@@ -23,7 +24,9 @@ class IsolatedPass {
         timeline_(timeline),
         result_(result),
         walk_(graph_, timeline, job.checkpoint.weights,
-              {job.dump.header().dtype, job.dump.header().rounding}) {}
+              {.dtype = job.dump.header().dtype,
+               .rounding = job.dump.header().rounding,
+               .rank_starts = Sharding(graph_, job.dump.header().ranks).rank_starts()}) {}
 
   void visit(size_t index) {
     index_ = index;
@@ -206,7 +209,9 @@ class IsolatedPass {
   }
 
   void judge_backend(Backend& backend) {
-    ReferenceWalk inputs(graph_, timeline_, walk_.weights(), walk_.settings());
+    WalkSettings settings = walk_.settings();
+    settings.rank_starts = job_.ranked != nullptr ? job_.ranked->rank_starts() : RankStarts{};
+    ReferenceWalk inputs(graph_, timeline_, walk_.weights(), settings);
     for (const Binding& input : node().inputs) {
       if (!known_.contains(input.value)) continue;
       const TensorView& exact = walk_.value(input.value).members[0];
@@ -220,7 +225,8 @@ class IsolatedPass {
     const auto steps = steps_where([&](size_t step) { return inputs_[step] != Known::not_finite; });
     BackendOutput output;
     try {
-      output = run_node(inputs, bound, steps, backend);
+      output = job_.ranked != nullptr ? job_.ranked->run_node(inputs, bound, steps, backend)
+                                      : run_node(inputs, bound, steps, backend);
     } catch (const std::exception& error) {
       return add_errored(check_of(steps.at(0), value().name), backend, error, result_);
     }

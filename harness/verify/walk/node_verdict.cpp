@@ -19,7 +19,8 @@ reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& nod
                              .rounding = rounding,
                              .tokens = piece.tokens,
                              .storage = storage,
-                             .input_variance = variance ? &*variance : nullptr};
+                             .input_variance = variance ? &*variance : nullptr,
+                             .rank_starts = walk.rank_starts(node.node())};
   reference::Expected expected = std::move(reference::evaluate(node.op(0, piece.step), request)[0]);
   if (const std::optional<Op> rounded = node.rounded_op(piece.step)) {
     request.detail = reference::Detail::rough;
@@ -34,6 +35,21 @@ reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& nod
 bool are_twins(const Graph& graph, const Node& a, const Node& b) {
   return a.is<LinearParams>() && b.is<LinearParams>() && a.input("x").value == b.input("x").value &&
          graph.values[a.output()].shape == graph.values[b.output()].shape;
+}
+
+// For as many ranks as there are known to be, and for up to eight. Experts are slow to try, and get
+// the powers of two.
+std::vector<std::vector<int64_t>> possible_rank_starts(const ReferenceWalk& walk,
+                                                       const Node& node) {
+  constexpr int kMostGuessed = 8;
+  std::vector<std::vector<int64_t>> possible;
+  if (!walk.rank_starts(node).empty()) possible.push_back(walk.rank_starts(node));
+  for (int ranks = 2; ranks <= kMostGuessed; ranks += node.is<LinearParams>() ? 1 : ranks) {
+    const RankStarts starts = Sharding(walk.graph(), ranks).rank_starts();
+    if (!starts.contains(node.output())) break;
+    if (std::ssize(walk.rank_starts(node)) != ranks) possible.push_back(starts.at(node.output()));
+  }
+  return possible;
 }
 
 }  // namespace
@@ -82,6 +98,7 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     : node(walk, walk.graph().nodes[index]),
       context{node.op(0, step), node.node().rope, walk.timeline().steps[step].first_slot} {
   const std::vector<Node>& nodes = walk.graph().nodes;
+  context.possible_rank_starts = possible_rank_starts(walk, nodes[index]);
   for (const size_t other : {index + 1, index - 1}) {
     if (twin || other >= nodes.size() || !are_twins(walk.graph(), nodes[index], nodes[other]))
       continue;
@@ -104,7 +121,8 @@ Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding roundi
                                .rounding = rounding,
                                .tokens = tokens,
                                .storage = recording.storage,
-                               .input_variance = variance ? &*variance : nullptr},
+                               .input_variance = variance ? &*variance : nullptr,
+                               .rank_starts = walk.rank_starts(known.node.node())},
                    .sequences = walk.timeline().batch,
                    .non_finite = verdict.non_finite > 0,
                    .actual = [&](const reference::Expected& rows) {

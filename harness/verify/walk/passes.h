@@ -15,6 +15,12 @@ void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyRes
 void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& backend,
                       VerifyResult& result);
 
+// The same run on a rank other than 0, where nothing is compared.
+void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& backend);
+
+// What a back end runs: the model, or this rank's share of it.
+const Graph& backend_graph(const VerifyJob& job);
+
 // The dump before a back end, the isolated pass before the chained; then by step and by node.
 bool comes_first(const TensorCheck& check, const VerifyResult& result);
 

@@ -46,6 +46,11 @@ void ReferenceWalk::finish_node(size_t index) {
   std::erase_if(values_, [&](const auto& entry) { return !is_read_later(entry.first, index); });
 }
 
+Indices ReferenceWalk::rank_starts(const Node& node) const {
+  const auto found = settings_.rank_starts.find(node.output());
+  return found != settings_.rank_starts.end() ? found->second : Indices{};
+}
+
 Ensemble ReferenceWalk::blank(ValueId id) const {
   Ensemble ensemble;
   for (size_t member = 0; member <= settings_.emulations; ++member) {
@@ -63,6 +68,7 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
   reference::Request request{
       settings_.dtype, settings_.rounding, piece.tokens,
       settings_.emulations > 0 ? reference::Detail::rough : reference::Detail::value};
+  request.rank_starts = rank_starts(node.node());
   const reference::Expected truth = std::move(reference::evaluate(edit.op, request)[0]);
   std::vector<Matrix> members = {by_token(truth.value, std::ssize(piece.rows))};
 

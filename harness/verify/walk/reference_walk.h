@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "harness/graph/sharding.h"
 #include "harness/graph/weights.h"
 #include "harness/ops/random.h"
 #include "harness/verify/diagnosis/suspect.h"
@@ -44,6 +45,7 @@ struct WalkSettings {
   size_t emulations = 4;
   // The cache's slots before the first step, [B, past, Hkv, D], for a graph of one layer.
   TensorView past_keys, past_values;
+  RankStarts rank_starts;  // of an engine that is split among ranks
 };
 
 // Sees each member of a node's output on a piece's rows, as [rows, features].
@@ -66,6 +68,8 @@ class ReferenceWalk {
   const Timeline& timeline() const { return timeline_; }
   const WalkSettings& settings() const { return settings_; }
   const WeightSource& weights() const { return weights_; }
+  // Empty unless the node ends a block that is split among ranks.
+  reference::Indices rank_starts(const Node& node) const;
 
   DType dtype_of(ValueId id) const { return graph_.values[id].dtype.value_or(settings_.dtype); }
   const Ensemble& value(ValueId id) const { return values_.at(id); }

@@ -11,6 +11,7 @@
 #include "harness/ops/input_error.h"
 #include "harness/verify/walk/draft_steps.h"
 #include "harness/verify/walk/passes.h"
+#include "harness/verify/walk/ranked_verify.h"
 #include "reference/number.h"
 
 namespace plumbline {
@@ -78,7 +79,7 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
 // Before any work, so that a refusal does not come minutes late.
 void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
                             const Backend& backend) {
-  const Graph& graph = job.checkpoint.graph;
+  const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
   const KvCache cache =
       KvCache::layout(graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
@@ -93,6 +94,10 @@ void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
 }
 
 }  // namespace
+
+const Graph& backend_graph(const VerifyJob& job) {
+  return job.ranked != nullptr ? job.ranked->graph() : job.checkpoint.graph;
+}
 
 bool comes_first(const TensorCheck& check, const VerifyResult& result) {
   const auto order = [](const TensorCheck& c) {
@@ -126,6 +131,8 @@ VerifyResult verify(const VerifyJob& job) {
 
 VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   VerifyResult result{job.model_name, job.dump_name, job.dump.header(), check_dump_fits(job)};
+  if (const auto reason = sharding_refusal(job.checkpoint.graph, job.dump.header().ranks))
+    throw InputError(job.dump_name + ": tensor_parallel: " + *reason);
   if (std::ranges::count(timeline.real, 0) == timeline.rows) {
     throw InputError(job.dump_name + ": its attention_mask marks every token as padding");
   }

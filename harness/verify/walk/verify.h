@@ -75,9 +75,12 @@ struct VerifyResult {
   std::vector<TensorCheck> checks;
   std::vector<ChainedRun> chained;
   std::optional<FirstWrong> first;
+  int ranks = 1;  // that the back ends were split among
 };
 
 using Progress = std::function<void(int64_t done, int64_t total, const std::string& label)>;
+
+class RankedVerify;
 
 struct VerifyJob {
   const Checkpoint& checkpoint;
@@ -87,6 +90,7 @@ struct VerifyJob {
   std::vector<std::shared_ptr<Backend>> backends;
   bool chained = true;
   Progress progress = [](int64_t, int64_t, const std::string&) {};
+  RankedVerify* ranked = nullptr;  // set if the back ends are split among ranks
 };
 
 // Judges the dump, and each back end on the dump's inputs. Throws InputError if the dump is not of

@@ -1,0 +1,40 @@
+find_package(Threads REQUIRED)
+plumbline_component(ranks GLUE LINKS plumbline_backends Threads::Threads)
+target_link_libraries(plumbline_ranks PRIVATE ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
+
+# MPI and NCCL are each linked by a module alone, so that bench starts on a host without them.
+function(plumbline_ranks_module name)
+  add_library(${name}_module MODULE modules/${name}_module.cpp)
+  target_link_libraries(${name}_module PRIVATE plumbline_api ${ARGN})
+  target_link_options(${name}_module PRIVATE LINKER:--no-undefined)
+  set_target_properties(${name}_module PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${name}_module LIBRARY DESTINATION lib/plumbline)
+  add_dependencies(plumbline_ranks ${name}_module)
+endfunction()
+
+option(PLUMBLINE_MPI "Build for tensor parallelism if MPI is found" ON)
+option(PLUMBLINE_NCCL "Build for tensor parallelism across GPUs if NCCL is found" ON)
+
+# Open MPI leaks by design, so a sanitizer build tests with threads for ranks.
+if(PLUMBLINE_MPI AND NOT PLUMBLINE_SANITIZE)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+if(NOT MPI_C_FOUND)
+  message(STATUS "Building without tensor parallelism: it needs MPI")
+  return()
+endif()
+plumbline_ranks_module(mpi MPI::MPI_C Eigen3::Eigen)
+target_compile_definitions(mpi_module PRIVATE OMPI_SKIP_MPICXX)
+target_compile_options(mpi_module PRIVATE -O3)
+
+if(PLUMBLINE_NCCL AND PLUMBLINE_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
+  if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+    plumbline_ranks_module(nccl ${NCCL_LIBRARY} CUDA::toolkit)
+    target_include_directories(nccl_module SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  else()
+    message(STATUS "Building without tensor parallelism across GPUs: it needs NCCL")
+  endif()
+endif()

@@ -1,0 +1,5 @@
+plumbline_tests(ranks LINKS plumbline_verify)
+
+if(TARGET nccl_module)
+  add_subdirectory(mock_nccl)
+endif()
