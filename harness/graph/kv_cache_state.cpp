@@ -119,6 +119,12 @@ void KvCache::restore(const CacheState& state) {
     for_each_cached(entry.first, layer, [&](const std::string& name, const TensorView& cached) {
       const TensorView& saved = state.tensors.at(name);
       layer.first_held = length_ - saved.shape[2];
+      // Kernels may read slots that a window hides, so those must be finite.
+      if (layer.first_held > 0) {
+        const std::vector<std::byte> zeros(cached.span_bytes() / shape_.batch);
+        for (int64_t b = 0; b < shape_.batch; ++b)
+          device_->upload(cached.bytes_at(b * cached.strides[0]), zeros.data(), std::ssize(zeros));
+      }
       for_each_saved_run(cached, saved, length_, [&](void* to, const void* from, int64_t bytes) {
         device_->upload(to, from, bytes);
       });

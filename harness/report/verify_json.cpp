@@ -62,6 +62,7 @@ ResultJson chained_json(const ChainedRun& run) {
                       {"dump", drift.dump ? ResultJson(*drift.dump) : ResultJson()}});
   }
   return {{"backend", run.backend},
+          {"cache", run.cache},
           {"drift", drifts},
           {"logits", logits_json(run.backend_logits)},
           {"dump_logits", logits_json(run.dump_logits)}};

@@ -169,6 +169,8 @@ std::vector<std::string> verify_remarks(const VerifyResult& result) {
   for (const ChainedRun& run : result.chained) {
     if (run.backend_logits.tokens > 0)
       remarks.push_back(agreement_text(run.backend, run.backend_logits));
+    if (!run.cache.empty())
+      remarks.push_back(fmt::format("The KV cache of {}: {}.", run.backend, run.cache));
   }
   if (!result.chained.empty() && result.chained[0].dump_logits.tokens > 0) {
     remarks.push_back(agreement_text("the dump", result.chained[0].dump_logits));

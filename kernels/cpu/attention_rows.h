@@ -38,10 +38,7 @@ inline int64_t query_rows(const AttentionParams& p) {
   return p.q.shape[1] * (p.q.shape[2] / p.k.shape[2]);
 }
 
-inline void require_lengths_fit(const AttentionParams& p) {
-  require_up_to(p.kName, "kv_lens", p.kv_lens, p.k.shape[1]);
-  require_up_to(p.kName, "kv_starts", p.kv_starts, p.k.shape[1]);
-}
+inline bool is_plain_cache(const AttentionParams& p) { return !p.page_table && !p.k_scales; }
 
 // Calls hide(i) for the i-th key of `computed` if it is not in `visible`.
 void for_each_hidden(KeyRange visible, KeyRange computed, const auto& hide) {
@@ -59,21 +56,44 @@ class HeadGroup {
         group_(params.q.shape[2] / params.k.shape[2]),
         sequence_(index / params.k.shape[2]),
         kv_head_(index % params.k.shape[2]),
-        owned_{params.kv_starts ? read_as<int32_t>(address(params.kv_starts, sequence_)) : 0,
-               params.kv_lens ? read_as<int32_t>(address(params.kv_lens, sequence_))
-                              : params.k.shape[1]} {}
+        owned_{
+            params.kv_starts ? read_as<int32_t>(address(params.kv_starts, sequence_)) : 0,
+            params.kv_lens ? read_as<int32_t>(address(params.kv_lens, sequence_)) : params.slots()},
+        idle_tokens_(params.q_lens
+                         ? params.q.shape[1] - read_as<int32_t>(address(params.q_lens, sequence_))
+                         : 0) {}
 
   // The keys that any of the rows from `first` to `last` may see, but for the mask tensor.
   KeyRange visible(int64_t first, int64_t last) const {
+    if (last / group_ < idle_tokens_) return {};
     const int64_t first_slot = owned_.end - p_.q.shape[1];
     const int64_t window = std::min(p_.window, owned_.end);  // so that nothing overflows
-    return owned_.within({p_.window > 0 ? first_slot + first / group_ - window + 1 : 0,
-                          p_.causal ? first_slot + last / group_ + 1 : owned_.end});
+    return owned_.within(
+        {p_.window > 0 ? first_slot + std::max(first / group_, idle_tokens_) - window + 1 : 0,
+         p_.causal ? first_slot + last / group_ + 1 : owned_.end});
   }
   int64_t first_key() const { return owned_.begin; }
 
-  Rows keys(KeyRange range) const { return cached(p_.k, range); }
-  Rows values(KeyRange range) const { return cached(p_.v, range); }
+  // The rows of some slots in a cache's tensor, as far as they are evenly spaced.
+  Rows first_run(const TensorView& t, KeyRange range) const {
+    if (range.empty()) return {};
+    const CachePlace place = place_of(p_.page_table, t, sequence_, range.begin);
+    return rows_along(t, 1, address(t, place.page, place.row, kv_head_),
+                      std::min(range.size(), t.shape[1] - place.row));
+  }
+  void for_each_run(const TensorView& t, KeyRange range, const auto& use) const {
+    Rows run = first_run(t, range);
+    for (int64_t entry = range.begin / t.shape[1];;) {
+      use(run);
+      range.begin += run.count;
+      if (range.empty()) return;
+      run.data =
+          address(t, read_as<int32_t>(address(p_.page_table, sequence_, ++entry)), 0, kv_head_);
+      run.count = std::min(range.size(), t.shape[1]);
+    }
+  }
+  Rows keys(KeyRange range) const { return first_run(p_.k, range); }
+  Rows values(KeyRange range) const { return first_run(p_.v, range); }
   std::byte* query(int64_t row) const { return of_row(p_.q, row); }
   std::byte* output(int64_t row) const { return of_row(p_.out, row); }
   std::byte* mask(int64_t row, int64_t key) const {
@@ -114,16 +134,29 @@ class HeadGroup {
   std::byte* of_row(const TensorView& t, int64_t row) const {
     return address(t, sequence_, row / group_, head(row));
   }
-  Rows cached(const TensorView& t, KeyRange range) const {
-    if (range.empty()) return {};
-    return rows_along(t, 1, address(t, sequence_, range.begin, kv_head_), range.size());
-  }
 
   const AttentionParams& p_;
   int64_t group_;
   int64_t sequence_;
   int64_t kv_head_;
   KeyRange owned_;
+  int64_t idle_tokens_;  // at the start of a sequence with fewer queries than the others
 };
+
+inline void require_lengths_fit(const AttentionParams& p) {
+  require_up_to(p.kName, "kv_lens", p.kv_lens, p.slots());
+  require_up_to(p.kName, "kv_starts", p.kv_starts, p.slots());
+  require_up_to(p.kName, "q_lens", p.q_lens, p.q.shape[1]);
+  for (int64_t sequence = 0; p.page_table && sequence < p.q.shape[0]; ++sequence) {
+    const KeyRange seen = HeadGroup(p, sequence * p.k.shape[2]).visible(0, query_rows(p) - 1);
+    require_pages(p.kName, p.page_table, p.k, sequence, seen.begin, seen.end);
+  }
+}
+
+// "decode", "paged_decode_int8", ...
+inline std::string attention_name(const std::string& kernel, const AttentionParams& p) {
+  return (p.page_table ? "paged_" : "") + kernel +
+         (p.k_scales ? "_" + std::string(name_of(p.k.dtype)) : "");
+}
 
 }  // namespace plumbline::cpu

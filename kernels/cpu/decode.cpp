@@ -1,12 +1,9 @@
 // Attention for a few queries per KV head. The keys are cut into splits of a fixed length, so the
 // result depends neither on the rest of the batch nor on the threads. A task takes one split.
-//
-// A core's hardware prefetcher fetches faster than prefetch instructions can, but only along
-// several sequential streams at once. So a split is read as kStreams runs of keys, side by side,
-// and its scores lie in that order: key `stream * run + step` has slot `step * kStreams + stream`.
 
 #include "kernels/cpu/attention_rows.h"
 #include "kernels/cpu/planners.h"
+#include "kernels/cpu/split_reader.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/workspace.h"
 
@@ -18,16 +15,15 @@ class Decode {
   Decode(const Machine& machine, const AttentionParams& params)
       : p_(params),
         target_(*machine.target),
-        functions_(target_.functions(params.q.dtype)),
         threads_(machine.threads),
-        groups_(params.k.shape[0] * params.k.shape[2]),
+        groups_(params.q.shape[0] * params.k.shape[2]),
         rows_(query_rows(params)),
         width_(round_up(params.q.width(), target_.chunk())),
-        queries_(layout_.add(rows_ * width_, threads_)),
+        reader_(machine, params, layout_),
         scores_(layout_.add(rows_ * kPassSlots, threads_)),
         merged_(layout_.add(width_, threads_)),
-        partials_(
-            layout_.add(rows_ * (width_ + 2), groups_ * ceil_div(params.k.shape[1], kSplitKeys))) {}
+        partials_(layout_.add(rows_ * (width_ + 2),
+                              groups_ * ceil_div(params.slots(), reader_.length()))) {}
 
   int64_t workspace_bytes() const { return layout_.bytes(); }
 
@@ -37,7 +33,7 @@ class Decode {
     for (int64_t index = 0; index < groups_; index += p_.k.shape[2]) {
       longest = std::max(longest, HeadGroup(p_, index).visible(0, rows_ - 1).size());
     }
-    const int64_t splits = ceil_div(longest, kSplitKeys);
+    const int64_t splits = ceil_div(longest, reader_.length());
     for_each_task(threads_for(threads_, groups_ * longest * row_bytes(p_.k) * (rows_ + 1)),
                   groups_ * splits,
                   [&](int64_t task, int thread) { attend(task, splits, workspace, thread); });
@@ -46,10 +42,6 @@ class Decode {
   }
 
  private:
-  // An odd run puts the streams in different cache sets.
-  static constexpr int64_t kSplitKeys = 65 * kStreams;
-  static_assert(round_up(kSplitKeys, kMaxLanes) <= kPassSlots);
-
   // A split's softmax, not yet normalised.
   struct Partial {
     float* sums;  // as RowPass::chunks
@@ -62,54 +54,29 @@ class Decode {
     return {sums, sums + rows_ * width_, sums + rows_ * (width_ + 1)};
   }
 
-  // Also starts each stream, a little before the pass needs it.
-  RowPass pass_over(const Rows& rows, float* chunks, float* scores) const {
-    const int64_t run = ceil_div(rows.count, kStreams);
-    const int64_t bytes = row_bytes(p_.k);
-    const RowPass pass = {.rows = rows,
-                          .across = run,
-                          .along = 1,
-                          .slots = run * kStreams,
-                          .width = p_.q.width(),
-                          .queries = rows_,
-                          .chunks = chunks,
-                          .scalars = scores,
-                          .ahead = rows.stride == bytes ? 4 * kCacheLine : 2 * rows.stride};
-    for (int64_t line = 0; line < std::min(bytes, pass.ahead); line += kCacheLine) {
-      for (int64_t stream = 0; stream < kStreams; ++stream)
-        __builtin_prefetch(pass.row(stream) + line);
-    }
-    return pass;
-  }
-
   void attend(int64_t task, int64_t splits, void* workspace, int thread) const {
     const HeadGroup group(p_, task / splits);
     const KeyRange all = group.visible(0, rows_ - 1);
-    const int64_t begin = all.begin + task % splits * kSplitKeys;
-    const KeyRange split = all.within({begin, begin + kSplitKeys});
+    const int64_t begin = all.begin + task % splits * reader_.length();
+    const KeyRange split = all.within({begin, begin + reader_.length()});
     if (split.empty()) return;
 
     float* scores = scores_.in(workspace, thread);
-    const RowPass keys = pass_over(group.keys(split), queries_.in(workspace, thread), scores);
-    for (int64_t row = 0; row < rows_; ++row) {
-      const QueryChunks at = chunks_of(row, rows_, width_, target_.chunk());
-      functions_.load_chunks(group.query(row), p_.q.width(), keys.chunks + at.offset, at.stride);
-    }
-    const Partial partial = partial_of(task, workspace);
-    std::fill_n(partial.sums, rows_ * width_, 0.0F);
-    functions_.dot_rows(keys);
+    const SplitReader::Split read = {group, split, scores, workspace, thread};
+    reader_.score(read);
 
-    const RowPass values = pass_over(group.values(split), partial.sums, scores);
-    const int64_t run = keys.across;
-    const int64_t padded = round_up(keys.slots, target_.lanes);
+    const Partial partial = partial_of(task, workspace);
+    const RowPass values = reader_.start_values(read, partial.sums);
+    const int64_t run = read.run();
+    const int64_t padded = round_up(values.slots, target_.lanes);
     for (int64_t row = 0; row < rows_; ++row, scores += kPassSlots) {
       if (adjusts_scores(p_)) adjust(group, row, split, run, scores);
-      for_each_hidden(group.visible(row, row).within(split), {begin, begin + keys.slots},
+      for_each_hidden(group.visible(row, row).within(split), {begin, begin + values.slots},
                       [&](int64_t key) { scores[key % run * kStreams + key / run] = kHidden; });
-      std::fill(scores + keys.slots, scores + padded, kHidden);
+      std::fill(scores + values.slots, scores + padded, kHidden);
       target_.softmax_row(scores, padded, base2_scale(p_), partial.max + row, partial.total + row);
     }
-    functions_.weigh_rows(values);
+    reader_.weigh(read, values);
   }
 
   void adjust(const HeadGroup& group, int64_t row, KeyRange split, int64_t run,
@@ -131,8 +98,8 @@ class Decode {
   void merge(int64_t index, int64_t splits, void* workspace, int thread) const {
     const HeadGroup group(p_, index);
     const int64_t first = index * splits;
-    const int64_t last =
-        first + ceil_div(std::max<int64_t>(group.visible(0, rows_ - 1).size(), 0), kSplitKeys);
+    const int64_t last = first + ceil_div(std::max<int64_t>(group.visible(0, rows_ - 1).size(), 0),
+                                          reader_.length());
     const int64_t chunk = target_.chunk();
     float* merged = merged_.in(workspace, thread);
     for (int64_t row = 0; row < rows_; ++row) {
@@ -156,26 +123,27 @@ class Decode {
       const float factor = group.finish(row, max, total);
 #pragma omp simd
       for (int64_t i = 0; i < width_; ++i) merged[i] *= factor;
-      functions_.store_chunks(merged, p_.q.width(), group.output(row));
+      reader_.store(merged, group.output(row));
     }
   }
 
   AttentionParams p_;
   const Target& target_;
-  const DTypeFunctions& functions_;
   int threads_;
   int64_t groups_;
   int64_t rows_;
   int64_t width_;  // in whole chunks
   WorkspaceLayout layout_;
-  WorkspaceLayout::Array queries_, scores_, merged_, partials_;
+  SplitReader reader_;
+  WorkspaceLayout::Array scores_, merged_, partials_;
 };
 
 }  // namespace
 
 Plan plan_decode(const Machine& machine, const AttentionParams& params) {
   const Decode decode(machine, params);
-  return {.name = machine.kernel_name("decode", params.q.dtype),
+  return {.name = machine.kernel_name(attention_name("decode", params), params.q.dtype),
+          .rounding = params.k.dtype == DType::i8 ? Rounding::fixed_point : Rounding::none,
           .workspace_bytes = decode.workspace_bytes(),
           .batch_invariant = true,
           .run = decode};

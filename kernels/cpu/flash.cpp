@@ -8,6 +8,7 @@
 // never rescales.
 
 #include "kernels/cpu/attention_rows.h"
+#include "kernels/cpu/block_stage.h"
 #include "kernels/cpu/planners.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/workspace.h"
@@ -23,14 +24,14 @@ class Flash {
         cells_(machine.cells(params.q.dtype)),
         threads_(machine.threads),
         per_cell_(machine.uses_pairs(params.q.dtype) ? 2 : 1),
-        groups_(params.k.shape[0] * params.k.shape[2]),
+        groups_(params.q.shape[0] * params.k.shape[2]),
         rows_(query_rows(params)),
         panel_(target_.panel_rows()),
         dim_(params.q.width()),
         depth_(ceil_div(dim_, per_cell_)),
         key_stride_(round_up(depth_, kMaxLanes) + kMaxLanes),
         channels_(round_up(dim_, cells_.tile_rows)),
-        block_(params.vanilla ? round_up(params.k.shape[1], kMaxKeyStep) : kBlockKeys),
+        block_(params.vanilla ? round_up(params.slots(), kMaxKeyStep) : kBlockKeys),
         strip_stride_((block_ / per_cell_ + 1) * kStripCells),
         tile_panels_(panels_per_tile()),
         tiles_(ceil_div(rows_, tile_panels_ * panel_)),
@@ -40,7 +41,9 @@ class Flash {
         keys_(layout_.add(block_ * key_stride_, threads_)),
         values_(layout_.add(ceil_div(dim_, kStripCells) * strip_stride_, threads_)),
         scores_(layout_.add(block_ * panel_, threads_)),
-        mask_(layout_.add(params.mask ? block_ * panel_ : 0, threads_)) {}
+        mask_(layout_.add(params.mask ? block_ * panel_ : 0, threads_)),
+        stage_(machine, params, block_, layout_),
+        staged_cells_(machine.cells(stage_.dtype())) {}
 
   int64_t workspace_bytes() const { return layout_.bytes(); }
 
@@ -123,7 +126,7 @@ class Flash {
     const int64_t skipped = (all.begin - tile.group.first_key()) % block_;
     for (int64_t begin = all.begin - skipped; !all.empty() && begin < all.end; begin += block_) {
       const KeyRange block = {begin, std::min(begin + block_, all.end)};
-      pack(tile, block);
+      pack(tile, block, all.begin);
       auto ahead = lookaheads(tile, all.within({begin + block_, begin + 2 * block_}));
       for_each_panel(tile, [&](const Panel& panel) { accumulate(tile, panel, block, ahead); });
     }
@@ -141,13 +144,18 @@ class Flash {
   }
 
   // Slots past the block's end are never read: they may hold NaN, which a zero weight would spread.
-  void pack(const Tile& tile, KeyRange block) const {
+  void pack(const Tile& tile, KeyRange block, int64_t first_visible) const {
+    const auto rows = [&](const TensorView& cache, const TensorView& scales) {
+      return is_plain_cache(p_) ? tile.group.first_run(cache, block)
+                                : stage_.copy(tile.group, cache, scales, block, first_visible,
+                                              tile.workspace, tile.thread);
+    };
     const int64_t padded = round_up(block.size(), cells_.key_step);
     float* keys = keys_.in(tile.workspace, tile.thread);
-    cells_.pack_rows(tile.group.keys(block), dim_, keys, key_stride_);
+    staged_cells_.pack_rows(rows(p_.k, p_.k_scales), dim_, keys, key_stride_);
     std::fill(keys + block.size() * key_stride_, keys + padded * key_stride_, 0.0F);
-    cells_.pack_strips(tile.group.values(block), padded, dim_,
-                       values_.in(tile.workspace, tile.thread), strip_stride_);
+    staged_cells_.pack_strips(rows(p_.v, p_.v_scales), padded, dim_,
+                              values_.in(tile.workspace, tile.thread), strip_stride_);
   }
 
   void accumulate(const Tile& tile, const Panel& panel, KeyRange block,
@@ -234,14 +242,19 @@ class Flash {
   int64_t tiles_;  // per KV head
   WorkspaceLayout layout_;
   WorkspaceLayout::Array queries_, outputs_, softmaxes_, keys_, values_, scores_, mask_;
+  BlockStage stage_;
+  const CellFunctions& staged_cells_;
 };
 
 }  // namespace
 
 Plan plan_flash(const Machine& machine, const AttentionParams& params) {
   const Flash flash(machine, params);
-  return {.name = machine.kernel_name(params.vanilla ? "vanilla" : "flash", params.q.dtype),
-          .rounding = machine.uses_pairs(params.q.dtype) ? Rounding::probabilities : Rounding::none,
+  const Rounding pairs =
+      Rounding::probabilities | (params.k_scales ? Rounding::dequantised : Rounding::none);
+  return {.name = machine.kernel_name(attention_name(params.vanilla ? "vanilla" : "flash", params),
+                                      params.q.dtype),
+          .rounding = machine.uses_pairs(params.q.dtype) ? pairs : Rounding::none,
           .workspace_bytes = flash.workspace_bytes(),
           .batch_invariant = true,
           .run = flash};

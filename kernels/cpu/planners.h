@@ -48,6 +48,7 @@ Plan plan_kernel(const Machine& machine, const AddParams& params);
 Plan plan_kernel(const Machine& machine, const ScaleParams& params);
 Plan plan_kernel(const Machine& machine, const AllReduceParams& params);
 Plan plan_kernel(const Machine& machine, const CacheAppendParams& params);
+Plan plan_kernel(const Machine& machine, const HadamardParams& params);
 Plan plan_kernel(const Machine& machine, const EmbeddingParams& params);
 Plan plan_kernel(const Machine& machine, const TopKParams& params);
 Plan plan_kernel(const Machine& machine, const RouteWeightsParams& params);

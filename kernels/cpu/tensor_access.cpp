@@ -18,6 +18,20 @@ void require_up_to(std::string_view op, std::string_view name, const TensorView&
   }
 }
 
+void require_pages(std::string_view op, const TensorView& page_table, const TensorView& cache,
+                   int64_t sequence, int64_t begin, int64_t end) {
+  if (end <= begin) return;
+  const int64_t last = (end - 1) / cache.shape[1];
+  for (int64_t entry = begin / cache.shape[1]; entry <= last; ++entry) {
+    const auto page = read_as<int32_t>(address(page_table, sequence, entry));
+    if (page < 0 || page >= cache.shape[0]) {
+      throw std::out_of_range(std::string(op) + ": page_table[" + std::to_string(sequence) + ", " +
+                              std::to_string(entry) + "] is " + std::to_string(page) +
+                              ", not in 0 to " + std::to_string(cache.shape[0] - 1));
+    }
+  }
+}
+
 bool should_stream(const Target& target, std::initializer_list<TensorView> outputs, int64_t span) {
   constexpr int64_t kLeastStreamedBytes = 512 << 10;
   const TensorView& first = *outputs.begin();

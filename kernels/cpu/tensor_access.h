@@ -33,6 +33,22 @@ inline Rows rows_along(const TensorView& t, int axis, std::byte* first, int64_t 
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
                    int64_t limit);
 
+// Where a slot of a sequence lies in a cache's tensor, with or without a page table.
+struct CachePlace {
+  int64_t page, row;
+};
+
+inline CachePlace place_of(const TensorView& page_table, const TensorView& cache, int64_t sequence,
+                           int64_t slot) {
+  if (!page_table) return {sequence, slot};
+  return {read_as<int32_t>(address(page_table, sequence, slot / cache.shape[1])),
+          slot % cache.shape[1]};
+}
+
+// Throws std::out_of_range unless the cache has the pages of a sequence's slots [begin, end).
+void require_pages(std::string_view op, const TensorView& page_table, const TensorView& cache,
+                   int64_t sequence, int64_t begin, int64_t end);
+
 // Whether to write these outputs, in pieces of `span` elements, with non-temporal stores. They save
 // reading each line before it is overwritten, but the next op will not find it in the cache.
 bool should_stream(const Target& target, std::initializer_list<TensorView> outputs, int64_t span);

@@ -20,6 +20,13 @@ namespace plumbline {
 namespace {
 
 nb::object torch_tensor(const TensorView& view, bool cuda) {
+  if (view.dtype == DType::f8) {
+    // torch had the dtype long before its DLPack import did.
+    TensorView bytes = view;
+    bytes.dtype = DType::u8;
+    return torch_tensor(bytes, cuda)
+        .attr("view")(nb::module_::import_("torch").attr("float8_e4m3fn"));
+  }
   const std::vector<size_t> shape(view.dims().begin(), view.dims().end());
   const DLDataType dtype = dlpack_dtype(view.dtype);
   return nb::ndarray<nb::pytorch>(view.data, view.rank, shape.data(), nb::handle(),

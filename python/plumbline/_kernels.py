@@ -37,9 +37,16 @@ _ARGUMENTS = {
         "gate_up_bias down_bias gate_up_scales down_scales activation interleaved limit alpha "
         "up_offset",
     ),
+    "cache_append": ("k v k_out v_out cache_offsets", ""),
+    "hadamard": ("x order", ""),
     "scale": ("x factor", "weight softcap"),
     "all_reduce": ("parts", ""),
 }
+
+# These change what k and v mean, so a function must opt in: an older one may have an argument of the
+# same name for another purpose. With each, the arguments that the function then needs.
+_CACHES = {"page_table": "page_table", "int8": "k_scales v_scales", "fp8": "k_scales v_scales"}
+_OPT_INS = {"attention": _CACHES | {"q_lens": "q_lens"}, "cache_append": _CACHES}
 
 
 def _require_known(kind: str, name: str, known: Iterable[str]) -> None:
@@ -59,15 +66,24 @@ class UserKernel:
     peer: bool
     rounding: str
     dtypes: Sequence[str]
+    accepts: Sequence[str] = ()
     named: dict[str, bool] = field(default_factory=dict)  # its arguments: whether with a default
 
     def __post_init__(self) -> None:
         required, optional = (names.split() for names in _ARGUMENTS[self.op])
+        opt_ins = _OPT_INS.get(self.op, {})
+        for accepted in self.accepts:
+            if not opt_ins:
+                raise InputError(f"`accepts` is only for {' and '.join(_OPT_INS)}")
+            _require_known("entry of accepts", accepted, opt_ins)
+            required += [name for name in opt_ins[accepted].split() if name not in required]
         known = [*required, *optional, "out"]
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
             has_default = parameter.default is not parameter.empty
+            if name not in known and not has_default and name in " ".join(opt_ins.values()).split():
+                raise InputError(f"a kernel gets {name} only with `accepts`: {', '.join(opt_ins)}")
             if name in known or not has_default:
                 _require_known(f"argument of {self.op}", name, known)
                 self.named[name] = has_default
@@ -79,7 +95,7 @@ class UserKernel:
             return f"it takes only {', '.join(self.dtypes)}"
         if "cache_offsets" in in_use:
             return "a Python function cannot be fused with the cache append"
-        needed = list(in_use)
+        needed = [name for name in in_use if name not in self.accepts]
         if self.op == "attention":
             _, tokens, _, head_dim = shapes["q"]
             if shapes["causal"] and tokens > 1:  # a lone query is the last, and sees every key
@@ -169,12 +185,14 @@ def kernel(
     rounding: str | Sequence[str] = "eager",
     dtypes: str | Sequence[str] = _DTYPES,
     peer: bool = False,
+    accepts: str | Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Offers a function of torch tensors as the back end `name`'s kernel for `op`.
 
     The function gets the arguments that it names, and a case that needs another is unsupported for
     it. `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
-    even when wrong. docs/python.md lists each op's arguments.
+    even when wrong. `accepts` opts in to served caches: "page_table", "q_lens", "int8", "fp8".
+    docs/python.md lists each op's arguments.
     """
     from plumbline import _native
 
@@ -185,12 +203,15 @@ def kernel(
     accepted = re.findall(r"\w+", dtypes) if isinstance(dtypes, str) else list(dtypes)
     for dtype in accepted:
         _require_known("dtype", dtype, _DTYPES)
+    opt_ins = re.findall(r"\w+", accepts) if isinstance(accepts, str) else list(accepts)
     points = rounding if isinstance(rounding, str) else "+".join(rounding) or "none"
     _native.validate_rounding(points)
 
     def decorate(function: Function) -> Function:
         backend = name or str(getattr(function, "__name__", op))
-        described = UserKernel(function, op, backend, device == "cuda", peer, points, accepted)
+        described = UserKernel(
+            function, op, backend, device == "cuda", peer, points, accepted, opt_ins
+        )
         if collectors:
             collectors[-1].append(described)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from plumbline._backend import Backend
 from plumbline._errors import InputError
-from plumbline._kernels import backends_of, kernel_of
+from plumbline._kernels import UserKernel, backends_of, kernel_of
 
 # A decorated function, or the name of a back end.
 Subject = Callable[..., Any] | str
@@ -96,9 +96,10 @@ def _run(
     return list(json.loads(result)["cases"])
 
 
-def _suites_for(op: str, folder: Path) -> Sequence[PathLike]:
+def _suites_for(kernel: UserKernel, folder: Path) -> Sequence[PathLike]:
+    op = kernel.op
     if op in _SUITES:
-        return _SUITES[op]
+        return _SUITES[op] + (["kv_cache"] if kernel.accepts else [])
     suite = folder / f"{op}.toml"
     suite.write_text(f'version = 1\nworkload = "{op}"\n[axes]\ndtype = ["bf16", "fp16", "fp32"]\n')
     return [suite]
@@ -121,9 +122,7 @@ def check(
     with tempfile.TemporaryDirectory() as folder:
         if suite is None:
             suite = (
-                "all"
-                if isinstance(kernel, str)
-                else _suites_for(kernel_of(kernel).op, Path(folder))
+                "all" if isinstance(kernel, str) else _suites_for(kernel_of(kernel), Path(folder))
             )
         result = CheckResult(_run([kernel], _listed(suite), model, fallback, axes, seed, 0))
     if not result.ok:

@@ -65,6 +65,7 @@ struct ChainedRun {
   std::vector<Drift> drift;
   LogitAgreement backend_logits;
   LogitAgreement dump_logits;
+  std::string cache;  // KvCache::description()
 };
 
 struct VerifyResult {

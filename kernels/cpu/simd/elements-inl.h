@@ -92,6 +92,10 @@ inline Chunk load_chunk(const std::byte* row, int64_t first) {
   if constexpr (kType == DType::bf16) {
     const U pairs = bits(in_register(load(from)));
     return {from_bits(shift_left<16>(pairs)), from_bits(pairs & splat_bits(0xFFFF0000))};
+  } else if constexpr (kType == DType::f8) {
+    Chunk chunk = {zeros(), zeros()};
+    load_fp8(from, chunk.a, chunk.b);
+    return chunk;
   } else {
     return {load_vector<kType>(from), load_vector<kType>(from + kLanes * size_of(kType))};
   }

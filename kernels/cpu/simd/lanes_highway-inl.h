@@ -120,3 +120,5 @@ inline V dot_pairs(V sum, [[maybe_unused]] V a, [[maybe_unused]] V b) {
 #endif
   return sum;
 }
+
+#include "kernels/cpu/simd/codes_highway-inl.h"

@@ -131,3 +131,5 @@ inline V dot_pairs(V sum, V a, V b) {
   sum = flushed(bits(sum)) + flushed(bits(a) & 0xFFFF0000U) * flushed(bits(b) & 0xFFFF0000U);
   return flushed(bits(sum + flushed(bits(a) << 16) * flushed(bits(b) << 16)));
 }
+
+#include "kernels/cpu/simd/codes_portable-inl.h"

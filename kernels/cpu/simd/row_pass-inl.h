@@ -38,6 +38,27 @@ inline V sums_of(const V* vectors) {
   for (int64_t q = 0; q < queries; ++q) store(sums_of(lanes + q * kLanes), out + q * kPassSlots);
 }
 
+// The rows of kCount slots, and for each what to prefetch while it is read.
+template <int kCount>
+inline void find_rows(const RowPass& pass, int64_t slot, const std::byte** rows,
+                      const std::byte** later) {
+  if (pass.table != nullptr) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t index = pass.index(slot + i);
+      rows[i] = pass.table[index];
+      later[i] = pass.table[index + pass.lead];
+    }
+    return;
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) {
+    rows[i] = pass.row(slot + i);
+    later[i] =
+        reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(rows[i]) + pass.ahead);
+  }
+}
+
 template <DType kType, int kQueries, int kRows>
 inline void dot_chunk(const std::byte* const* rows, int64_t start, const float* queries, V* sums) {
   Chunk row[kRows] = {};
@@ -59,7 +80,8 @@ inline void dot_chunk(const std::byte* const* rows, int64_t start, const float* 
 // Leaves in lanes[query * kLanes + i] the terms of that query's product with rows[i].
 template <DType kType, int kQueries>
 [[gnu::noinline, gnu::flatten]] void dot_tiles(const std::byte* const* all_rows, int64_t width,
-                                               int64_t ahead, const float* chunks, V* lanes) {
+                                               const std::byte* const* later, const float* chunks,
+                                               V* lanes) {
   constexpr int kRows = kQueries > 2 ? kRegisters / 8 : 4;
   constexpr int64_t kLine = kLineChunks<kType> * kChunk;
   for (int tile = 0; tile < kLanes; tile += kRows) {
@@ -74,7 +96,7 @@ template <DType kType, int kQueries>
     int64_t next = 0;
     for (; next <= width - kLine; next += kLine) {
 #pragma GCC unroll 4
-      for (int i = 0; i < kRows; ++i) prefetch_chunk<kType>(rows[i], next, ahead);
+      for (int i = 0; i < kRows; ++i) prefetch_chunk<kType>(later[tile + i], next);
 #pragma GCC unroll 4
       for (int c = 0; c < kLineChunks<kType>; ++c, queries += kQueries * kChunk) {
         dot_chunk<kType, kQueries, kRows>(rows, next + c * kChunk, queries, sums);
@@ -97,11 +119,11 @@ void dot_rows(const RowPass& pass) {
   V lanes[kBundle * kLanes];
   for (int64_t slot = 0; slot < pass.slots; slot += kLanes) {
     const std::byte* rows[kLanes];
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) rows[i] = pass.row(slot + i);
+    const std::byte* later[kLanes];
+    find_rows<kLanes>(pass, slot, rows, later);
     for (int64_t first = 0; first < pass.queries; first += kBundle) {
       const int64_t count = std::min(kBundle, pass.queries - first);
-      kTiles[count - 1](rows, pass.width, pass.ahead, pass.chunks + first * padded_width, lanes);
+      kTiles[count - 1](rows, pass.width, later, pass.chunks + first * padded_width, lanes);
       store_sums(lanes, count, pass.scalars + first * kPassSlots + slot);
     }
   }
@@ -129,14 +151,15 @@ inline void weigh_chunk(const std::byte* const* rows, int64_t start, const float
 // Adds one row of each stream to the sums, from end to end, so that each is read in order.
 template <DType kType, int kQueries>
 [[gnu::noinline, gnu::flatten]] void weigh_tiles(const std::byte* const* all_rows, int64_t width,
-                                                 int64_t ahead, const float* weights, float* out) {
+                                                 const std::byte* const* later,
+                                                 const float* weights, float* out) {
   const std::byte* rows[kStreams];
 #pragma GCC unroll 8
   for (int i = 0; i < kStreams; ++i) rows[i] = all_rows[i];
   for (int64_t next = 0; next < width; next += kChunk, out += kQueries * kChunk) {
     if ((next & (kLineChunks<kType> * kChunk - 1)) == 0) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kStreams; ++i) prefetch_chunk<kType>(rows[i], next, ahead);
+      for (int i = 0; i < kStreams; ++i) prefetch_chunk<kType>(later[i], next);
     }
     weigh_chunk<kType, kQueries>(rows, std::min(next, width - kChunk), weights, out);
   }
@@ -149,10 +172,10 @@ void weigh_rows(const RowPass& pass) {
   const int64_t padded_width = round_up(pass.width, kChunk);
   for (int64_t slot = 0; slot < pass.slots; slot += kStreams) {
     const std::byte* rows[kStreams];
-#pragma GCC unroll 8
-    for (int i = 0; i < kStreams; ++i) rows[i] = pass.row(slot + i);
+    const std::byte* later[kStreams];
+    find_rows<kStreams>(pass, slot, rows, later);
     for (int64_t first = 0; first < pass.queries; first += kBundle) {
-      kTiles[std::min(kBundle, pass.queries - first) - 1](rows, pass.width, pass.ahead,
+      kTiles[std::min(kBundle, pass.queries - first) - 1](rows, pass.width, later,
                                                           pass.scalars + first * kPassSlots + slot,
                                                           pass.chunks + first * padded_width);
     }

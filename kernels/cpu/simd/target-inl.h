@@ -8,6 +8,8 @@
 #include "kernels/cpu/simd/panel_product-inl.h"
 #include "kernels/cpu/simd/softmax-inl.h"
 #include "kernels/cpu/simd/row_pass-inl.h"
+#include "kernels/cpu/simd/quantise-inl.h"
+#include "kernels/cpu/simd/code_pass-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
 #include "kernels/cpu/simd/sum_rows-inl.h"
 #include "kernels/cpu/simd/roofs-inl.h"
@@ -62,4 +64,5 @@ constexpr Target kTarget = {
     .finish_streaming = finish_streaming,
     .roofs = {read_memory, copy_memory, multiply_add_chains<false>, multiply_add_chains<kHasPairs>},
     .mxfp4 = {{pack_mxfp4<false>, pack_mxfp4<kHasPairs>}, dot_mxfp4},
+    .cache = kCacheFunctions,
 };

@@ -19,6 +19,8 @@
 #include <vector>
 
 #include "kernels/api/expert_params.h"
+#include "kernels/api/params.h"
+#include "kernels/cpu/simd/cache_functions.h"
 #include "kernels/cpu/simd/gradient_steps.h"
 
 namespace plumbline::cpu {
@@ -32,6 +34,7 @@ inline constexpr int64_t kStripCells = 16;
 inline constexpr int64_t kBundle = 4;  // queries of a RowPass that share a register tile
 inline constexpr int64_t kStreams = 8;
 inline constexpr int64_t kPassSlots = 528;
+inline constexpr int64_t kMaxLead = 8;
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
@@ -137,11 +140,14 @@ struct RowPass {
   float* chunks;   // the queries, or the weighted sums: see `chunks_of`
   float* scalars;  // [queries][kPassSlots]: the dot products, or the weights
   int64_t ahead;   // bytes from what is read to what is prefetched
+  // For rows that are not evenly spaced: where each lies, and how many rows on to prefetch.
+  const std::byte* const* table = nullptr;
+  int64_t lead = 0;
 
+  int64_t index(uint64_t slot) const { return slot % kStreams * across + slot / kStreams * along; }
   // Slots that have no row of their own repeat one.
   const std::byte* row(uint64_t slot) const {
-    return rows[std::min<int64_t>(slot % kStreams * across + slot / kStreams * along,
-                                  rows.count - 1)];
+    return table != nullptr ? table[index(slot)] : rows[std::min(index(slot), rows.count - 1)];
   }
 };
 
@@ -276,6 +282,7 @@ struct Target {
   void (*finish_streaming)();
   RoofFunctions roofs;
   Mxfp4Functions mxfp4;
+  CacheFunctions cache;
 
   const DTypeFunctions& functions(DType dtype) const {
     return by_dtype[static_cast<size_t>(dtype)];
@@ -283,6 +290,9 @@ struct Target {
   // The functions that read a tensor as fp32 cells.
   const CellFunctions& widening(DType dtype) const {
     return dtype == DType::boolean ? flag_cells : functions(dtype).cells;
+  }
+  const CodeFunctions& codes(DType dtype) const {
+    return cache.by_dtype[dtype == DType::f8 ? 1 : 0];
   }
   int64_t chunk() const { return 2 * lanes; }
   int64_t panel_rows() const { return kPanelVectors * lanes; }

@@ -1,0 +1,41 @@
+// The vector operations on 8-bit codes and 16-bit integers, on Highway. A U holds 2 * kLanes such
+// integers, or kLanes of 32 bits. codes_portable-inl.h defines the same names.
+
+using Integers = hn::RebindToSigned<Floats>;
+using Shorts = hn::Repartition<int16_t, Floats>;
+
+inline U load_codes(const void* from) {
+  return hn::BitCast(Words(), hn::PromoteTo(Shorts(), load_as(hn::Rebind<int8_t, Shorts>(), from)));
+}
+
+// a.even * b.even + a.odd * b.odd
+inline U multiply_shorts(U a, U b) {
+#if HWY_TARGET == HWY_AVX2
+  return U{_mm256_madd_epi16(a.raw, b.raw)};
+#elif HWY_TARGET == HWY_AVX3
+  return U{_mm512_madd_epi16(a.raw, b.raw)};
+#else
+  const auto odd = [](U u) { return hn::ShiftRight<16>(hn::BitCast(Integers(), u)); };
+  return hn::BitCast(Words(), odd(shift_left<16>(a)) * odd(shift_left<16>(b)) + odd(a) * odd(b));
+#endif
+}
+
+// Of every eight integers, pairs a's first four with b's, or the last four.
+template <bool kLast>
+inline U zip_shorts(U a, U b) {
+  const auto x = hn::BitCast(Shorts(), a);
+  const auto y = hn::BitCast(Shorts(), b);
+  return hn::BitCast(
+      Words(), kLast ? hn::InterleaveUpper(Shorts(), x, y) : hn::InterleaveLower(Shorts(), x, y));
+}
+
+inline V from_integers(U u) { return hn::ConvertTo(Floats(), hn::BitCast(Integers(), u)); }
+
+// An fp8 code's bits, moved to where fp16 has them, are its value over kFp8Shortfall.
+inline void load_fp8(const void* from, V& first, V& second) {
+  const U moved = hn::BitCast(Words(), hn::ShiftLeft<7>(hn::BitCast(Shorts(), load_codes(from))));
+  const auto halves =
+      hn::BitCast(hn::Repartition<uint16_t, Floats>(), moved & splat_bits(0xBFFFBFFF));
+  first = hn::PromoteTo(Floats(), hn::BitCast(Float16s(), hn::LowerHalf(Halves(), halves)));
+  second = hn::PromoteTo(Floats(), hn::BitCast(Float16s(), hn::UpperHalf(Halves(), halves)));
+}

@@ -1,0 +1,98 @@
+// Between fp32 rows and a quantised cache's, and the rotation that may come first. These are plain
+// loops, which the compiler vectorises for each target.
+
+// Adding this rounds to an integer, and leaves it in the lowest bits in two's complement.
+constexpr float kIntegerBias = 0x1.8p23F;
+
+inline uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
+inline float float_of(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+inline float float_at(const std::byte* row, int64_t index) {
+  float value = 0;
+  std::memcpy(&value, row + index * sizeof value, sizeof value);
+  return value;
+}
+
+// As integers, NaNs are the largest of all, so one is never lost.
+inline float largest_magnitude(const float* values, int64_t count) {
+  uint32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t size = bits_of(values[i]) & 0x7FFFFFFFU;
+    largest = size > largest ? size : largest;
+  }
+  return float_of(largest);
+}
+
+// All ones if a < b. Masks, unlike branches on floats, leave a loop fit to be vectorised.
+inline uint32_t below(uint32_t a, uint32_t b) { return -static_cast<uint32_t>(a < b); }
+
+template <DType kType>
+inline uint32_t encode(float value) {
+  const uint32_t sign = bits_of(value) & 0x80000000U;
+  const uint32_t fits = below(bits_of(value) ^ sign, bits_of(largest_code(kType)));
+  const uint32_t size = (fits & (bits_of(value) ^ sign)) | (~fits & bits_of(largest_code(kType)));
+  if constexpr (kType == DType::i8) return bits_of(float_of(size | sign) + kIntegerBias);
+  const uint32_t normal = (size - (120U << 23) + 0x7FFFFU + (size >> 20 & 1U)) >> 20;
+  // Beside 2^14, an fp32 ulp is as large as a subnormal fp8 one.
+  const uint32_t subnormal = bits_of(float_of(size) + 0x1p14F);
+  const uint32_t tiny = below(size, bits_of(0x1p-6F));
+  return (tiny & subnormal) | (~tiny & normal) | sign >> 24;
+}
+
+template <DType kType>
+inline float decode(int8_t code) {
+  if constexpr (kType == DType::i8) return code;
+  const uint32_t size = code & 0x7F;
+  const uint32_t tiny = below(size, 8);
+  const uint32_t subnormal = bits_of(static_cast<float>(code & 7) * 0x1p-9F);
+  return float_of((tiny & subnormal) | (~tiny & ((size << 20) + (120U << 23))) |
+                  (code & 0x80U) << 24);
+}
+
+template <DType kType>
+[[gnu::flatten]] void quantise(const float* values, const QuantisedRow& row) {
+  const int64_t count = row.width / row.blocks;
+  auto* codes = reinterpret_cast<uint8_t*>(row.codes);
+  for (int64_t block = 0; block < row.blocks; ++block, values += count, codes += count) {
+    const float scale = largest_magnitude(values, count) / largest_code(kType);
+    std::memcpy(row.scales + block * sizeof scale, &scale, sizeof scale);
+    const float divisor = scale > 0 ? scale : 1;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i)
+      codes[i] = static_cast<uint8_t>(encode<kType>(values[i] / divisor));
+  }
+}
+
+template <DType kType>
+[[gnu::flatten]] void dequantise(const QuantisedRow& row, float* values) {
+  const int64_t count = row.width / row.blocks;
+  const auto* codes = reinterpret_cast<const int8_t*>(row.codes);
+  for (int64_t block = 0; block < row.blocks; ++block, values += count, codes += count) {
+    const float scale = float_at(row.scales, block);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] = decode<kType>(codes[i]) * scale;
+  }
+}
+
+// Every round is the same: neighbours' sums go to the first half, their differences to the second.
+inline void hadamard(float* values, int64_t width, int64_t order, float* spare) {
+  const float factor = 1 / std::sqrt(static_cast<float>(order));
+  const int64_t half = order / 2;
+  for (float* run = values; run < values + width; run += order) {
+    const float* from = run;
+    float* to = spare;
+    for (int64_t done = 1; done < order; done *= 2) {
+#pragma omp simd
+      for (int64_t i = 0; i < half; ++i) {
+        const float even = from[2 * i];
+        const float odd = from[2 * i + 1];
+        to[i] = even + odd;
+        to[i + half] = even - odd;
+      }
+      from = to;
+      to = to == spare ? spare + order : spare;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < order; ++i) run[i] = from[i] * factor;
+  }
+}
