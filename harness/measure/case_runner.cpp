@@ -106,6 +106,7 @@ class CaseRun {
       return;
     }
     record(trial->check(), result);
+    result.cache_error = workload_->cache_error();
     if (request_.timed && device.timed && (result.status == Status::passed || backend.is_peer())) {
       trial->prepare_timing();
       entry.trial = std::move(trial);

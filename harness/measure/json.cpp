@@ -118,6 +118,7 @@ void case_fields(auto& result, const auto& field) {
   field("flops", result.flops);
   field("bytes", result.bytes);
   field("state_bytes", result.state_bytes);
+  field("cache_error", result.cache_error);
   field("gate", result.gate);
 }
 

@@ -90,6 +90,7 @@ struct CaseResult {
   double flops = 0;
   double bytes = 0;
   int64_t state_bytes = 0;
+  std::optional<double> cache_error;  // see Workload
   std::optional<Timing> timing;
   std::optional<Judgement> gate;  // against --baseline
 

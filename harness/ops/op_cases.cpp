@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/ops/cache_cases.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
@@ -27,6 +28,9 @@ const std::vector<OpCases>& all_op_cases() {
       route_weights_cases(),
       experts_cases(),
       all_reduce_cases(),
+      cached_attention_cases(),
+      cache_append_cases(),
+      hadamard_cases(),
   };
   return kTable;
 }

@@ -48,7 +48,9 @@ std::vector<std::string> swept_sizes(const SuiteView& view) {
     }
   }
   std::vector<std::string> axes = view.varying;
-  std::erase_if(axes, [&](const std::string& axis) { return values[axis].size() < 2; });
+  std::erase_if(axes, [&](const std::string& axis) {
+    return values[axis].size() < 2 || values[axis].contains(0);
+  });
   std::ranges::stable_sort(axes, std::greater{},
                            [&](const std::string& axis) { return values[axis].size(); });
   return axes;

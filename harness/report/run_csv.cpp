@@ -45,7 +45,8 @@ std::vector<CsvField> csv_fields(const CaseResult& result, const std::vector<std
                                {{"flags"}, fmt::format("{}", fmt::join(timing.flags, " "))},
                                {{"reason"}, result.reason},
                                {{"compute_s", true}, exact(timing.compute_s)},
-                               {{"communication_s", true}, exact(timing.communication_s)}});
+                               {{"communication_s", true}, exact(timing.communication_s)},
+                               {{"cache_error", true}, exact(result.cache_error)}});
   return fields;
 }
 

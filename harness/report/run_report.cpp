@@ -23,6 +23,7 @@ void add_suite_section(Page& page, const SuiteView& view) {
   add_paragraph(section, view.shared, Tone::muted);
   for (Chart& chart : roofline_charts({view})) add_chart(section, std::move(chart));
   const pugi::xml_node grid = add_element(section, "div", {{"class", "charts"}});
+  for (Chart& chart : cache_charts(view)) add_chart(grid, std::move(chart));
   for (Chart& chart : sweep_charts(view)) add_chart(grid, std::move(chart));
   add_table(section, results_table(view));
   for (const CaseResult* result : view.results) {
@@ -43,6 +44,12 @@ void add_reading_notes(Page& page, const RunResult& run) {
       "interquartile range. Each case's share is of the roof measured in its own rounds; a "
       "chart draws the highest of those roofs. A hollow marker is a flagged time or a wrong "
       "peer. Hover over a marker for its case.");
+  if (std::ranges::any_of(run.cases, [](const CaseResult& c) { return c.cache_error > 0; })) {
+    add_paragraph(
+        section,
+        "Cache error is how far the cache's format moves the exact output from that over fp32 keys "
+        "and values. It is no fault of the kernel, and no part of the verdict.");
+  }
   for (const std::string& text : flag_explanations(run))
     add_paragraph(section, text, Tone::warning);
 }

@@ -99,6 +99,7 @@ Table results_table(const SuiteView& view) {
   Table table{identity_columns(view)};
   table.columns.insert(table.columns.end(), {{"verdict"},
                                              {"error/budget", true},
+                                             {"cache error", true},
                                              {"time", true},
                                              {"compute", true},
                                              {"communication", true},
@@ -118,6 +119,7 @@ Table results_table(const SuiteView& view) {
     const std::optional<double> error = result->error_over_budget;
     row.emplace_back(
         !error ? "" : fmt::format(fmt::runtime(*error < 100 ? "{:.2f}" : "{:.1e}"), *error));
+    row.emplace_back(result->cache_error ? fmt::format("{:.2f}%", 100 * *result->cache_error) : "");
     for (Cell& cell : timing_cells(*result)) row.push_back(std::move(cell));
     row.push_back(gate_cell(result->gate));
     row.emplace_back(result->state_bytes > 0 ? format_bytes(result->state_bytes) : "");

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/backends/host_device.h"
+#include "harness/ops/cache_cases.h"
 #include "harness/verify/oracle.h"
 #include "harness/verify/staged_op.h"
 #include "reference/reference.h"
@@ -43,15 +44,25 @@ class OpWorkload : public Workload {
     }
     // The reference holds some twenty fp64 numbers for each key of a block of 48 queries.
     const auto* attention = std::get_if<AttentionParams>(&layout);
-    const int64_t scores = attention == nullptr
-                               ? 0
-                               : std::min<int64_t>(48, attention->q.rows()) * attention->k.shape[1];
-    return memory_refusal(
-        backend.device(), bytes,
-        2.5 * bytes + gradient_reference_bytes(layout) + 160 * static_cast<double>(scores));
+    const int64_t scores =
+        attention == nullptr ? 0 : std::min<int64_t>(48, attention->q.rows()) * attention->slots();
+    // A served cache is made from fp32 keys and values, as many as if it had no ring.
+    const double unquantised =
+        attention != nullptr && case_.workload == kCachedAttention
+            ? 8 * static_cast<double>(attention->q.shape[0] * attention->slots()) *
+                  static_cast<double>(attention->k.shape[2] * attention->k.width())
+            : 0;
+    return memory_refusal(backend.device(), bytes,
+                          2.5 * bytes + gradient_reference_bytes(layout) + unquantised +
+                              160 * static_cast<double>(scores));
   }
 
   Work work() override { return work_of(first().op()); }
+  std::optional<double> cache_error() override {
+    if (case_.workload == kCachedAttention && !cache_error_)
+      cache_error_ = plumbline::cache_error(case_, std::get<AttentionParams>(first().op()), seed_);
+    return cache_error_;
+  }
   std::unique_ptr<Trial> trial(Backend& backend) override;
 
   Oracle& first() {
@@ -76,6 +87,7 @@ class OpWorkload : public Workload {
   uint64_t seed_;
   std::optional<Oracle> first_;
   std::optional<Oracle> second_;
+  std::optional<double> cache_error_;
 };
 
 class OpTrial : public Trial {
@@ -89,8 +101,11 @@ class OpTrial : public Trial {
 
   int64_t state_bytes() const override {
     const auto* attention = std::get_if<AttentionParams>(&workload_.first().op());
-    const int64_t cache =
-        attention == nullptr ? 0 : 2 * attention->k.elements() * size_of(attention->k.dtype);
+    const int64_t cache = attention == nullptr
+                              ? 0
+                              : 2 * (attention->k.elements() * size_of(attention->k.dtype) +
+                                     std::min(attention->k_scales.elements() * size_of(DType::f32),
+                                              attention->k_scales.span_bytes()));
     return cache + info_.workspace_bytes + info_.private_bytes;
   }
 

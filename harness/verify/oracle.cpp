@@ -12,6 +12,16 @@
 
 namespace plumbline {
 
+namespace {
+
+int64_t sequences_of(const Op& op, const TensorView& output) {
+  // A paged cache's first axis counts pages.
+  if (const auto* append = std::get_if<CacheAppendParams>(&op)) return append->k.shape[0];
+  return output.rank == 4 ? output.shape[0] : 1;
+}
+
+}  // namespace
+
 std::optional<RopeSettings> rope_of_case(const Case& c) {
   if (c.workload != RopeParams::kName || c.has_variant("partial")) return std::nullopt;
   return rope_settings_of(c);
@@ -47,7 +57,7 @@ Finding Oracle::judge_outputs(const Op& result, Rounding rounding, Effort effort
       const Diagnosis diagnosis = diagnose({.context = {op(), rope_},
                                             .operand = output.operand,
                                             .request = {dtype_of(op()), rounding, tokens_},
-                                            .sequences = produced.rank == 4 ? produced.shape[0] : 1,
+                                            .sequences = sequences_of(op(), produced),
                                             .non_finite = verdict.non_finite > 0,
                                             .actual = [&](const reference::Expected& rows) {
                                               return reference::load_rows(produced, rows.rows);

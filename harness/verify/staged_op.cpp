@@ -39,6 +39,17 @@ int64_t count_unpoisoned(const std::byte* bytes, int64_t size) {
                        [](Bits bits) { return bits != static_cast<Bits>(-1); });
 }
 
+// The poison is an int8 code too, but no row of codes is all poison: a row counts as a whole.
+int64_t count_written_codes(const TensorView& view, const std::byte* bytes, int64_t size) {
+  int64_t written = count_unpoisoned<uint8_t>(bytes, size);
+  for (int64_t row = 0; row < view.rows(); ++row) {
+    const int64_t changed =
+        count_unpoisoned<uint8_t>(view.bytes_at(view.row_offset(row)), view.width());
+    if (changed > 0) written += view.width() - changed;
+  }
+  return written;
+}
+
 bool device_holds(Device& device, const std::byte* memory, const std::byte* host, int64_t bytes) {
   std::vector<std::byte> block(std::min<int64_t>(bytes, 1 << 20));
   for (int64_t done = 0; done < bytes; done += std::ssize(block)) {
@@ -108,8 +119,9 @@ StagedOp::Result StagedOp::download(const Op& host) {
     std::byte* copy = result.problem.tensors.allocate(DType::boolean, {bytes}).bytes_at(0);
     device_.download(copy, operand(op_, name).bytes_at(0) - kGuardBytes, bytes);
     view.data = copy + kGuardBytes;
-    result.written[name] = size_of(view.dtype) == 2 ? count_unpoisoned<uint16_t>(copy, bytes)
-                                                    : count_unpoisoned<uint32_t>(copy, bytes);
+    result.written[name] = is_quantised(view.dtype)   ? count_written_codes(view, copy, bytes)
+                           : size_of(view.dtype) == 2 ? count_unpoisoned<uint16_t>(copy, bytes)
+                                                      : count_unpoisoned<uint32_t>(copy, bytes);
   });
   return result;
 }

@@ -60,6 +60,8 @@ class Workload {
   // Why the back end cannot run this case, too little memory included. Allocates no tensor.
   virtual std::optional<std::string> refusal(Backend& backend) const = 0;
   virtual Work work() = 0;
+  // For attention over a served cache: what the cache's format costs, whatever the kernel.
+  virtual std::optional<double> cache_error() { return std::nullopt; }
   // The workload and the back end must outlive the trial.
   virtual std::unique_ptr<Trial> trial(Backend& backend) = 0;
 };

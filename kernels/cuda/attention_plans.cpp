@@ -6,7 +6,15 @@
 namespace plumbline::cuda {
 namespace {
 
-constexpr Rounding kTensorCoreRounding = Rounding::probabilities | Rounding::truncating_accumulator;
+Rounding tensor_core_rounding(const AttentionArgs& args) {
+  return Rounding::probabilities | Rounding::truncating_accumulator |
+         (args.cache.codes != CodeKind::none ? Rounding::dequantised : Rounding::none);
+}
+
+std::string attention_name(const std::string& stem, const AttentionParams& params,
+                           bool wide = true) {
+  return kernel_name(cache_kernel_stem(stem, params.k, params.page_table), params.q.dtype, wide);
+}
 
 // Up to this many query rows for each KV head, reading the keys takes longer than multiplying.
 constexpr int kMaxDecodeRows = 64;
@@ -42,11 +50,13 @@ int choose_splits(int64_t blocks_per_split, int64_t keys, int step, int multipro
   return best;
 }
 
-Plan plan_decode(Runtime& runtime, const AttentionArgs& args, DType dtype) {
+Plan plan_decode(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const DType dtype = params.q.dtype;
   const Chip chip = runtime.chip();
   const int stages =
-      decode_kernel(dtype, args.head_dim, 3).shared_bytes <= chip.shared_bytes ? 3 : 2;
-  const TiledKernel<DecodeArgs> kernel = decode_kernel(dtype, args.head_dim, stages);
+      decode_kernel(dtype, args.head_dim, 3, false).shared_bytes <= chip.shared_bytes ? 3 : 2;
+  const TiledKernel<DecodeArgs> kernel =
+      decode_kernel(dtype, args.head_dim, stages, is_served(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
   const int64_t blocks_per_split = int64_t{args.batch} * args.kv_heads * row_tiles;
   const bool ragged = args.batch > 1 && (args.kv_lens != nullptr || args.kv_starts != nullptr);
@@ -62,8 +72,8 @@ Plan plan_decode(Runtime& runtime, const AttentionArgs& args, DType dtype) {
   const Grid merge_grid = {.blocks = ceil_div(rows * args.head_dim / 4, DecodeArgs::kMergeThreads),
                            .threads = DecodeArgs::kMergeThreads,
                            .starts_early = chip.arch == Arch::sm90a};
-  return {.name = kernel_name("decode_mma", dtype) + "_split" + std::to_string(splits),
-          .rounding = kTensorCoreRounding,
+  return {.name = attention_name("decode_mma", params) + "_split" + std::to_string(splits),
+          .rounding = tensor_core_rounding(args),
           .workspace_bytes = layout.bytes(),
           .run = [=, &runtime](std::byte* workspace) {
             const DecodeArgs decode = {args,
@@ -94,15 +104,16 @@ Plan flash_plan(Runtime& runtime, const std::string& name, const TiledKernel<Arg
   const int64_t tiles = int64_t{args.order.streams} * args.order.row_tiles;
   const Grid grid = {std::min(tiles, max_blocks), kernel.threads, kernel.shared_bytes};
   return {.name = name,
-          .rounding = kTensorCoreRounding,
+          .rounding = tensor_core_rounding(args.attention),
           .batch_invariant = true,
           .run = [=, &runtime](std::byte*) { runtime.launch(kernel.entry, grid, args); }};
 }
 
-Plan plan_flash_mma(Runtime& runtime, const AttentionArgs& args, DType dtype) {
-  const TiledKernel<FlashArgs> kernel = flash_mma_kernel(dtype, args.head_dim);
+Plan plan_flash_mma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const TiledKernel<FlashArgs> kernel =
+      flash_mma_kernel(params.q.dtype, args.head_dim, is_served(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
-  return flash_plan(runtime, kernel_name("flash_mma", dtype), kernel,
+  return flash_plan(runtime, attention_name("flash_mma", params), kernel,
                     std::numeric_limits<int64_t>::max(),
                     {args, tile_order(args, runtime.chip(), row_tiles, 1)});
 }
@@ -139,13 +150,13 @@ Plan plan_flash_wgmma(Runtime& runtime, const AttentionParams& params, const Att
 }
 
 Plan plan_vanilla(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
-  const bool wide = all_wide({params.k, params.v, params.out});
-  const Entry<VanillaArgs> kernel = vanilla_kernel(params.q.dtype, wide);
+  const bool wide = !is_served(params) && all_wide({params.k, params.v, params.out});
+  const Entry<VanillaArgs> kernel = vanilla_kernel(params.q.dtype, wide, is_served(params));
   const Grid grid = {std::min<int64_t>(params.q.rows(), VanillaArgs::kResidentBlocks *
                                                             runtime.chip().multiprocessors),
                      VanillaArgs::kThreads,
                      VanillaArgs::kFixedSharedBytes + as_int(args.head_dim * size_of(DType::f32))};
-  return {.name = kernel_name("vanilla", params.q.dtype, wide),
+  return {.name = attention_name("vanilla", params, wide),
           .workspace_bytes = grid.blocks * args.slots * size_of(DType::f32),
           .batch_invariant = true,
           .run = [=, &runtime](std::byte* workspace) {
@@ -157,7 +168,7 @@ Plan plan_vanilla(Runtime& runtime, const AttentionParams& params, const Attenti
 
 AttentionArgs attention_args(const AttentionParams& params) {
   const auto [batch, tokens, heads, head_dim] = params.q.shape;
-  const int64_t slots = params.k.shape[1];
+  const int64_t slots = params.slots();
   const MaskKind mask_kind =
       params.mask.dtype == DType::boolean ? MaskKind::boolean : MaskKind::additive;
   return {.q = rows_of(params.q),
@@ -181,7 +192,9 @@ AttentionArgs attention_args(const AttentionParams& params) {
           .softcap = params.softcap,
           .scale_over_softcap = params.softcap > 0 ? params.scale / params.softcap : 0,
           .mask_kind = params.mask ? mask_kind : MaskKind::none,
-          .causal = params.causal};
+          .causal = params.causal,
+          .q_lens = params.q_lens.as<int32_t>(),
+          .cache = cache_args(params.k, params.page_table, params.k_scales, params.v_scales)};
 }
 
 std::optional<std::string> flash_refusal(const AttentionParams& params, const Chip& chip) {
@@ -194,9 +207,11 @@ std::optional<std::string> flash_refusal(const AttentionParams& params, const Ch
   if (!all_wide({params.q, params.k, params.v, params.out})) {
     return "flash needs the rows of q, k, v and out aligned to 16 bytes";
   }
+  if (params.k_scales && head_dim / params.k_scales.width() % 8 != 0)
+    return "flash needs a multiple of 8 channels for each scale";
   const int shared_bytes = is_decode(attention_args(params))
-                               ? decode_kernel(dtype, head_dim, 2).shared_bytes
-                               : flash_mma_kernel(dtype, head_dim).shared_bytes;
+                               ? decode_kernel(dtype, head_dim, 2, false).shared_bytes
+                               : flash_mma_kernel(dtype, head_dim, false).shared_bytes;
   if (shared_bytes > chip.shared_bytes) return "flash needs more shared memory than this GPU has";
   return std::nullopt;
 }
@@ -206,12 +221,12 @@ Plan plan_op(Runtime& runtime, const AttentionParams& params) {
   if (params.vanilla || flash_refusal(params, runtime.chip())) {
     return plan_vanilla(runtime, params, args);
   }
-  if (is_decode(args)) return plan_decode(runtime, args, params.q.dtype);
-  if (runtime.chip().arch == Arch::sm90a && suits_tma(params.q) && suits_tma(params.k) &&
-      suits_tma(params.v)) {
+  if (is_decode(args)) return plan_decode(runtime, params, args);
+  if (runtime.chip().arch == Arch::sm90a && !is_served(params) && suits_tma(params.q) &&
+      suits_tma(params.k) && suits_tma(params.v)) {
     return plan_flash_wgmma(runtime, params, args);
   }
-  return plan_flash_mma(runtime, args, params.q.dtype);
+  return plan_flash_mma(runtime, params, args);
 }
 
 }  // namespace plumbline::cuda

@@ -35,12 +35,11 @@ std::optional<std::string> refusal(const Op& op, AttentionPath path) {
   if (dtype_of(op) == DType::f64) return "the CUDA kernels take fp32, fp16 and bf16";
   const auto* linear = std::get_if<LinearParams>(&op);
   const auto* attention = std::get_if<AttentionParams>(&op);
-  const auto* append = std::get_if<CacheAppendParams>(&op);
-  if ((attention != nullptr &&
-       (attention->page_table || attention->k_scales || attention->q_lens)) ||
-      (append != nullptr && (append->page_table || append->k_scales))) {
-    return "the CUDA kernels take no page table, q_lens or quantised cache";
+  if (attention != nullptr && path != AttentionPath::fused && is_served(*attention)) {
+    return "attention by cuBLASLt takes no page table, q_lens or quantised cache";
   }
+  if (attention != nullptr && attention->slots() > kMaxCount)
+    return "the CUDA kernels take at most 2^29 slots";
   if ((linear != nullptr && (rows_overlap(linear->x, 0) || rows_overlap(linear->weight, 0))) ||
       (attention != nullptr && path == AttentionPath::cublaslt &&
        (rows_overlap(attention->k, 1) || rows_overlap(attention->v, 1)))) {

@@ -23,9 +23,25 @@ Plan plan_op(Runtime& runtime, const AllReduceParams& params);
 Plan plan_op(Runtime& runtime, const TopKParams& params);
 Plan plan_op(Runtime& runtime, const RouteWeightsParams& params);
 Plan plan_op(Runtime& runtime, const ExpertsParams& params);
+Plan plan_op(Runtime& runtime, const HadamardParams& params);
+Plan plan_served_append(Runtime& runtime, const CacheAppendParams& params);
 Plan plan_gemm_attention(Runtime& runtime, const AttentionParams& params, bool expanded);
 
 AttentionArgs attention_args(const AttentionParams& params);
+CacheArgs cache_args(const TensorView& cache, const TensorView& page_table,
+                     const TensorView& k_scales, const TensorView& v_scales);
+
+// Whether it needs the form of a kernel that knows pages, codes and q_lens.
+inline bool is_served(const AttentionParams& params) {
+  return params.page_table || params.k_scales || params.q_lens;
+}
+
+// "decode_mma", "paged_decode_mma_int8", ...
+inline std::string cache_kernel_stem(const std::string& stem, const TensorView& cache,
+                                     const TensorView& page_table) {
+  return (page_table ? "paged_" : "") + stem +
+         (is_quantised(cache.dtype) ? "_" + std::string(name_of(cache.dtype)) : "");
+}
 
 // Enqueues to[b, offsets[b] + t, h] = from[b, picks[t], h / repeat] for tensors [B, T, H, D], where
 // `to` has `repeat` times the heads of `from`.

@@ -130,6 +130,7 @@ Plan plan_op(Runtime& runtime, const RopeParams& params) {
 }
 
 Plan plan_op(Runtime& runtime, const CacheAppendParams& params) {
+  if (params.page_table || params.k_scales) return plan_served_append(runtime, params);
   const bool wide = all_wide({params.k, params.v, params.k_out, params.v_out});
   return {.name = kernel_name("cache_append", params.k.dtype, wide),
           .batch_invariant = true,

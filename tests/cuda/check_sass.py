@@ -12,9 +12,9 @@ WIDE = ("LDG.E.128", "STG.E.128")
 
 # Part of a mangled name: its architectures, its forms in each, and the instructions they must have.
 HOT_KERNELS = {
-    "12split_decodeI": (BOTH, 6, ASYNC_MMA),
+    "12split_decodeI": (BOTH, 12, ASYNC_MMA),
     "12merge_splitsI": (BOTH, 2, ("LDG.E.128",)),
-    "9flash_mmaI": (BOTH, 6, ASYNC_MMA),
+    "9flash_mmaI": (BOTH, 12, ASYNC_MMA),
     "11flash_wgmmaI": (("sm_90a",), 6, ("HGMMA.64x", "UTMALDG.4D", "USETMAXREG")),
     "7rmsnormI.*Lb1E": (BOTH, 3, WIDE),
     "4ropeI.*Lb1E": (BOTH, 3, WIDE),

@@ -29,7 +29,7 @@ std::vector<Case> simpler_cases(const Case& c) {
   }
   for (const auto& [axis, value] : c.params) {
     const int64_t* size = std::get_if<int64_t>(&value);
-    if (size == nullptr || *size == 1) continue;
+    if (size == nullptr || *size <= 1) continue;
     const int64_t unit = axis == "head_dim" && *size > 8 ? 8 : 1;
     for (const int64_t smaller :
          {unit, *size / 2 / unit * unit, *size - *size / 8 / unit * unit - unit}) {
@@ -37,7 +37,8 @@ std::vector<Case> simpler_cases(const Case& c) {
       Case next = c.with(axis, smaller);
       // The axes that depend on this one follow it.
       if (axis == "kv_len") next = next.with("q_len", std::min(c.number("q_len"), smaller));
-      if (axis == "kv_heads") next = next.with("heads", c.number("heads") / *size * smaller);
+      if (axis == "kv_heads" && c.has("heads"))
+        next = next.with("heads", c.number("heads") / *size * smaller);
       simpler.push_back(std::move(next));
     }
   }

@@ -2,6 +2,7 @@
 #include <map>
 #include <sstream>
 
+#include "harness/verify/check/cache_edge_tables.h"
 #include "harness/verify/check/edge_cases.h"
 
 namespace plumbline {
@@ -68,6 +69,9 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
           2  4 2  40  12   50 vanilla+window+softcap+lse+left_padded+in_cache sharp nan_unused
           2  4 2  64  12   50 vanilla+noncausal+additive_mask+sinks random
           1  2 1  64   8 2049 vanilla ramp flat)"}},
+      {"cached_attention", {"cached_attention", kCachedAttentionEdges}},
+      {"cache_append", {"cache_append", kCacheAppendEdges}},
+      {"hadamard", {"hadamard", kHadamardEdges}},
       // tokens heads kv_heads head_dim
       {"rope", {"rope", R"(
            1  1 1   2 plain far

@@ -39,9 +39,14 @@ bool sums_over_batch(const Op& op) {
          std::holds_alternative<LinearBackwardParams>(op);
 }
 
-// The first axis of every operand but the weights counts sequences, or tokens.
+// The first axis of every operand counts sequences, or tokens, but for the weights and for pages.
 Op last_sequence(Op op) {
-  for_each_tensor(op, [](std::string_view, TensorView& view, Role role) {
+  const auto* append = std::get_if<CacheAppendParams>(&op);
+  if (append != nullptr && append->page_table) return op;
+  const auto* attention = std::get_if<AttentionParams>(&op);
+  const bool paged = attention != nullptr && attention->page_table;
+  for_each_tensor(op, [&](std::string_view name, TensorView& view, Role role) {
+    if (paged && (name == "k" || name == "v" || name.ends_with("_scales"))) return;
     if (role != Role::weight) view = view.slice(0, view.shape[0] - 1, 1);
   });
   return op;
@@ -54,9 +59,10 @@ Problem chunk_of(AttentionParams op, int64_t first, int64_t end) {
   for (TensorView* tensor : {&op.q, &op.out, &op.lse}) {
     if (*tensor) *tensor = tensor->slice(1, first, end - first);
   }
-  const int64_t slots = op.k.shape[1] - later;
-  op.k = op.k.slice(1, 0, slots);
-  op.v = op.v.slice(1, 0, slots);
+  const int64_t slots = op.slots() - (op.page_table ? 0 : later);
+  for (TensorView* tensor : {&op.k, &op.v, &op.k_scales, &op.v_scales}) {
+    if (*tensor && !op.page_table) *tensor = tensor->slice(1, 0, slots);
+  }
   if (op.mask) op.mask = op.mask.slice(2, first, end - first).slice(3, 0, slots);
   if (op.kv_lens) {
     const reference::Matrix lengths = reference::load_all(op.kv_lens) - static_cast<double>(later);
@@ -70,7 +76,7 @@ Problem chunk_of(AttentionParams op, int64_t first, int64_t end) {
 // are held to the budget that the one-shot result met.
 Finding check_chunks(Backend& backend, Oracle& oracle, const Op& one_shot, Rounding rounding) {
   const auto* op = std::get_if<AttentionParams>(&oracle.op());
-  if (op == nullptr || !op->causal || op->q.shape[1] < 2 || op->kv_starts) return {};
+  if (op == nullptr || !op->causal || op->q.shape[1] < 2 || op->kv_starts || op->q_lens) return {};
   const int64_t tokens = op->q.shape[1];
   int64_t first = 0;
   for (const int64_t end : {tokens / 3, tokens - 1, tokens}) {

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "harness/ops/cache_cases.h"
 #include "harness/verify/diagnosis/suspect.h"
 #include "reference/attention_mask.h"
 
@@ -13,7 +14,7 @@ Mutation with_visibility(const std::function<bool(int64_t t, int64_t own, int64_
   return [sees](Edit& edit) {
     AttentionParams& op = attention_of(edit);
     const auto [batch, tokens, heads, dim] = op.q.shape;
-    const int64_t slots = op.k.shape[1];
+    const int64_t slots = op.slots();
     const bool additive = op.mask && is_float(op.mask.dtype);
     const int64_t mask_heads = op.mask && op.mask.strides[1] != 0 ? heads : 1;
     TensorView mask = edit.storage.allocate(additive ? DType::f32 : DType::boolean,
@@ -43,6 +44,7 @@ Mutation with_visibility(const std::function<bool(int64_t t, int64_t own, int64_
 Mutation with_head_map(const std::function<int64_t(int64_t)>& kv_head_of) {
   return [kv_head_of](Edit& edit) {
     AttentionParams& op = attention_of(edit);
+    op = with_plain_cache(op, edit.storage);
     for (TensorView* tensor : {&op.k, &op.v}) {
       const auto [batch, slots, kv_heads, dim] = tensor->shape;
       const TensorView expanded =
@@ -138,13 +140,12 @@ void sliding_window(Suspect& suspect, const AttentionParams& op) {
     }
   }
   suspect.fit("sliding_window", "a window of {} keys" + expected,
-              {.low = 1, .high = static_cast<double>(op.k.shape[1] - 1), .integer = true},
-              set_window);
+              {.low = 1, .high = static_cast<double>(op.slots() - 1), .integer = true}, set_window);
 }
 
 void kv_cache_stale(Suspect& suspect, const AttentionParams& op) {
   const int64_t tokens = op.q.shape[1];
-  const int64_t past = op.k.shape[1] - tokens;
+  const int64_t past = op.slots() - tokens;
   if (past <= 0) return;
   const auto hide = [=](Edit& edit, double count) {
     with_visibility([=](int64_t t, int64_t own, int64_t slot) {
@@ -161,6 +162,7 @@ void kv_cache_stale(Suspect& suspect, const AttentionParams& op) {
                        fmt::format("a cache whose newest {} {}", which,
                                    zeros ? "still read as zeros" : "repeat the slot before"),
                        [=](Edit& edit) {
+                         attention_of(edit) = with_plain_cache(attention_of(edit), edit.storage);
                          if (which != "V") make_stale(edit, attention_of(edit).k, tokens, zeros);
                          if (which != "K") make_stale(edit, attention_of(edit).v, tokens, zeros);
                        });
@@ -184,6 +186,8 @@ void ignored_operands(Suspect& suspect, const AttentionParams& op) {
           &AttentionParams::kv_lens);
   without(op.mask.strides[2] == 0 ? "padding_ignored" : "mask_ignored",
           "attention without its mask", &AttentionParams::mask);
+  without("padding_ignored", "attention for the queries that q_lens leaves out",
+          &AttentionParams::q_lens);
   without("sinks_ignored", "attention without its sinks", &AttentionParams::sinks);
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "attention without its soft-cap",
@@ -191,11 +195,39 @@ void ignored_operands(Suspect& suspect, const AttentionParams& op) {
   }
 }
 
+void page_table(Suspect& suspect, const AttentionParams& op) {
+  if (!op.page_table) return;
+  suspect.consider("page_table", "a cache whose pages are taken to lie in order", [](Edit& edit) {
+    AttentionParams& wrong = attention_of(edit);
+    wrong.page_table =
+        edit.storage.allocate(DType::i32, {wrong.q.shape[0], wrong.page_table.width()});
+    for (int64_t i = 0; i < wrong.page_table.elements(); ++i)
+      wrong.page_table.as<int32_t>()[i] = static_cast<int32_t>(i % wrong.k.shape[0]);
+  });
+  suspect.consider("page_table", "every sequence reading the first one's pages",
+                   [](Edit& edit) { attention_of(edit).page_table.strides[0] = 0; });
+}
+
+void cache_scales(Suspect& suspect, const AttentionParams& op) {
+  if (!op.k_scales) return;
+  const auto consider = [&](const char* detail, void (*mutate)(AttentionParams&)) {
+    suspect.consider("cache_scales", detail, [=](Edit& edit) { mutate(attention_of(edit)); });
+  };
+  consider("V read with K's scales",
+           [](AttentionParams& wrong) { wrong.v_scales = wrong.k_scales; });
+  consider("K's and V's scales swapped",
+           [](AttentionParams& wrong) { std::swap(wrong.v_scales, wrong.k_scales); });
+  consider("codes read without their scales",
+           [](AttentionParams& wrong) { wrong.v_scales = wrong.k_scales = {}; });
+  consider("each row read with its first block's scale",
+           [](AttentionParams& wrong) { wrong.v_scales.shape[3] = wrong.k_scales.shape[3] = 1; });
+}
+
 }  // namespace
 
 void try_causes(Suspect& suspect, const AttentionParams& op) {
   for (const auto cause : {gqa_head_map, causal_mask, kv_cache_stale, ignored_operands,
-                           sliding_window, attention_scale}) {
+                           sliding_window, attention_scale, page_table, cache_scales}) {
     cause(suspect, op);
   }
 }

@@ -20,7 +20,7 @@ class Contest {
  public:
   Contest(const Case& c, uint64_t seed, const SpecimenSet& set)
       : oracle_(c, seed), dtype_(c.dtype()) {
-    const bool is_product = c.workload == AttentionParams::kName ||
+    const bool is_product = c.workload.ends_with(AttentionParams::kName) ||
                             c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
     // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
     nmse_limit_ = is_product || dtype_ != DType::f32 ? 5e-4 : 1e-7;
@@ -181,11 +181,19 @@ bool SelftestResult::passed() const {
 SelftestResult run_selftest(
     uint64_t first_seed, int64_t seeds,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
-  const std::vector<SpecimenSet> sets = {attention_specimens(),  rope_specimens(),
-                                         rmsnorm_specimens(),    linear_specimens(),
-                                         all_reduce_specimens(), gated_activation_specimens(),
-                                         top_k_specimens(),      route_weights_specimens(),
-                                         experts_specimens(),    scale_specimens()};
+  const std::vector<SpecimenSet> sets = {attention_specimens(),
+                                         rope_specimens(),
+                                         rmsnorm_specimens(),
+                                         linear_specimens(),
+                                         all_reduce_specimens(),
+                                         gated_activation_specimens(),
+                                         top_k_specimens(),
+                                         route_weights_specimens(),
+                                         experts_specimens(),
+                                         scale_specimens(),
+                                         cached_attention_specimens(),
+                                         cache_append_specimens(),
+                                         hadamard_specimens()};
   struct Job {
     const SpecimenSet* set;
     DType dtype;

@@ -29,6 +29,9 @@ struct SpecimenSet {
 };
 
 SpecimenSet attention_specimens();
+SpecimenSet cached_attention_specimens();
+SpecimenSet cache_append_specimens();
+SpecimenSet hadamard_specimens();
 SpecimenSet rope_specimens();
 SpecimenSet rmsnorm_specimens();
 SpecimenSet linear_specimens();

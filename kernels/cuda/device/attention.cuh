@@ -3,7 +3,7 @@
 // What every attention kernel shares: which keys a query sees, its logits, and the end of a row.
 
 #include "kernels/cuda/device/attention_args.h"
-#include "kernels/cuda/device/chunk.cuh"
+#include "kernels/cuda/device/cache.cuh"
 
 namespace plumbline::cuda {
 
@@ -29,6 +29,12 @@ PLUMBLINE_DEVICE KeySpan visible_keys(const AttentionArgs& args, KeySpan owned, 
   const int next_slot = owned.end - args.tokens + token + 1;
   return {args.window > 0 ? greater(owned.first, next_slot - args.window) : owned.first,
           args.causal ? next_slot : owned.end};
+}
+
+// The tokens before a sequence's last q_lens, which see no key.
+PLUMBLINE_DEVICE int idle_tokens(const AttentionArgs& args, int batch) {
+  if (args.q_lens == nullptr) return 0;
+  return args.tokens - lesser(greater(load(args.q_lens + batch), 0), args.tokens);
 }
 
 PLUMBLINE_DEVICE float capped_logit(const AttentionArgs& args, float product) {

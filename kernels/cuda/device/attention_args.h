@@ -2,6 +2,7 @@
 
 #include "kernels/api/dtype.h"
 #include "kernels/cuda/device/args.h"
+#include "kernels/cuda/device/cache_args.h"
 #include "kernels/cuda/device/tensor_map.h"
 
 namespace plumbline::cuda {
@@ -19,6 +20,9 @@ struct AttentionArgs {
   float scale_over_softcap;
   MaskKind mask_kind;
   bool causal;
+  // Only the served form of a kernel reads these.
+  const int32_t* q_lens;
+  CacheArgs cache;
 };
 
 // A tensor-core kernel for one dtype and head size, with the geometry it was compiled for.
@@ -40,7 +44,7 @@ struct VanillaArgs {
   AttentionArgs attention;
   float* scores;  // [blocks, slots]
 };
-Entry<VanillaArgs> vanilla_kernel(DType dtype, bool wide);
+Entry<VanillaArgs> vanilla_kernel(DType dtype, bool wide, bool served);
 
 struct DecodeArgs {
   static constexpr int kMergeThreads = 64;
@@ -52,7 +56,7 @@ struct DecodeArgs {
   float* values;  // [B, T, H, splits, D]
   float* totals;  // [B, T, H, splits, 2]: the top score and the sum of weights
 };
-TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages);
+TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages, bool served);
 // One thread for every four channels of the output.
 Entry<DecodeArgs> merge_splits_kernel(DType dtype);
 
@@ -66,7 +70,7 @@ struct FlashArgs {
   AttentionArgs attention;
   TileOrder order;  // a stream is a KV head, whose group of query heads shares the rows of a tile
 };
-TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim);
+TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim, bool served);
 
 struct HopperFlashArgs {
   TensorMap q, k, v;

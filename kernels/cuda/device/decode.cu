@@ -2,7 +2,7 @@
 // rows of its query group, so each key is read once. Its warps take turns at the key tiles, each
 // through its own ring of asynchronous copies, and meet only at the end.
 
-#include "kernels/cuda/device/warp_tiles.cuh"
+#include "kernels/cuda/device/served_tiles.cuh"
 
 namespace plumbline::cuda {
 namespace {
@@ -105,7 +105,7 @@ PLUMBLINE_DEVICE void merge_warps(const DecodeArgs& decode, const QueryTile& til
   }
 }
 
-template <class T, int kHeadDim>
+template <class T, int kHeadDim, bool kServed>
 __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
     split_decode(const __grid_constant__ DecodeArgs decode) {
   using Shape = DecodeShape<kHeadDim>;
@@ -115,8 +115,9 @@ __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
   const int split = block_index() / decode.row_tiles % decode.splits;
   const int stream = block_index() / decode.row_tiles / decode.splits;
   const int kv_head = stream % args.kv_heads;
-  const QueryTile tile = query_tile(args, stream / args.kv_heads, kv_head * args.group, args.group,
-                                    block_index() % decode.row_tiles * Shape::kRows, Shape::kRows);
+  QueryTile tile = query_tile(args, stream / args.kv_heads, kv_head * args.group, args.group,
+                              block_index() % decode.row_tiles * Shape::kRows, Shape::kRows);
+  if constexpr (kServed) tile = without_idle_queries(args, tile);
 
   // The splits share the keys there are now, whatever the cache's capacity.
   const int key_tiles = steps_over(tile.seen_by_any.size(), kKeys);
@@ -137,10 +138,21 @@ __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
       const int key = tile.seen_by_any.first + key_tile * kKeys;
       const int present = tile.seen_by_any.end - key;
       const int lane = thread_index() % kWarpLanes;
-      copy_keys<kHeadDim, kWarpLanes>(keys_in(stage), row_at<T>(args.k, tile.batch, key, kv_head),
-                                      args.k.strides[1], present, lane);
-      copy_keys<kHeadDim, kWarpLanes>(values_in(stage), row_at<T>(args.v, tile.batch, key, kv_head),
-                                      args.v.strides[1], present, lane);
+      if constexpr (kServed) {
+        const KeySpan keys = {key, key + present};
+        copy_served_keys<T, kHeadDim, kWarpLanes>(keys_in(stage), args.cache, args.k,
+                                                  args.cache.k_scales, tile.batch, keys, kv_head,
+                                                  lane);
+        copy_served_keys<T, kHeadDim, kWarpLanes>(values_in(stage), args.cache, args.v,
+                                                  args.cache.v_scales, tile.batch, keys, kv_head,
+                                                  lane);
+      } else {
+        copy_keys<kHeadDim, kWarpLanes>(keys_in(stage), row_at<T>(args.k, tile.batch, key, kv_head),
+                                        args.k.strides[1], present, lane);
+        copy_keys<kHeadDim, kWarpLanes>(values_in(stage),
+                                        row_at<T>(args.v, tile.batch, key, kv_head),
+                                        args.v.strides[1], present, lane);
+      }
     }
     commit_copies();
   };
@@ -166,6 +178,7 @@ __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
     multiply_keys<T, kHeadDim>(scores, queries, keys_in(stage));
     mask_scores<T>(args, tile, tile.first_row, tile.seen_by_any.first + key_tile * kKeys,
                    scores[0]);
+    if constexpr (kServed) hide_idle_rows(args, tile, tile.first_row, scores[0]);
     softmax.update(scores[0], logit_per_score(args) * kLog2E);
     softmax.apply_fade(values[0]);
     uint32_t weights[1][kKeys / 16][4];
@@ -213,12 +226,13 @@ __global__ void __launch_bounds__(DecodeArgs::kMergeThreads, 1)
 
 }  // namespace
 
-TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages) {
-  return with_tile_shape(dtype, head_dim, [stages]<class T, class Dim>(T, Dim) {
+TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages, bool served) {
+  return with_tile_shape(dtype, head_dim, [=]<class T, class Dim>(T, Dim) {
     using Shape = DecodeShape<Dim::value>;
-    return TiledKernel<DecodeArgs>{split_decode<T, Dim::value>, Shape::kThreads,
-                                   Shape::kQueryBytes + Shape::kWarps * stages * Shape::kStageBytes,
-                                   Shape::kRows, Shape::kWarps * Shape::kKeys};
+    return TiledKernel<DecodeArgs>{
+        served ? split_decode<T, Dim::value, true> : split_decode<T, Dim::value, false>,
+        Shape::kThreads, Shape::kQueryBytes + Shape::kWarps * stages * Shape::kStageBytes,
+        Shape::kRows, Shape::kWarps * Shape::kKeys};
   });
 }
 

@@ -1,8 +1,8 @@
 // Flash attention on mma.sync. A block takes 128 query rows, and walks their keys 64 at a time.
 // V loads while Q K^T and the softmax are computed, and the next K while P V is.
 
+#include "kernels/cuda/device/served_tiles.cuh"
 #include "kernels/cuda/device/tile_order.cuh"
-#include "kernels/cuda/device/warp_tiles.cuh"
 
 namespace plumbline::cuda {
 namespace {
@@ -19,7 +19,7 @@ struct MmaShape {
   static constexpr int kSharedBytes = (kRows + 2 * kKeys) * kRowBytes;
 };
 
-template <class T, int kHeadDim>
+template <class T, int kHeadDim, bool kServed>
 __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
     flash_mma(const __grid_constant__ FlashArgs flash) {
   using Shape = MmaShape<kHeadDim>;
@@ -28,21 +28,27 @@ __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
   const AttentionArgs& args = flash.attention;
   const TilePlace place = place_of(flash.order, block_index());
   const int kv_head = place.stream % args.kv_heads;
-  const QueryTile tile = query_tile(args, place.stream / args.kv_heads, kv_head * args.group,
-                                    args.group, place.row_tile * Shape::kRows, Shape::kRows);
+  QueryTile tile = query_tile(args, place.stream / args.kv_heads, kv_head * args.group, args.group,
+                              place.row_tile * Shape::kRows, Shape::kRows);
+  if constexpr (kServed) tile = without_idle_queries(args, tile);
   const KeySpan span = tile.seen_by_any;
 
   const SharedTile<Shape::kRows> queries = {shared_base()};
   const SharedTile<kKeys> k_tile = {queries.base + Shape::kRows * Shape::kRowBytes};
   const SharedTile<kKeys> v_tile = {k_tile.base + kKeys * Shape::kRowBytes};
-  const auto fetch = [&](SharedTile<kKeys> to, const Rows& from, int key) {
-    copy_keys<kHeadDim, Shape::kThreads>(to, row_at<T>(from, tile.batch, key, kv_head),
-                                         from.strides[1], span.end - key, fresh_thread_index());
+  const auto fetch = [&](SharedTile<kKeys> to, const Rows& from, const Rows& scales, int key) {
+    if constexpr (kServed) {
+      copy_served_keys<T, kHeadDim, Shape::kThreads>(
+          to, args.cache, from, scales, tile.batch, {key, span.end}, kv_head, fresh_thread_index());
+    } else {
+      copy_keys<kHeadDim, Shape::kThreads>(to, row_at<T>(from, tile.batch, key, kv_head),
+                                           from.strides[1], span.end - key, fresh_thread_index());
+    }
     commit_copies();
   };
   if (span.size() > 0) {
     copy_queries<T, kHeadDim>(queries, args, tile);
-    fetch(k_tile, args.k, span.first);
+    fetch(k_tile, args.k, args.cache.k_scales, span.first);
   }
 
   const int warp_row = warp_index() * 16 * kStrips;
@@ -53,12 +59,14 @@ __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
   for (int key = span.first; key < span.end; key += kKeys) {
     await_copies<0>();
     sync_block();  // K has come, and every warp is done with the last V
-    fetch(v_tile, args.v, key);
+    fetch(v_tile, args.v, args.cache.v_scales, key);
     float scores[kStrips][kKeys / 8][4] = {};
     multiply_keys<T, kHeadDim>(scores, warp_queries, k_tile);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       mask_scores<T>(args, tile, tile.first_row + warp_row + 16 * strip, key, scores[strip]);
+      if constexpr (kServed)
+        hide_idle_rows(args, tile, tile.first_row + warp_row + 16 * strip, scores[strip]);
     }
     uint32_t weights[kStrips][kKeys / 16][4];
 #pragma unroll
@@ -69,7 +77,7 @@ __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
 
     await_copies<0>();
     sync_block();  // V has come, and every warp is done with K
-    if (key + kKeys < span.end) fetch(k_tile, args.k, key + kKeys);
+    if (key + kKeys < span.end) fetch(k_tile, args.k, args.cache.k_scales, key + kKeys);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) softmax[strip].apply_fade(values[strip]);
     multiply_values<T, kHeadDim>(values, weights, v_tile);
@@ -84,11 +92,12 @@ __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
 
 }  // namespace
 
-TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim) {
-  return with_tile_shape(dtype, head_dim, []<class T, class Dim>(T, Dim) {
+TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim, bool served) {
+  return with_tile_shape(dtype, head_dim, [=]<class T, class Dim>(T, Dim) {
     using Shape = MmaShape<Dim::value>;
-    return TiledKernel<FlashArgs>{flash_mma<T, Dim::value>, Shape::kThreads, Shape::kSharedBytes,
-                                  Shape::kRows, Shape::kKeys};
+    return TiledKernel<FlashArgs>{
+        served ? flash_mma<T, Dim::value, true> : flash_mma<T, Dim::value, false>, Shape::kThreads,
+        Shape::kSharedBytes, Shape::kRows, Shape::kKeys};
   });
 }
 

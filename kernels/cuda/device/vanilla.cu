@@ -11,6 +11,23 @@ struct Query {
   int batch, token, head;
 };
 
+// Gives a function from the number of a chunk of K's or V's row to its values. A served cache is
+// read in chunks of one element.
+template <class C, bool kServed>
+PLUMBLINE_DEVICE auto row_reader(const AttentionArgs& args, const Rows& rows, const Rows& scales,
+                                 Query query, int key) {
+  using T = typename C::Element;
+  const int head = query.head / args.group;
+  if constexpr (kServed) {
+    const CachedRow<T> row(args.cache, rows, scales, place_of_slot(args.cache, query.batch, key),
+                           head);
+    return [row](int chunk) { return Chunk<float, false>{row[chunk]}; };
+  } else {
+    const T* row = row_at<T>(rows, query.batch, key, head);
+    return [row](int chunk) { return C::read(row, chunk); };
+  }
+}
+
 // Turns a row's products into weights, and returns what normalises them. Thread i takes the keys
 // keys.first + i, and so on in steps of the block. `scratch` has two floats for each warp.
 template <class T, class ProductOf, class Keep>
@@ -37,7 +54,7 @@ PLUMBLINE_DEVICE float softmax_row(const AttentionArgs& args, Query query, KeySp
 }
 
 // out = factor * weights V. Threads spread over the channels, and those left over share the keys.
-template <class C>
+template <class C, bool kServed>
 PLUMBLINE_DEVICE void weigh_values(const AttentionArgs& args, Query query, KeySpan keys,
                                    const float* weights, float factor, SharedAddress partials) {
   using T = typename C::Element;
@@ -55,7 +72,7 @@ PLUMBLINE_DEVICE void weigh_values(const AttentionArgs& args, Query query, KeySp
     Sums sums = {};
 #pragma unroll 2
     for (int key = keys.first + share; active && key < keys.end; key += shares) {
-      const C v = C::read(row_at<T>(args.v, query.batch, key, query.head / args.group), chunk);
+      const auto v = row_reader<C, kServed>(args, args.v, args.cache.v_scales, query, key)(chunk);
       const float weight = load(weights + key);
 #pragma unroll
       for (int i = 0; i < C::kCount; ++i) sums.at[i] += weight * v[i];
@@ -79,7 +96,7 @@ PLUMBLINE_DEVICE void weigh_values(const AttentionArgs& args, Query query, KeySp
   }
 }
 
-template <class C>
+template <class C, bool kServed>
 __global__ void __launch_bounds__(VanillaArgs::kThreads, VanillaArgs::kResidentBlocks)
     vanilla_attention(const __grid_constant__ VanillaArgs vanilla) {
   using T = typename C::Element;
@@ -100,11 +117,11 @@ __global__ void __launch_bounds__(VanillaArgs::kThreads, VanillaArgs::kResidentB
 
     const auto product_of = [&](int key) {
       constexpr int kAtOnce = C::kCount == 1 ? 1 : 4;
-      const T* k_row = row_at<T>(args.k, query.batch, key, query.head / args.group);
+      const auto read = row_reader<C, kServed>(args, args.k, args.cache.k_scales, query, key);
       float product = 0;
 #pragma unroll 2
       for (int chunk = 0; chunk < args.head_dim / C::kCount; ++chunk) {
-        const C k = C::read(k_row, chunk);
+        const auto k = read(chunk);
 #pragma unroll
         for (int i = 0; i < C::kCount; i += kAtOnce) {
           const auto some =
@@ -116,11 +133,12 @@ __global__ void __launch_bounds__(VanillaArgs::kThreads, VanillaArgs::kResidentB
       return product;
     };
     // The barrier in the softmax's last reduction also publishes the weights.
-    const KeySpan keys = visible_keys(args, owned_keys(args, query.batch), query.token);
+    KeySpan keys = visible_keys(args, owned_keys(args, query.batch), query.token);
+    if (kServed && query.token < idle_tokens(args, query.batch)) keys = {0, 0};
     const float factor =
         softmax_row<T>(args, query, keys, scores, scratch, product_of,
                        [&](int key, float weight) { store(scores + key, weight); });
-    weigh_values<C>(args, query, keys, scores, factor, partials);
+    weigh_values<C, kServed>(args, query, keys, scores, factor, partials);
   }
 }
 
@@ -167,9 +185,14 @@ __global__ void normalise_rows(const __grid_constant__ ScoreRowsArgs rows) {
 
 }  // namespace
 
-Entry<VanillaArgs> vanilla_kernel(DType dtype, bool wide) {
+Entry<VanillaArgs> vanilla_kernel(DType dtype, bool wide, bool served) {
+  if (served) {
+    return with_chunk(dtype, false, []<class C>(C) -> Entry<VanillaArgs> {
+      return vanilla_attention<Chunk<typename C::Element, false>, true>;
+    });
+  }
   return with_chunk(dtype, wide,
-                    []<class C>(C) -> Entry<VanillaArgs> { return vanilla_attention<C>; });
+                    []<class C>(C) -> Entry<VanillaArgs> { return vanilla_attention<C, false>; });
 }
 
 Entry<ScoreRowsArgs> softmax_rows_kernel(DType dtype) {
