@@ -42,6 +42,7 @@ TEST(CpuPlan, RunsWithoutAllocating) {
       sized_case("top_k", DType::bf16, {1, 32, 4}),
       sized_case("route_weights", DType::bf16, {1, 32, 4}),
       sized_case("experts", DType::bf16, {30, 128, 64, 4, 2}, "mxfp4"),
+      sized_case("cached_attention", DType::bf16, {1, 8, 2, 64, 1, 600, 16}).with("cache", "int8"),
       sized_case("gated_activation", DType::bf16, {1, 512}),
       sized_case("attention", DType::bf16, {1, 8, 2, 64, 40, 40}),
       sized_case("linear", DType::bf16, {40, 64, 512})};

@@ -37,6 +37,10 @@ std::vector<Case> one_case_per_kernel(DType dtype) {
   return {sized_case("attention", dtype, {2, 6, 2, 40, 1, 1300}, "ragged+left_padded+sinks+lse"),
           sized_case("attention", dtype, {1, 3, 1, 41, 70, 200}, "window+additive_mask"),
           sized_case("attention", dtype, {1, 3, 1, 24, 20, 45}, "vanilla+bool_mask"),
+          sized_case("cached_attention", dtype, {2, 6, 2, 32, 1, 500, 7}, "ragged")
+              .with("cache", "int8"),
+          sized_case("cached_attention", dtype, {1, 2, 1, 32, 20, 45, 7}).with("cache", "fp8"),
+          sized_case("cache_append", dtype, {2, 2, 64, 9, 7}).with("cache", "fp8"),
           sized_case("rope", dtype, {130, 16, 2, 128}, "fused"),
           sized_case("rmsnorm", dtype, {65, 4096}, "fused"),
           sized_case("rmsnorm", dtype, {70, 1001}),

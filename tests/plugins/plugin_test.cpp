@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "harness/backends/fallback_backend.h"
+#include "harness/backends/plugin_backend.h"
 #include "harness/backends/plugin_loader.h"
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/reference_backend.h"
@@ -136,6 +137,28 @@ TEST(Plugin, AnOldBuildRefusesAnOperandThatItDoesNotKnow) {
   EXPECT_NO_THROW(unmarshal(op));
   novel.value = 2;
   EXPECT_THROW(unmarshal(op), std::invalid_argument);
+}
+
+TEST(Plugin, GetsAServedCacheOnlyByName) {
+  const auto refusal = [](const char* accepts, const Case& c) {
+    const auto run = [](const PlumblineCall*) -> const char* { return nullptr; };
+    const Op op = layout_of(resolve(c));
+    const std::string name(name_of(op));
+    return make_plugin_backend("mine", {{"mine", name.c_str(), run, accepts}})
+        ->refusal(op)
+        .value_or("");
+  };
+  for (const char* workload : {"cached_attention", "cache_append"}) {
+    const Case plain = small_case(workload);
+    const Case served = plain.with("page_size", 4).with("cache", "int8");
+    EXPECT_EQ(refusal("*", plain), "");
+    EXPECT_EQ(refusal("*", plain.with("page_size", 4)), "it does not accept page_table");
+    EXPECT_EQ(refusal("* page_table fp8", served), "it does not accept int8");
+    EXPECT_EQ(refusal("kv_lens page_table int8", served), "");
+    EXPECT_TRUE(verdict_on(*open_plugin(CPU_PLUGIN).at(0), served.with("cache", "fp8")).passed);
+  }
+  EXPECT_EQ(refusal("*", small_case("cached_attention", "ragged_queries")),
+            "it does not accept q_lens");
 }
 
 // The reference's kernel for one op, without any optional operand.

@@ -68,13 +68,21 @@ class Spool {
   std::map<ValueId, std::pair<int64_t, TensorView>> places_;
 };
 
+CacheShape chained_cache_shape(const VerifyJob& job, const Timeline& timeline,
+                               const Backend& backend) {
+  const CacheShape shape = {timeline.batch, timeline.slots, timeline.padding};
+  if (timeline.frozen) return shape;
+  return with_rings(shape, std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens,
+                    job.checkpoint.graph, backend, job.dump.header().dtype);
+}
+
 // Returns the rounding that the kernels declare.
 Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend, Spool* spool) {
   const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
   Device& device = backend.device();
   DeviceWeights weights(device, job.checkpoint.weights, dtype);
-  KvCache cache(device, graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
+  KvCache cache(device, graph, dtype, chained_cache_shape(job, timeline, backend));
   if (timeline.frozen) cache.restore(frozen_state(graph, timeline));
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
@@ -228,6 +236,8 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
   }
 
   ChainedRun run{backend.name()};
+  run.cache = KvCache::layout(graph, settings.dtype, chained_cache_shape(job, timeline, backend))
+                  .description();
   ReferenceWalk walk(graph, timeline, job.checkpoint.weights, settings);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     report_layer(job, index, "chained");

@@ -1,0 +1,86 @@
+import pytest
+import torch
+
+import plumbline
+
+SMALL = {"dtype": "fp32", "heads": 4, "kv_heads": 2, "head_dim": 64}
+
+
+def dequantised(cache, scales):
+    if scales is None:
+        return cache.float()
+    return cache.float() * scales.repeat_interleave(cache.shape[-1] // scales.shape[-1], -1)
+
+
+def served_attention(q, k, v, causal, kv_lens, page_table, k_scales, v_scales):
+    outputs = []
+    for b, length in enumerate(kv_lens.tolist()):
+        pages = [b] if page_table is None else page_table[b].long()
+        keys, values = (
+            dequantised(*pair)[pages].flatten(0, 1)[:length].transpose(0, 1)
+            for pair in ((k, k_scales), (v, v_scales))
+        )
+        mask = torch.ones(q.shape[1], length, dtype=torch.bool).tril(length - q.shape[1])
+        out = torch.nn.functional.scaled_dot_product_attention(
+            q[b].transpose(0, 1).float(), keys, values, mask if causal else None, enable_gqa=True
+        )
+        outputs.append(out.transpose(0, 1))
+    return torch.stack(outputs).to(q.dtype)
+
+
+def formats(result, status="passed"):
+    cases = [case["params"] for case in result.cases if case["status"] == status]
+    return {(params["cache"], params["page_size"] > 0) for params in cases}
+
+
+def test_torch_reads_our_pages_and_codes_as_the_reference_does():
+    kernel = plumbline.kernel("attention", accepts="page_table int8 fp8")(served_attention)
+    result = plumbline.check(kernel, "kv_cache", **SMALL)
+    assert result.ok
+    assert {("native", True), ("int8", True), ("fp8", False)} <= formats(result)
+
+
+def test_a_kernel_that_has_not_opted_in_sees_neither():
+    def older(q, k, v, causal, kv_lens, page_table=None, k_scales=None, v_scales=None):
+        assert page_table is None and k_scales is None and k.dtype == q.dtype
+        return served_attention(q, k, v, causal, kv_lens, None, None, None)
+
+    for kernel in (plumbline.kernel("attention")(older), "torch"):
+        result = plumbline.check(kernel, "kv_cache", page_size=[0, 16], **SMALL)
+        assert result.ok and formats(result) == {("native", False)}
+    with pytest.raises(plumbline.InputError, match="gets page_table only with `accepts`"):
+        plumbline.kernel("attention")(served_attention)
+
+
+@pytest.mark.parametrize(
+    ("cause", "spoil"),
+    [
+        ("cache_scales", lambda table, k, v: (table, k, k)),
+        ("page_table", lambda table, k, v: (table[:1].expand_as(table), k, v)),
+    ],
+)
+def test_a_misread_cache_is_named(cause, spoil):
+    @plumbline.kernel("attention", accepts=["page_table", "int8"])
+    def wrong(q, k, v, causal, kv_lens, page_table, k_scales, v_scales):
+        return served_attention(q, k, v, causal, kv_lens, *spoil(page_table, k_scales, v_scales))
+
+    axes = {"batch": 2, "q_len": 1, "kv_len": 50, "page_size": 16, "cache": "int8"}
+    (record,) = plumbline.sweep(wrong, "kv_cache", variant="plain", input="random", **axes, **SMALL)
+    assert record["status"] == "wrong" and record["causes"][0] == cause
+    assert 0.001 < record["cache_error"] < 0.02
+
+
+def test_torch_quantises_to_the_same_codes():
+    @plumbline.kernel("cache_append", accepts="int8 fp8")
+    def append(k, v, k_out, v_out, cache_offsets, k_scales, v_scales):
+        for fresh, cache, scales in ((k, k_out, k_scales), (v, v_out, v_scales)):
+            blocks = fresh.float().unflatten(-1, (scales.shape[-1], -1))
+            scale = blocks.abs().amax(-1) / (127 if cache.dtype == torch.int8 else 448)
+            codes = (blocks / scale[..., None]).nan_to_num().flatten(-2)
+            codes = codes.round() if cache.dtype == torch.int8 else codes
+            for b, first in enumerate(cache_offsets.tolist()):
+                cache[b, first : first + k.shape[1]] = codes[b]
+                scales[b, first : first + k.shape[1]] = scale[b]
+
+    result = plumbline.check(append, "kv_append", page_size=0, cache=["int8", "fp8"], dtype="bf16")
+    assert result.ok and formats(result) == {("int8", False), ("fp8", False)}
