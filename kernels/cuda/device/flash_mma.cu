@@ -7,22 +7,22 @@
 namespace plumbline::cuda {
 namespace {
 
-template <int kHeadDim>
+template <int kHeadDim, bool kServed>
 struct MmaShape {
   static constexpr int kRows = 128;
   static constexpr int kKeys = 64;
   // With one strip a warp, reading K and V from shared memory takes as long as multiplying them.
   // Two halve that, where the accumulators fit.
-  static constexpr int kStrips = kHeadDim == 256 ? 1 : 2;
+  static constexpr int kStrips = kHeadDim == 256 || kServed ? 1 : 2;
   static constexpr int kThreads = kRows / (16 * kStrips) * kWarpLanes;
   static constexpr int kRowBytes = kHeadDim * 2;
   static constexpr int kSharedBytes = (kRows + 2 * kKeys) * kRowBytes;
 };
 
 template <class T, int kHeadDim, bool kServed>
-__global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
+__global__ void __launch_bounds__((MmaShape<kHeadDim, kServed>::kThreads))
     flash_mma(const __grid_constant__ FlashArgs flash) {
-  using Shape = MmaShape<kHeadDim>;
+  using Shape = MmaShape<kHeadDim, kServed>;
   constexpr int kKeys = Shape::kKeys;
   constexpr int kStrips = Shape::kStrips;
   const AttentionArgs& args = flash.attention;
@@ -90,14 +90,18 @@ __global__ void __launch_bounds__(MmaShape<kHeadDim>::kThreads)
   }
 }
 
+template <class T, int kHeadDim, bool kServed>
+TiledKernel<FlashArgs> mma_form() {
+  using Shape = MmaShape<kHeadDim, kServed>;
+  return {flash_mma<T, kHeadDim, kServed>, Shape::kThreads, Shape::kSharedBytes, Shape::kRows,
+          Shape::kKeys};
+}
+
 }  // namespace
 
 TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim, bool served) {
   return with_tile_shape(dtype, head_dim, [=]<class T, class Dim>(T, Dim) {
-    using Shape = MmaShape<Dim::value>;
-    return TiledKernel<FlashArgs>{
-        served ? flash_mma<T, Dim::value, true> : flash_mma<T, Dim::value, false>, Shape::kThreads,
-        Shape::kSharedBytes, Shape::kRows, Shape::kKeys};
+    return served ? mma_form<T, Dim::value, true>() : mma_form<T, Dim::value, false>();
   });
 }
 
