@@ -24,8 +24,12 @@ class Contest {
                             c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
     // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
     nmse_limit_ = is_product || dtype_ != DType::f32 ? 5e-4 : 1e-7;
-    for (const reference::Expected& output : oracle_.expected(kFusedRounding))
-      truth_.push_back(output.value);
+    for (const reference::Expected& output : oracle_.expected(kFusedRounding)) {
+      // The usual rules would compare codes with codes.
+      const bool codes = is_quantised(operand(oracle_.op(), output.operand).dtype);
+      truth_.emplace_back(
+          output.value.unaryExpr([&](double r) { return codes ? output.grid.round(r) : r; }));
+    }
     naive_ = run(set.honest[1]).outputs;
     base_ = run(set.honest[0]);
   }
