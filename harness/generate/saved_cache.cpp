@@ -60,8 +60,11 @@ std::string digest_of_config(const Graph& graph) {
 std::string digest_of_weights(const Checkpoint& checkpoint) {
   std::set<std::string> facts;
   for (const Value& value : checkpoint.graph.values) {
-    if (value.kind == ValueKind::weight)
-      facts.insert(tensor_fact(value.name, checkpoint.weights(value)));
+    if (value.kind != ValueKind::weight) continue;
+    const std::vector<TensorView> pieces = checkpoint.weights.pieces(value);
+    if (pieces.empty()) facts.insert(tensor_fact(value.name, checkpoint.weights(value)));
+    for (size_t index = 0; index < pieces.size(); ++index)
+      facts.insert(tensor_fact(fmt::format("{}[{}]", value.name, index), pieces[index]));
   }
   return digest_of_facts(facts);
 }

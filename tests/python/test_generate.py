@@ -6,7 +6,7 @@ import shutil
 import pytest
 import tiny_models
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -81,6 +81,16 @@ def test_rings_are_saved_loaded_and_rewound(sliding, bench, tmp_path):
     drafting = bench(sliding, *flags, "--load-cache=cache", f"--assistant={drafter}")
     assert drafting.tokens == saving.tokens
     assert 0 < drafting.json["drafts"]["acceptance_rate"] < 1
+
+
+def test_a_cache_knows_the_weights_of_each_expert(bench, tmp_path):
+    folder = tiny_models.save("qwen3_moe", tmp_path / "model")
+    saving = bench(folder, "--no-roof", "--system-tokens=1,2,3", "--save-cache=cache")
+    assert bench(folder, "--no-roof", "--load-cache=cache").tokens == saving.tokens
+    weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
+    weights["model.layers.1.mlp.experts.7.up_proj.weight"][-1, -1] += 1
+    save_file(weights, folder / "model.safetensors")
+    assert "the weights differ" in bench(folder, "--load-cache=cache", code=2).stderr
 
 
 def test_the_models_generation_config_is_the_default(sliding, bench, tmp_path):
