@@ -68,7 +68,10 @@ std::string model_text(const ModelConfig& config) {
     std::vector<std::string> notes;
     if (layer.experts)
       notes.push_back(fmt::format("{} of {} experts", config.experts.top_k, config.experts.count));
-    if (layer.kv_layer) notes.push_back(fmt::format("K and V of layer {}", *layer.kv_layer));
+    if (layer.kv_layer) {
+      notes.push_back(config.is_assistant() ? "K and V of its target"
+                                            : fmt::format("K and V of layer {}", *layer.kv_layer));
+    }
     if (layer.k_is_v && !layer.kv_layer) notes.emplace_back("V from K's projection");
     layers.rows.push_back(
         {std::to_string(layers.rows.size()), std::to_string(layer.kv_heads),
