@@ -34,9 +34,16 @@ class Decode {
       longest = std::max(longest, HeadGroup(p_, index).visible(0, rows_ - 1).size());
     }
     const int64_t splits = ceil_div(longest, reader_.length());
+    // A page holds its heads side by side, so what the hardware fetches past the end of one head is
+    // of use to a thread that takes the next.
+    const int64_t heads =
+        p_.page_table && p_.q.shape[0] * splits >= 8 * threads_ ? p_.k.shape[2] : 1;
     for_each_task(threads_for(threads_, groups_ * longest * row_bytes(p_.k) * (rows_ + 1)),
-                  groups_ * splits,
-                  [&](int64_t task, int thread) { attend(task, splits, workspace, thread); });
+                  groups_ / heads * splits, [&](int64_t task, int thread) {
+                    for (int64_t head = 0; head < heads; ++head)
+                      attend((task / splits * heads + head) * splits + task % splits, splits,
+                             workspace, thread);
+                  });
     for_each_task(threads_for(threads_, groups_ * splits * partials_.copy_bytes), groups_,
                   [&](int64_t index, int thread) { merge(index, splits, workspace, thread); });
   }

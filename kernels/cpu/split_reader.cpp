@@ -7,8 +7,9 @@ namespace {
 constexpr int64_t kSplitKeys = 65 * kStreams;
 static_assert(round_up(kSplitKeys, kMaxLanes) <= kPassSlots);
 
-// Past a split's last key, a table repeats it for the slots and the prefetches that reach there.
-constexpr int64_t kTablePadding = kStreams + 2 * kMaxLanes / kStreams + kMaxLead;
+// Past its slots, a table repeats a row for the tiles and the prefetches that reach there.
+constexpr int64_t kTablePadding = 4 * kMaxLanes + kMaxLead;
+constexpr int64_t kLeadBytes = 8 * kCacheLine;  // of each stream
 constexpr int64_t kTableFloats = (kSplitKeys + kTablePadding) * (sizeof(void*) / sizeof(float));
 
 }  // namespace
@@ -42,14 +43,27 @@ const std::byte** SplitReader::table_of(const Split& split, Table table) const {
 
 const std::byte* const* SplitReader::list_rows(const Split& split, const TensorView& tensor,
                                                Table table) const {
-  const std::byte** next = table_of(split, table);
-  split.group.for_each_run(tensor, split.keys, [&](const Rows run) {
-#pragma omp simd
-    for (int64_t i = 0; i < run.count; ++i) next[i] = run[i];
-    next += run.count;
+  const std::byte** const slots = table_of(split, table);
+  const int64_t steps = split.run();
+  const std::byte** stream = slots;
+  int64_t step = 0;
+  split.group.for_each_run(tensor, split.keys, [&](Rows rows) {
+    while (rows.count > 0) {
+      const int64_t count = std::min(rows.count, steps - step);
+      const std::byte** place = stream + step * kStreams;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) place[i * kStreams] = rows[i];
+      rows.count -= count;
+      if (rows.count > 0) rows.data = rows[count];
+      step += count;
+      if (step == steps) step = 0, ++stream;
+    }
   });
-  std::fill_n(next, kTablePadding, next[-1]);
-  return table_of(split, table);
+  for (; stream < slots + kStreams; ++stream, step = 0) {
+    for (; step < steps; ++step) stream[step * kStreams] = slots[0];
+  }
+  std::fill_n(slots + steps * kStreams, kTablePadding, slots[(steps - 1) * kStreams]);
+  return slots;
 }
 
 RowPass SplitReader::start(const Split& split, const TensorView& tensor, float* chunks) const {
@@ -66,11 +80,12 @@ RowPass SplitReader::start(const Split& split, const TensorView& tensor, float* 
                   .ahead = rows.stride == bytes ? 4 * kCacheLine : 2 * rows.stride};
   if (!is_plain_cache(p_)) {
     pass.table = list_rows(split, tensor, kCodes);
-    pass.lead = std::min(ceil_div(4 * kCacheLine, bytes), kMaxLead);
+    pass.lead = std::min(ceil_div(kLeadBytes, bytes) * kStreams, kMaxLead);
   }
-  for (int64_t slot = 0; slot < std::max<int64_t>(pass.lead, 1) * kStreams; ++slot) {
+  for (int64_t slot = 0; slot < std::max(pass.lead, kStreams); ++slot) {
+    const std::byte* row = pass.table != nullptr ? pass.table[slot] : pass.row(slot);
     for (int64_t line = 0; line < std::min(bytes, pass.ahead); line += kCacheLine)
-      __builtin_prefetch(pass.row(slot) + line);
+      __builtin_prefetch(row + line);
   }
   return pass;
 }
@@ -103,7 +118,7 @@ void SplitReader::apply_row_scales(const Split& split, const RowPass& pass, Tabl
   const std::byte* const* scales = table_of(split, table);
   float by_slot[kPassSlots];
   for (int64_t slot = 0; slot < pass.slots; ++slot)
-    by_slot[slot] = kFp8Shortfall * read_as<float>(scales[pass.index(slot)]);
+    by_slot[slot] = kFp8Shortfall * read_as<float>(scales[slot]);
   for (float* row = split.scores; row < split.scores + rows_ * kPassSlots; row += kPassSlots) {
 #pragma omp simd
     for (int64_t slot = 0; slot < pass.slots; ++slot) row[slot] *= by_slot[slot];
@@ -118,9 +133,12 @@ void SplitReader::score(const Split& split) const {
   const std::byte* const* key_scales = list_rows(split, p_.k_scales, kKeyScales);
   const std::byte* const* value_scales = list_rows(split, p_.v_scales, kValueScales);
   if (p_.k.dtype == DType::i8) return target_.cache.dot_int8(keys, block_scales(split, kKeyScales));
-  for (int64_t key = 0; key < split.keys.size(); key += kCacheLine / sizeof(float)) {
-    __builtin_prefetch(key_scales[key], 0, 2);
-    __builtin_prefetch(value_scales[key], 0, 2);
+  // A line holds the scales of 16 steps of a stream.
+  for (int64_t step = 0; step < split.run(); step += kCacheLine / sizeof(float)) {
+    for (int64_t slot = step * kStreams; slot < (step + 1) * kStreams; ++slot) {
+      __builtin_prefetch(key_scales[slot], 0, 2);
+      __builtin_prefetch(value_scales[slot], 0, 2);
+    }
   }
   target_.cache.dot_fp8(keys);
   apply_row_scales(split, keys, kKeyScales);

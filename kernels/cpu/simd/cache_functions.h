@@ -14,6 +14,8 @@ struct RowPass;
 inline constexpr int64_t kCodeUnit = 32;
 // A multiple of every target's chunk, and few enough that 32-bit sums of products cannot overflow.
 inline constexpr int64_t kMaxCodeSlots = 480;
+// The most slots by which a prefetch runs ahead in a table, which must reach that far.
+inline constexpr int64_t kMaxLead = 64;
 // The fp8 passes read a code as its value over this, which saves a product. NaN reads as 480.
 inline constexpr float kFp8Shortfall = 256;
 
@@ -26,14 +28,14 @@ struct QuantisedRow {
 
 // What an int8 pass needs besides its RowPass, whose rows must be in a table.
 struct PassScales {
-  const std::byte* const* rows;   // in the order of that table
+  const std::byte* const* rows;   // by slot too
   const std::byte* const* later;  // those of the pass that follows, to prefetch
   int64_t blocks;
   float* scratch;  // of code_scratch_floats()
 };
 
 constexpr int64_t code_scratch_floats(int64_t queries, int64_t width, int64_t blocks) {
-  return queries * (width + blocks * (kMaxCodeSlots / 2 + 1)) + blocks * kMaxCodeSlots;
+  return queries * width + (blocks + 1) * 160;  // the cells, scales and factor of a block, or steps
 }
 
 struct CodeFunctions {

@@ -20,6 +20,16 @@ inline U multiply_shorts(U a, U b) {
 #endif
 }
 
+// g++ would regroup a chain of integer sums into a tree, for which the registers are too few.
+inline U add_in_order(U sum, U term) {
+#if HWY_ARCH_X86
+  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(term.raw));
+  return sum;
+#else
+  return sum + term;
+#endif
+}
+
 // Of every eight integers, pairs a's first four with b's, or the last four.
 template <bool kLast>
 inline U zip_shorts(U a, U b) {

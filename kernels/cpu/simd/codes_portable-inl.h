@@ -13,6 +13,8 @@ using Codes [[gnu::vector_size(2 * kLanes)]] = int8_t;
   return odd(a << 16) * odd(b << 16) + odd(a) * odd(b);
 }
 
+inline U add_in_order(U sum, U term) { return sum + term; }
+
 template <bool kLast>
 [[gnu::noinline]] U zip_shorts(U a, U b) {
   Shorts zipped;

@@ -40,24 +40,28 @@ inline V sums_of(const V* vectors) {
 
 // The rows of kCount slots, and for each what to prefetch while it is read.
 template <int kCount>
-inline void find_rows(const RowPass& pass, int64_t slot, const std::byte** rows,
-                      const std::byte** later) {
-  if (pass.table != nullptr) {
+class SlotRows {
+ public:
+  SlotRows(const RowPass& pass, int64_t slot) : rows(own_), later(own_ + kCount) {
+    if (pass.table != nullptr) {
+      rows = pass.table + slot;
+      later = rows + pass.lead;
+      return;
+    }
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) {
-      const int64_t index = pass.index(slot + i);
-      rows[i] = pass.table[index];
-      later[i] = pass.table[index + pass.lead];
+      own_[i] = pass.row(slot + i);
+      own_[kCount + i] =
+          reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(own_[i]) + pass.ahead);
     }
-    return;
   }
-#pragma GCC unroll 16
-  for (int i = 0; i < kCount; ++i) {
-    rows[i] = pass.row(slot + i);
-    later[i] =
-        reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(rows[i]) + pass.ahead);
-  }
-}
+
+  const std::byte* const* rows;
+  const std::byte* const* later;
+
+ private:
+  const std::byte* own_[2 * kCount];
+};
 
 template <DType kType, int kQueries, int kRows>
 inline void dot_chunk(const std::byte* const* rows, int64_t start, const float* queries, V* sums) {
@@ -118,12 +122,11 @@ void dot_rows(const RowPass& pass) {
   const int64_t padded_width = round_up(pass.width, kChunk);
   V lanes[kBundle * kLanes];
   for (int64_t slot = 0; slot < pass.slots; slot += kLanes) {
-    const std::byte* rows[kLanes];
-    const std::byte* later[kLanes];
-    find_rows<kLanes>(pass, slot, rows, later);
+    const SlotRows<kLanes> found(pass, slot);
     for (int64_t first = 0; first < pass.queries; first += kBundle) {
       const int64_t count = std::min(kBundle, pass.queries - first);
-      kTiles[count - 1](rows, pass.width, later, pass.chunks + first * padded_width, lanes);
+      kTiles[count - 1](found.rows, pass.width, found.later, pass.chunks + first * padded_width,
+                        lanes);
       store_sums(lanes, count, pass.scalars + first * kPassSlots + slot);
     }
   }
@@ -171,11 +174,9 @@ void weigh_rows(const RowPass& pass) {
                                  weigh_tiles<kType, 3>, weigh_tiles<kType, 4>};
   const int64_t padded_width = round_up(pass.width, kChunk);
   for (int64_t slot = 0; slot < pass.slots; slot += kStreams) {
-    const std::byte* rows[kStreams];
-    const std::byte* later[kStreams];
-    find_rows<kStreams>(pass, slot, rows, later);
+    const SlotRows<kStreams> found(pass, slot);
     for (int64_t first = 0; first < pass.queries; first += kBundle) {
-      kTiles[std::min(kBundle, pass.queries - first) - 1](rows, pass.width, later,
+      kTiles[std::min(kBundle, pass.queries - first) - 1](found.rows, pass.width, found.later,
                                                           pass.scalars + first * kPassSlots + slot,
                                                           pass.chunks + first * padded_width);
     }

@@ -34,7 +34,6 @@ inline constexpr int64_t kStripCells = 16;
 inline constexpr int64_t kBundle = 4;  // queries of a RowPass that share a register tile
 inline constexpr int64_t kStreams = 8;
 inline constexpr int64_t kPassSlots = 528;
-inline constexpr int64_t kMaxLead = 8;
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
@@ -140,14 +139,14 @@ struct RowPass {
   float* chunks;   // the queries, or the weighted sums: see `chunks_of`
   float* scalars;  // [queries][kPassSlots]: the dot products, or the weights
   int64_t ahead;   // bytes from what is read to what is prefetched
-  // For rows that are not evenly spaced: where each lies, and how many rows on to prefetch.
+  // For rows that are not evenly spaced: each slot's row, and how many slots on to prefetch.
   const std::byte* const* table = nullptr;
   int64_t lead = 0;
 
-  int64_t index(uint64_t slot) const { return slot % kStreams * across + slot / kStreams * along; }
-  // Slots that have no row of their own repeat one.
+  // Without a table. Slots that have no row of their own repeat one.
   const std::byte* row(uint64_t slot) const {
-    return table != nullptr ? table[index(slot)] : rows[std::min(index(slot), rows.count - 1)];
+    return rows[std::min<int64_t>(slot % kStreams * across + slot / kStreams * along,
+                                  rows.count - 1)];
   }
 };
 
