@@ -34,9 +34,10 @@ void add_fixed_point_weights(const AttentionParams& op, const QueryBlock& block,
   const Matrix scales = CachedTensor{.data = op.v_scales, .page_table = op.page_table}
                             .load(block.batch, block.keys.begin, block.keys.size(), block.kv_head)
                             .abs();
+  const Matrix weight_step = kFixedPointStep * largest_nearby(p);
   for (int64_t i = 0; i < scales.cols(); ++i) {
     const Matrix weights = p.rowwise() * scales.col(i).transpose();
-    const Matrix step = kFixedPointStep * largest_nearby(weights);
+    const Matrix step = weight_step.rowwise() * largest_nearby(scales.col(i).transpose()).row(0);
     const Matrix coherent = (weights < 8 * step).select(weights.min(step / 2), 0);
     const Matrix variance = (weights < 8 * step).select(0, step.square() / 12);
     for_key_chunks({.data = op.v.slice(3, i * width, width), .page_table = op.page_table}, block,

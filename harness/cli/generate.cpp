@@ -49,20 +49,6 @@ class LogitsFile {
   int64_t vocab_;
 };
 
-// With --plugin and no --backend, that is the plugin's.
-SelectedBackend only_backend(BackendSelection selection) {
-  if (selection.cuda_arch.empty()) selection.cuda_arch = "90a";
-  std::vector<SelectedBackend> selected = open_selection(selection);
-  if (selection.names.empty() && selected.size() > 1) selected.erase(selected.begin());
-  if (selected.size() > 1) {
-    throw InputError(
-        fmt::format("generate runs one back end, not both {} and {}: name it with "
-                    "--backend",
-                    selected[0].name, selected[1].name));
-  }
-  return selected[0];
-}
-
 GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hooks) {
   for (const std::string& path : {flags.json, flags.logits, flags.save_cache}) {
     if (!path.empty()) require_writable(path);

@@ -9,6 +9,8 @@
 
 #include "harness/generate/generation_config.h"
 #include "harness/generate/token_list.h"
+#include "harness/ops/cache_format.h"
+#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {
@@ -29,17 +31,6 @@ CLI::Validator real_range(double least, double most) {
   return {check, ""};
 }
 
-DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
-  const DType stored =
-      checkpoint
-          .weights(*std::ranges::find(checkpoint.graph.values, ValueKind::weight, &Value::kind))
-          .dtype;
-  for (const DType dtype : kComputeDTypes) {
-    if (name.empty() ? dtype == stored : name_of(dtype) == name) return dtype;
-  }
-  return DType::f32;  // for a checkpoint in fp64
-}
-
 Sampling chosen_sampling(const GenerateFlags& flags, const GenerationConfig& config) {
   const Sampling& own = config.sampling;
   Sampling sampling{.repetition_penalty = flags.repetition_penalty.value_or(own.repetition_penalty),
@@ -54,6 +45,30 @@ Sampling chosen_sampling(const GenerateFlags& flags, const GenerationConfig& con
 
 }  // namespace
 
+SelectedBackend only_backend(BackendSelection selection) {
+  if (selection.cuda_arch.empty()) selection.cuda_arch = "90a";
+  std::vector<SelectedBackend> selected = open_selection(selection);
+  if (selection.names.empty() && selected.size() > 1) selected.erase(selected.begin());
+  if (selected.size() > 1) {
+    throw InputError(
+        fmt::format("a model runs on one back end, not both {} and {}: name it with "
+                    "--backend",
+                    selected[0].name, selected[1].name));
+  }
+  return selected[0];
+}
+
+DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
+  const DType stored =
+      checkpoint
+          .weights(*std::ranges::find(checkpoint.graph.values, ValueKind::weight, &Value::kind))
+          .dtype;
+  for (const DType dtype : kComputeDTypes) {
+    if (name.empty() ? dtype == stored : name_of(dtype) == name) return dtype;
+  }
+  return DType::f32;  // for a checkpoint in fp64
+}
+
 void GenerateFlags::add_to(CLI::App& app) {
   app.add_option("--model", model, "A Hugging Face folder")->type_name("DIR")->required();
   app.add_option("--tokens", tokens, "A prompt; several make a batch")
@@ -65,6 +80,12 @@ void GenerateFlags::add_to(CLI::App& app) {
       ->type_name("FILE");
   app.add_option("--load-cache", load_cache, "Take the system prompt from a saved cache")
       ->type_name("FILE");
+  for (CLI::Option* format :
+       {app.add_option("--kv-cache", kv_cache, "Quantise the KV cache")
+            ->check(CLI::IsMember({"int8", "fp8"})),
+        app.add_flag("--rotate-cache", rotate_cache, "Apply a Hadamard rotation to Q, K and V")}) {
+    format->excludes("--save-cache")->excludes("--load-cache");
+  }
   app.add_option("--max-new-tokens", max_new_tokens, "The default is the model's, else 128")
       ->check(whole_range(1, kMostGenerationTokens));
   auto* eos_option =
@@ -125,6 +146,8 @@ GenerateJob GenerateFlags::job(const Checkpoint& checkpoint, Backend& backend) c
                   .sampling = chosen_sampling(*this, config),
                   .max_new_tokens = max_new_tokens.value_or(config.max_new_tokens),
                   .draft_tokens = draft_tokens};
+  job.cache_codes = codes_named(kv_cache);
+  job.cache_rotated = rotate_cache;
   if (system_tokens) job.system = parse_token_list("--system-tokens", *system_tokens);
   for (const std::string& prompt : tokens)
     job.prompts.push_back(parse_token_list("--tokens", prompt));

@@ -20,6 +20,8 @@ struct GenerateFlags {
   std::optional<std::string> system_tokens;
   std::string save_cache;
   std::string load_cache;
+  std::string kv_cache;
+  bool rotate_cache = false;
 
   bool greedy = false;
   std::optional<double> temperature;
@@ -43,5 +45,10 @@ struct GenerateFlags {
   // Without the assistant. Prints a note on what it ignores of generation_config.json.
   GenerateJob job(const Checkpoint& checkpoint, Backend& backend) const;
 };
+
+// With --plugin and no --backend, that is the plugin's.
+SelectedBackend only_backend(BackendSelection selection);
+// For --dtype: the checkpoint's if the name is empty.
+DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint);
 
 }  // namespace plumbline

@@ -14,7 +14,8 @@ CacheShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
   const bool padded = std::ranges::max(sequences.starts()) > 0;
   // After the drafts are rewound, Gemma 4's assistant reads one key more than the window.
   const CacheShape shape =
-      with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none},
+      with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none, 0,
+                  model.cache_codes, model.cache_rotated},
                  std::max(limits.chunk, limits.drafts + 2), model.checkpoint.graph, model.backend,
                  model.dtype);
   const int64_t bytes = KvCache::layout(model.checkpoint.graph, model.dtype, shape).bytes();

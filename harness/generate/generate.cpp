@@ -15,7 +15,10 @@ namespace {
 class Generator {
  public:
   explicit Generator(const GenerateJob& job)
-      : job_(job), device_(job.backend.device()), model_(job.model, job.backend, job.dtype, log_) {}
+      : job_(job), device_(job.backend.device()), model_(job.model, job.backend, job.dtype, log_) {
+    model_.cache_codes = job.cache_codes;
+    model_.cache_rotated = job.cache_rotated;
+  }
 
   Generation run() {
     const DeviceInfo before = device_.info();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct GenerateJob {
   const Checkpoint& model;
   Backend& backend;
   DType dtype = DType::f32;
+  std::optional<DType> cache_codes;  // as in CacheShape, and not for saved caches
+  bool cache_rotated = false;
 
   Tokens system;                // before every prompt, and computed once
   std::vector<Tokens> prompts;  // none, to save the system prompt's cache and stop

@@ -11,6 +11,16 @@
 namespace plumbline {
 namespace {
 
+void check_assistant(const ModelConfig& assistant, const ModelConfig& target) {
+  if (assistant.is_assistant()) attached_to(assistant, target);
+  if (assistant.vocab != target.vocab) {
+    throw InputError(fmt::format("the assistant has a vocabulary of {}, but the model one of {}",
+                                 assistant.vocab, target.vocab));
+  }
+}
+
+}  // namespace
+
 void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config) {
   for (const int32_t token : tokens) {
     if (token < 0 || token >= config.vocab) {
@@ -25,16 +35,6 @@ void check_tokens(const std::string& what, const Tokens& tokens, const ModelConf
     }
   }
 }
-
-void check_assistant(const ModelConfig& assistant, const ModelConfig& target) {
-  if (assistant.is_assistant()) attached_to(assistant, target);
-  if (assistant.vocab != target.vocab) {
-    throw InputError(fmt::format("the assistant has a vocabulary of {}, but the model one of {}",
-                                 assistant.vocab, target.vocab));
-  }
-}
-
-}  // namespace
 
 void check_job(const GenerateJob& job, const Tokens& system) {
   if (job.model.config.is_assistant())

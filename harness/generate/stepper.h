@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "harness/graph/executor.h"
@@ -26,6 +27,8 @@ struct LoadedModel {
   DType dtype;
   DeviceWeights weights;
   std::vector<Work>& log;  // gains an entry for each step that runs
+  std::optional<DType> cache_codes;
+  bool cache_rotated = false;
 };
 
 // The index of the node that makes this value.

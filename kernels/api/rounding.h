@@ -28,8 +28,8 @@ enum class Rounding : uint32_t {
   expert_products = 1U << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1U << 14,       // experts: the sum over a token's experts, after each one
   dequantised = 1U << 16,      // attention: a quantised cache's codes times their scales
-  // attention over int8: q becomes integers whose step is at most 2^-14 of its row's largest. So do
-  // the weights times V's scales, by the largest among the keys up to 1024 slots away.
+  // attention over int8: q becomes integers, on a step of at most 2^-14 of its row's largest. So do
+  // the weights times V's scales, by the largest weight and scale up to 1024 slots away.
   fixed_point = 1U << 17,
   head_gradients = 1U << 20,  // attention backward: dk and dv of each query head, before their sum
   all_reduce = 1U << 21,      // all-reduce: the running sum, after each rank

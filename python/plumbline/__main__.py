@@ -3,6 +3,7 @@
 import signal
 import sys
 
+from plumbline._cache_cost_command import run_cache_cost
 from plumbline._errors import InputError
 from plumbline._export_command import run_export
 from plumbline._generate_command import run_generate
@@ -27,6 +28,8 @@ def main() -> int:
     try:
         if arguments[:1] == ["generate"]:
             return run_generate(arguments[1:], _run_bench)
+        if arguments[:1] == ["cache-cost"]:
+            return run_cache_cost(arguments[1:], _run_bench)
         return run_export(arguments[1:]) if arguments[:1] == ["export"] else _run_bench(arguments)
     except (InputError, OSError) as error:
         print(f"plumbline: {error}", file=sys.stderr)

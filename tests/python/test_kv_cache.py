@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 
 import plumbline
 
@@ -84,3 +85,31 @@ def test_torch_quantises_to_the_same_codes():
 
     result = plumbline.check(append, "kv_append", page_size=0, cache=["int8", "fp8"], dtype="bf16")
     assert result.ok and formats(result) == {("int8", False), ("fp8", False)}
+
+
+MODEL = "data/fixtures/llama-6x2"
+
+
+def test_cache_cost_has_the_perplexity_of_transformers(command, root):
+    ids = [(7 * i * i + 3) % 31 for i in range(70)]
+    outcome = command("cache-cost", "--model", root / MODEL, "--dtype", "fp32", "--tokens", ids)
+    plain, rotated, int8, _, fp8, _ = outcome.json["caches"]
+    model = transformers.AutoModelForCausalLM.from_pretrained(root / MODEL, dtype=torch.float32)
+    loss = model(torch.tensor([ids]), labels=torch.tensor([ids])).loss
+    assert plain["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-4)
+    assert (
+        plain["kl_max"] == 0 and rotated["kl_max"] < 1e-9 < int8["kl_mean"] < fp8["kl_mean"] < 0.1
+    )
+    assert (int8["format"], int8["bytes"] * 16 * 4) == ("int8", plain["bytes"] * (16 + 4))
+    refused = command("cache-cost", "--model", root / MODEL, "--tokens", "1")
+    assert refused.returncode == 2 and "at least two tokens" in refused.stderr
+
+
+def test_generate_keeps_a_quantised_cache_for_a_ragged_batch(command, root):
+    flags = ["generate", "--model", root / MODEL, "--dtype", "fp32", "--greedy", "--no-roof"]
+    flags += ["--system-tokens", "4,5", "--tokens", "1,2,3", "--tokens", "9", "--max-new-tokens", 3]
+    plain = command(*flags).json
+    quantised = command(*flags, "--kv-cache", "int8", "--rotate-cache")
+    assert "int8 rotated" in quantised.stdout
+    assert quantised.json["sequences"] == plain["sequences"]
+    assert command(*flags, "--kv-cache", "int8", "--save-cache", "saved").returncode == 2
