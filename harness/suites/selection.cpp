@@ -90,6 +90,8 @@ class CaseCollector {
       if (sets_.contains(axis.name)) axes[axis.name] = sets_.at(axis.name);
       changed |= sets_.contains(axis.name);
     }
+    // MXFP4 does not fit every model's sizes.
+    changed |= !model.empty() && suite.workload == "experts";
     for (const Case& partial : combinations(suite, axes, room_)) {
       try {
         keep(resolve(fitted(with_links_followed(partial))));
@@ -109,6 +111,7 @@ class CaseCollector {
         if (!used_.contains({axis, value})) throw InputError(failures_.at({axis, value}));
       }
     }
+    if (cases_.empty()) throw InputError(dropped_.begin()->second);
     return {std::move(cases_), {notes_.begin(), notes_.end()}};
   }
 

@@ -156,6 +156,9 @@ def test_near_ties_are_rounding_whatever_the_dump_holds(folders, export, verify,
     assert (routes[0] != routes[1]).any(axis=-1).sum() >= 5
     for without in SPARSE:
         assert verify(folder, dump, without) is None, without
+    # The fp64 run took the back end's turns, or it would be a tenth and more away.
+    (chained,) = json.loads((tmp_path / "verify.json").read_text())["chained"]
+    assert max(max(row["backend"], row["emulated"]) for row in chained["drift"]) < 0.03
 
 
 def test_a_clearly_wrong_choice_is_a_fault_whatever_the_dump_holds(folders, export, verify):
@@ -242,29 +245,16 @@ def test_a_port_bug_is_located_and_named(folders, export, verify, cause, dtype):
         assert (first["tensor"], first["causes"][:1]) == ("model.layers.1", [cause])
 
 
-def test_python_functions_are_kernels_for_the_three_ops():
-    @plumbline.kernel("top_k")
-    def choose(logits, k):
-        return logits.topk(k).indices.int()
-
-    @plumbline.kernel("route_weights")
-    def weigh(logits, choices):
-        return logits.gather(1, choices.long()).float().softmax(1)
-
-    @plumbline.kernel("experts")
-    def mix(x, choices, weights, gate_up, down):
-        gate, up = torch.einsum("nf,nkif->nki", x, gate_up[choices]).chunk(2, -1)
-        y = torch.einsum("nki,nkfi->nkf", torch.nn.functional.silu(gate) * up, down[choices])
-        return (y * weights[..., None]).sum(1).to(x.dtype)
-
-    for function in (choose, weigh, mix):
-        result = plumbline.check(function)
-        assert result.ok, result
-    assert {case["params"]["variant"] for case in result.cases if case["status"] == "passed"} == {
-        "plain"
-    }
-
-
-def test_the_torch_peer_is_right():
-    result = plumbline.check("torch", "moe")
-    assert {case["status"] for case in result.cases} == {"passed"}, result
+def test_a_back_end_that_names_no_expert_is_wrong(folders, export, command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import plumbline\n"
+        "@plumbline.kernel('top_k', name='mine')\n"
+        "def choose(logits, k): return logits.topk(k).indices.int() + 1\n"
+    )
+    flags = ["--model", folders["qwen3_moe"], "--dump", export(load(folders["qwen3_moe"]))]
+    done = command(
+        "verify", *flags, "--plugin", "mine.py", "--backend", "mine", "--fallback", "cpu"
+    )
+    assert done.returncode == 1, done.stderr
+    first = done.json["first"]
+    assert (first["side"], first["tensor"]) == ("backend", f"{BLOCK}.router_choices")

@@ -218,6 +218,12 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
   const Graph& graph = job.checkpoint.graph;
   WalkSettings settings{job.dump.header().dtype};
   Spool spool(graph, timeline.rows, settings.dtype);
+  const auto report = [&](const std::exception& error) {
+    add_errored({.node = graph.nodes.size() - 1,
+                 .tensor = graph.values[graph.output()].name,
+                 .basis = Basis::chained},
+                backend, error, result);
+  };
   try {
     const auto run = [&] { settings.rounding = run_model(job, timeline, backend, &spool); };
     if (job.ranked != nullptr) {
@@ -229,10 +235,9 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
   } catch (const InputError&) {
     throw;
   } catch (const std::runtime_error& error) {
-    return add_errored({.node = graph.nodes.size() - 1,
-                        .tensor = graph.values[graph.output()].name,
-                        .basis = Basis::chained},
-                       backend, error, result);
+    return report(error);
+  } catch (const std::out_of_range& error) {  // one kernel chose an expert that the next lacks
+    return report(error);
   }
 
   ChainedRun run{backend.name()};
