@@ -41,7 +41,7 @@ class AssistantDrafter : public Drafter {
     sequences_.resize(newest + 1 + drafts_);
     for (int64_t slot = newest + 1; slot < sequences_.slots(); ++slot) {
       for (int64_t b = 0; b < sequences_.batch(); ++b) ids[b] = sequences_.at(b, slot - 1);
-      embedder_.executor(1).set_tokens(ids, positions);
+      embedder_.executor(1).set_tokens(ids, {});
       draft_slot(slot);
     }
   }

@@ -75,6 +75,7 @@ void Executor::set_tokens(std::span<const int32_t> ids, std::span<const int32_t>
   for (ValueId id = 0; id < views_.size(); ++id) {
     const ValueKind kind = lowered_.graph().values[id].kind;
     if (kind != ValueKind::token_ids && kind != ValueKind::positions) continue;
+    if (views_[id].data == nullptr) continue;  // no node reads it
     const auto given = kind == ValueKind::token_ids ? ids : positions;
     if (std::ssize(given) != views_[id].elements())
       throw std::invalid_argument("the step has another number of tokens");
