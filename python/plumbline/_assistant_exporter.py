@@ -67,8 +67,8 @@ def export_drafts(
         raise InputError("the assistant was not made for this model")
 
     with _replacing(Path(out)) as partial:
-        names = f"{options['names']}|{_OWN_NAMES}"
-        with record(assistant, partial, **(options | {"names": names})):
+        options["names"] += f"|{_OWN_NAMES}"
+        with record(assistant, partial, **options):
             given = _draft(model, assistant, ids, mask, steps)
         with h5py.File(partial, "r+", libver=("v110", "v110")) as file:
             for step in reversed(range(steps)):
