@@ -9,7 +9,7 @@ static_assert(round_up(kSplitKeys, kMaxLanes) <= kPassSlots);
 
 // Past its slots, a table repeats a row for the tiles and the prefetches that reach there.
 constexpr int64_t kTablePadding = 4 * kMaxLanes + kMaxLead;
-constexpr int64_t kLeadBytes = 8 * kCacheLine;  // of each stream
+constexpr int64_t kLeadBytes = 4 * kCacheLine;  // from where a stream is read to its prefetch
 constexpr int64_t kTableFloats = (kSplitKeys + kTablePadding) * (sizeof(void*) / sizeof(float));
 
 }  // namespace
@@ -77,7 +77,7 @@ RowPass SplitReader::start(const Split& split, const TensorView& tensor, float* 
                   .queries = rows_,
                   .chunks = chunks,
                   .scalars = split.scores,
-                  .ahead = rows.stride == bytes ? 4 * kCacheLine : 2 * rows.stride};
+                  .ahead = rows.stride == bytes ? kLeadBytes : 2 * rows.stride};
   if (!is_plain_cache(p_)) {
     pass.table = list_rows(split, tensor, kCodes);
     pass.lead = std::min(ceil_div(kLeadBytes, bytes) * kStreams, kMaxLead);

@@ -96,11 +96,12 @@ TEST_F(SlidingModel, AStateGoesIntoACacheOfAnotherShape) {
     for (int i = 0; i < 5; ++i) step(first, 7);
     const CacheState state = first.save();
     EXPECT_EQ(state.tensors.at("0.keys").shape[2], kWindow);
-    const Matrix expected = step(first, 7);
+    // Few enough rows that one sequence and two get the same kernel for their projections.
+    const Matrix expected = step(first, 6);
     for (const int64_t longest_step : {0, 12}) {
       KvCache second = cache_of({2, kTokens, Padding::left, longest_step, codes});
       second.restore(state);
-      EXPECT_TRUE((step(second, 7).bottomRows(7) == expected).all());
+      EXPECT_TRUE((step(second, 6).bottomRows(6) == expected).all());
     }
     EXPECT_THROW(cache_of({1, 60, Padding::none, 0, codes}).restore(state), InputError);
     EXPECT_THROW(cache_of({1, 34, Padding::left, 0, codes}).restore(state), InputError);

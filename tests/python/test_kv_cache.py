@@ -90,9 +90,14 @@ def test_torch_quantises_to_the_same_codes():
 MODEL = "data/fixtures/llama-6x2"
 
 
-def test_cache_cost_has_the_perplexity_of_transformers(command, root):
+@pytest.fixture
+def bench(command, build):
+    return lambda *flags: command(*flags, "--threads", 1, program=[build / "bin/bench"])
+
+
+def test_cache_cost_has_the_perplexity_of_transformers(bench, root):
     ids = [(7 * i * i + 3) % 31 for i in range(70)]
-    outcome = command("cache-cost", "--model", root / MODEL, "--dtype", "fp32", "--tokens", ids)
+    outcome = bench("cache-cost", "--model", root / MODEL, "--dtype", "fp32", "--tokens", ids)
     plain, rotated, int8, _, fp8, _ = outcome.json["caches"]
     model = transformers.AutoModelForCausalLM.from_pretrained(root / MODEL, dtype=torch.float32)
     loss = model(torch.tensor([ids]), labels=torch.tensor([ids])).loss
@@ -101,15 +106,15 @@ def test_cache_cost_has_the_perplexity_of_transformers(command, root):
         plain["kl_max"] == 0 and rotated["kl_max"] < 1e-9 < int8["kl_mean"] < fp8["kl_mean"] < 0.1
     )
     assert (int8["format"], int8["bytes"] * 16 * 4) == ("int8", plain["bytes"] * (16 + 4))
-    refused = command("cache-cost", "--model", root / MODEL, "--tokens", "1")
+    refused = bench("cache-cost", "--model", root / MODEL, "--tokens", "1")
     assert refused.returncode == 2 and "at least two tokens" in refused.stderr
 
 
-def test_generate_keeps_a_quantised_cache_for_a_ragged_batch(command, root):
+def test_generate_keeps_a_quantised_cache_for_a_ragged_batch(bench, root):
     flags = ["generate", "--model", root / MODEL, "--dtype", "fp32", "--greedy", "--no-roof"]
     flags += ["--system-tokens", "4,5", "--tokens", "1,2,3", "--tokens", "9", "--max-new-tokens", 3]
-    plain = command(*flags).json
-    quantised = command(*flags, "--kv-cache", "int8", "--rotate-cache")
+    plain = bench(*flags).json
+    quantised = bench(*flags, "--kv-cache", "int8", "--rotate-cache")
     assert "int8 rotated" in quantised.stdout
     assert quantised.json["sequences"] == plain["sequences"]
-    assert command(*flags, "--kv-cache", "int8", "--save-cache", "saved").returncode == 2
+    assert bench(*flags, "--kv-cache", "int8", "--save-cache", "saved").returncode == 2
