@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 # By the end of a module's path: the tensors that it receives and no module returns.
-_INPUT_NAMES = {
+_INPUT_NAMES: dict[str, list[str | None]] = {
     "o_proj": ["sdpa"],
     "down_proj": ["gated"],
     "experts": [None, "router_choices", "router_weights"],
