@@ -9,6 +9,9 @@
 
 #include "harness/backends/fallback_backend.h"
 #include "harness/cli/generate_flags.h"
+#include "harness/cli/rank_flags.h"
+#include "harness/generate/job_checks.h"
+#include "harness/graph/sharding.h"
 #include "harness/io/atomic_file.h"
 #include "harness/io/safetensors_writer.h"
 #include "harness/measure/footprint.h"
@@ -49,17 +52,33 @@ class LogitsFile {
   int64_t vocab_;
 };
 
-GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hooks) {
+// The models and the back end of a job. With `ranks`, the model is this rank's share.
+struct OpenGeneration {
+  OpenGeneration(const GenerateFlags& flags, Ranks* ranks = nullptr, ReduceIn reduce_in = {})
+      : checkpoint(open_checkpoint(flags.model)),
+        selected(only_backend(flags.backends)),
+        backend(with_fallback(selected.backend, selected.fallback)) {
+    if (!flags.assistant.empty()) assistant = open_checkpoint(flags.assistant);
+    if (ranks == nullptr) return;
+    checkpoint.graph = Sharding(checkpoint.graph, ranks->count()).graph_of(ranks->rank());
+    backend = across_ranks(backend, *ranks, reduce_in);
+  }
+
+  Checkpoint checkpoint;
+  std::optional<Checkpoint> assistant;
+  SelectedBackend selected;
+  std::shared_ptr<Backend> backend;
+};
+
+void require_outputs(const GenerateFlags& flags) {
   for (const std::string& path : {flags.json, flags.logits, flags.save_cache}) {
     if (!path.empty()) require_writable(path);
   }
-  const Checkpoint checkpoint = open_checkpoint(flags.model);
-  std::optional<Checkpoint> assistant;
-  if (!flags.assistant.empty()) assistant = open_checkpoint(flags.assistant);
-  const SelectedBackend selected = only_backend(flags.backends);
-  const std::shared_ptr<Backend> backend = with_fallback(selected.backend, selected.fallback);
+}
 
-  GenerateJob job = flags.job(checkpoint, *backend);
+GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open, GenerateJob job,
+                         const TextHooks& hooks) {
+  const auto& [checkpoint, assistant, selected, backend] = open;
   if (assistant) job.assistant = &*assistant;
   LogitsFile logits(job.prompts.size(), checkpoint.config.vocab);
   job.on_token = [&](int64_t sequence, int32_t token, const TensorView& row) {
@@ -86,15 +105,52 @@ GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hoo
   return report;
 }
 
+GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hooks) {
+  require_outputs(flags);
+  const OpenGeneration open(flags);
+  return run_job(flags, open, flags.job(open.checkpoint, *open.backend), hooks);
+}
+
+// Every rank runs the whole job on its share of the model. Only rank 0 has a report.
+std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, const RankFlags& split,
+                                                        const std::string& command_line) {
+  const std::unique_ptr<Ranks> ranks = join_ranks(split.timeout_seconds);
+  flags.no_roof = true;  // one rank's probes would take the bandwidth of all
+  if (!ranks->leads()) flags.logits.clear();
+  std::optional<OpenGeneration> open;
+  std::unique_ptr<GenerateJob> job;
+  const bool ready = ranks->agree([&] {
+    if (!flags.assistant.empty() || !flags.save_cache.empty() || !flags.load_cache.empty())
+      throw InputError("--assistant and saved caches do not work on a model split among ranks");
+    if (ranks->leads()) require_outputs(flags);
+    OpenGeneration& opened = open.emplace(flags, ranks.get(), split.reduce_in());
+    job = std::make_unique<GenerateJob>(flags.job(opened.checkpoint, *opened.backend));
+    check_job(*job, job->system);
+    return fmt::format("`{}` on {}", command_line, opened.selected.name);
+  });
+  if (!ready || !open) return std::nullopt;
+  job->settle_token = [&](int32_t token) { return ranks->gather(token)[0]; };
+  GenerationReport report;
+  ranks->in_step([&] { report = run_job(flags, *open, *job, {}); });
+  report.context.devices.push_back(fmt::format("rank 0 of {}", ranks->count()));
+  return ranks->leads() ? std::optional(report) : std::nullopt;
+}
+
 }  // namespace
 
 Action generate_command(CLI::App& app) {
   const auto flags = std::make_shared<GenerateFlags>();
   flags->add_to(app);
-  return [flags](const Invocation& invocation) {
+  const auto split = std::make_shared<RankFlags>();
+  split->add_to(app);
+  return [flags, split](const Invocation& invocation) {
     GenerationReport report;
     try {
-      report = run_generation(*flags, {});
+      const std::optional<GenerationReport> made =
+          split->wanted() ? run_generation_on_ranks(*flags, *split, invocation.command_line)
+                          : run_generation(*flags, {});
+      if (!made) return kExitOk;
+      report = *made;
     } catch (const InputError&) {
       throw;
     } catch (const std::runtime_error& error) {

@@ -155,8 +155,9 @@ class Generator {
   }
 
   int32_t emit(int64_t sequence, int64_t slot, const TensorView& logits) {
-    const int32_t token = sequences_->at(sequence, slot) =
-        sequences_->choose(sequence, slot, logits, 0);
+    int32_t token = sequences_->choose(sequence, slot, logits, 0);
+    if (job_.settle_token) token = job_.settle_token(token);
+    sequences_->at(sequence, slot) = token;
     Completion& completion = result_.completions[sequence];
     completion.tokens.push_back(token);
     completion.ended_by_eos = std::ranges::count(job_.eos, token) > 0;

@@ -33,6 +33,8 @@ struct GenerateJob {
   const Checkpoint* assistant = nullptr;
   int64_t draft_tokens = 4;
 
+  // Replaces each chosen token, so that ranks which share the model all go on with the same one.
+  std::function<int32_t(int32_t token)> settle_token;
   // Sees each new token, and the logits [1, vocab] that it was chosen from, with the clock stopped.
   std::function<void(int64_t sequence, int32_t token, const TensorView& logits)> on_token;
 };

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import time
 from pathlib import Path
@@ -13,25 +14,10 @@ TOY_SUITE = ["--suite", HERE / "toy.toml", "--threads", "1"]
 TOY_SWEEP = [*TOY_SUITE, "--seconds", "0.01"]
 COMPILE = ["cc", "-O2", "-shared", "-fPIC", f"-I{ROOT / 'kernels/api'}"]
 # Shared memory and loopback only, and as many ranks as a test asks for.
-MPIRUN = [
-    "mpirun",
-    "--allow-run-as-root",
-    "--oversubscribe",
-    "--bind-to",
-    "none",
-    "--mca",
-    "mpi_yield_when_idle",
-    "1",
-    "--mca",
-    "pml",
-    "ob1",
-    "--mca",
-    "btl",
-    "self,vader",
-    "--mca",
-    "oob_tcp_if_include",
-    "lo",
-]
+MPIRUN = shlex.split(
+    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+    " --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+)
 
 
 def bench(*args, code=0, **options):

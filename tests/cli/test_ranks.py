@@ -108,6 +108,18 @@ def test_a_wrong_split_layer_gets_no_time(tmp_path):
     assert case["status"] == "wrong" and case.get("median_s") is None
 
 
+def test_ranks_generate_what_one_process_does():
+    generate = ["generate", "--model", FIXTURES / "llama-6x2", "--dtype=fp32", "--no-roof"]
+    generate += ["--system-tokens=9,8", "--tokens=1,2,3", "--tokens=4", "--max-new-tokens=8"]
+    generate += ["--ignore-eos", "--temperature=0.8"]
+    alone = bench(*generate).stdout
+    split = on_ranks(3, *generate).stdout
+    assert split.splitlines()[:2] == alone.splitlines()[:2]
+    assert split.count("rank 0 of 3") == 1
+    refused = on_ranks(2, *generate, "--load-cache=any", code=2)
+    assert refused.stderr.count("split among ranks") == 1
+
+
 def test_bench_needs_mpi_only_to_split(tmp_path):
     linked = subprocess.run(["ldd", BENCH], capture_output=True, text=True, check=True).stdout
     assert "libmpi" not in linked and "libnccl" not in linked
