@@ -7,19 +7,36 @@
 namespace plumbline {
 namespace {
 
+// A case leaves out an optional axis that has its fallback. Null if it has no such axis at all.
+const AxisValue* shown_value(const Case& c, const std::string& axis) {
+  for (const auto& [name, value] : c.params) {
+    if (name == axis) return &value;
+  }
+  for (const WorkloadSpec& workload : workload_specs()) {
+    for (const AxisSpec& spec : workload.axes) {
+      if (workload.name == c.workload && spec.name == axis && spec.optional) return &spec.fallback;
+    }
+  }
+  return nullptr;
+}
+
 bool is_size_axis(const Case& c, const std::string& axis) {
-  return std::ranges::any_of(c.params, [&](const auto& param) {
-    return param.first == axis && std::holds_alternative<int64_t>(param.second);
-  });
+  return std::get_if<int64_t>(shown_value(c, axis)) != nullptr;
 }
 
 void split_axes(SuiteView& view) {
   const CaseResult& first = *view.results.front();
+  std::vector<std::string> axes;
+  for (const CaseResult* result : view.results) {
+    for (const auto& param : result->spec.params) {
+      const bool applies = shown_value(first.spec, param.first) != nullptr;
+      if (applies && std::ranges::count(axes, param.first) == 0) axes.push_back(param.first);
+    }
+  }
   std::vector<std::string> constant;
-  for (const auto& param : first.spec.params) {
-    const std::string& axis = param.first;
+  for (const std::string& axis : axes) {
     const bool varies = std::ranges::any_of(view.results, [&](const CaseResult* result) {
-      return axis_text(result->spec, axis) != to_string(param.second);
+      return axis_text(result->spec, axis) != axis_text(first.spec, axis);
     });
     (varies ? view.varying : constant).push_back(axis);
   }
@@ -44,10 +61,8 @@ std::vector<SuiteView> suite_views(const std::vector<CaseResult>& results) {
 }
 
 std::string axis_text(const Case& c, const std::string& axis) {
-  for (const auto& param : c.params) {
-    if (param.first == axis) return to_string(param.second);
-  }
-  return "";
+  const AxisValue* value = shown_value(c, axis);
+  return value != nullptr ? to_string(*value) : "";
 }
 
 std::string axes_text(const Case& c, const std::vector<std::string>& axes) {

@@ -90,6 +90,7 @@ def test_a_split_layer_is_timed_with_its_communication_apart(tmp_path):
     done = on_ranks(2, *sizes, *axes, "--seconds", "0.01", "--json", tmp_path / "r.json")
     whole, split, unsupported = cases(tmp_path / "r.json")
     assert done.stdout.count("communication") == 1
+    assert "Ops of decoder_layer ranks 1 on cpu" in done.stdout
     assert whole["status"] == "passed" and whole["communication_s"] is None
     assert "mpirun -n 4" in unsupported["reason"]
     assert split["status"] == "passed" and split["device"].startswith("2 ranks of")
