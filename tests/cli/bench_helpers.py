@@ -13,7 +13,7 @@ BENCH = Path(os.environ.get("PLUMBLINE_BENCH", ROOT / "build/bin/bench")).resolv
 TOY_SUITE = ["--suite", HERE / "toy.toml", "--threads", "1"]
 TOY_SWEEP = [*TOY_SUITE, "--seconds", "0.01"]
 COMPILE = ["cc", "-O2", "-shared", "-fPIC", f"-I{ROOT / 'kernels/api'}"]
-# Shared memory and loopback only, and as many ranks as a test asks for.
+# Messages go through shared memory and loopback alone, among as many ranks as a test asks for.
 MPIRUN = shlex.split(
     "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
     " --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"

@@ -1,5 +1,6 @@
 """Other families under mpirun, and dumps of an engine that is split among ranks."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import tiny_models
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 import plumbline
 
@@ -58,6 +60,31 @@ def test_a_family_verifies_on_two_and_three_ranks(tmp_path, dump, verify, name, 
         assert outcome.returncode == 0, outcome.stdout + outcome.stderr
         reduced = [t["tensor"] for t in outcome.json["tensors"] if "mpi_" in (t["note"] or "")]
         assert {tensor.split(".")[-1] for tensor in reduced} == last_ops
+
+
+def test_mxfp4_experts_are_split_in_whole_blocks(tmp_path, dump, verify):
+    model = tiny_models.save("gpt_oss", tmp_path / "model", intermediate_size=96)
+    plumbline.export(model, PROMPTS, dump, dtype="bfloat16")
+    # Other weights than the dump's, so only the back end can pass.
+    tensors = load_file(model / "model.safetensors")
+    generator = torch.Generator().manual_seed(0)
+    for name in [name for name in tensors if re.search(r"experts\.\w+_proj$", name)]:
+        experts, depth, rows = tensors.pop(name).shape
+        blocks = (experts, rows, depth // 32)
+        for suffix, low, high, shape in [
+            ("blocks", 0, 256, (*blocks, 16)),
+            ("scales", 121, 125, blocks),
+        ]:
+            tensors[f"{name}_{suffix}"] = torch.randint(
+                low, high, shape, generator=generator
+            ).byte()
+    save_file(tensors, model / "model.safetensors")
+    config = json.loads((model / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "mxfp4"}
+    (model / "config.json").write_text(json.dumps(config))
+    checks = [t for t in verify(model, ranks=2).json["tensors"] if t["side"] == "backend"]
+    assert {t["status"] for t in checks} == {"passed"}
+    assert all("mpi_" in t["note"] for t in checks if t["tensor"].endswith("mlp.experts"))
 
 
 def export_split(folder, dtype, dump, ranks, combine=sum, bias_on=(0,)):
