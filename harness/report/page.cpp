@@ -49,6 +49,7 @@ void add_paragraph(pugi::xml_node parent, std::string_view text, Tone tone) {
 void add_facts(pugi::xml_node parent, const Facts& facts) {
   const pugi::xml_node list = add_element(parent, "dl");
   for (const auto& [name, value] : facts) {
+    if (value.empty()) continue;
     const pugi::xml_node item = add_element(list, "div");
     add_element(item, "dt", {}, name);
     add_element(item, "dd", {}, value);

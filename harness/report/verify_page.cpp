@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
+#include <tuple>
+#include <utility>
 
 #include "harness/report/chart.h"
 #include "harness/report/verify_report.h"
@@ -43,38 +44,54 @@ void add_heat_key(pugi::xml_node svg, double x, double y) {
   }
 }
 
-void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::string& side) {
-  std::set<std::pair<size_t, std::string>> columns;  // of the first layer, in order
-  std::vector<std::string> rows;
-  std::map<std::pair<std::string, std::string>, const TensorCheck*> worst;
+// The tensors of all layers in one order. Layers differ: some have experts, and some no K or V.
+std::vector<std::string> layer_columns(const VerifyResult& result, const std::string& side) {
+  std::vector<std::string> columns;
+  auto previous = columns.end();
+  int layer = kNoLayer;
   for (const TensorCheck& check : result.checks) {
-    if (check.backend != side || check.basis == Basis::chained) continue;
-    if (rows.empty() || rows.back() != layer_label(check)) rows.push_back(layer_label(check));
-    if (check.layer == 0) columns.emplace(check.node, name_in_layer(check));
-    if (check.basis == Basis::unchecked && !check.errored) continue;
-    const TensorCheck*& known =
-        worst[{layer_label(check), check.layer == kNoLayer ? "output" : name_in_layer(check)}];
-    if (known == nullptr || check.verdict.error_over_budget > known->verdict.error_over_budget)
-      known = &check;
+    if (check.backend != side || check.basis == Basis::chained || check.layer == kNoLayer) continue;
+    const bool starts_layer = std::exchange(layer, check.layer) != check.layer;
+    const auto found = std::ranges::find(columns, name_in_layer(check));
+    previous =
+        found != columns.end()
+            ? found
+            : columns.insert(starts_layer ? columns.begin() : previous + 1, name_in_layer(check));
   }
+  return columns;
+}
 
-  constexpr double kLeft = 100;
-  constexpr double kTop = 135;
+void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::string& side) {
+  const std::vector<std::string> columns = layer_columns(result, side);
+  const auto worst = worst_checks(result, [&](const TensorCheck& check) {
+    return std::tuple(check.backend, check.basis == Basis::chained, layer_label(check),
+                      check.layer == kNoLayer ? "output" : name_in_layer(check));
+  });
+  const std::vector<std::string> rows = layer_labels(result);
+
+  constexpr double kLetter = 6.5;
+  constexpr double kTop = 150;
   constexpr double kRow = 16;
-  const double step = 420.0 / static_cast<double>(std::max<size_t>(columns.size(), 1));
+  const auto longest = static_cast<double>(std::ranges::max(rows, {}, &std::string::size).size());
+  const double left = std::max(100.0, 12 + kLetter * longest);
+  const double step =
+      std::max(17.0, 420.0 / static_cast<double>(std::max<size_t>(columns.size(), 1)));
   const double bottom = kTop + kRow * static_cast<double>(rows.size());
   const pugi::xml_node svg =
-      add_svg(parent, side.empty() ? "The dump" : "Back end " + side, 580, bottom + 30);
+      add_svg(parent, side.empty() ? "The dump" : "Back end " + side,
+              left + step * static_cast<double>(columns.size()) + 80, bottom + 30);
   for (size_t row = 0; row < rows.size(); ++row)
-    add_caption(svg, kLeft - 6, kTop + kRow * static_cast<double>(row) + 12, rows[row], "end");
-  double x = kLeft;
-  for (const auto& [node, name] : columns) {
-    add_caption(svg, x + step / 2, kTop - 5, name.substr(name.rfind('.') + 1))
+    add_caption(svg, left - 6, kTop + kRow * static_cast<double>(row) + 12, rows[row], "end");
+  double x = left;
+  for (const std::string& name : columns) {
+    add_caption(svg, x + step / 2, kTop - 5,
+                name.starts_with("router.") ? name : name.substr(name.rfind('.') + 1))
         .append_attribute("transform") =
         fmt::format("rotate(-55 {:.1f} {})", x + step / 2, kTop - 5).c_str();
     for (size_t row = 0; row < rows.size(); ++row) {
-      const TensorCheck* check = worst[{rows[row], name}];
-      if (check == nullptr) continue;
+      const auto found = worst.find({side, false, rows[row], name});
+      if (found == worst.end()) continue;
+      const TensorCheck* check = found->second;
       const double value = check->verdict.error_over_budget;
       pugi::xml_node box = add_box(svg, x, kTop + kRow * static_cast<double>(row), step - 1,
                                    kRow - 1, heat_colour(value));
@@ -88,7 +105,7 @@ void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::
     }
     x += step;
   }
-  add_heat_key(svg, kLeft, bottom + 12);
+  add_heat_key(svg, left, bottom + 12);
 }
 
 void add_error_picture(pugi::xml_node parent, const ErrorPicture& picture) {
@@ -131,16 +148,17 @@ void add_error_picture(pugi::xml_node parent, const ErrorPicture& picture) {
 
 void add_drift_chart(pugi::xml_node parent, const VerifyResult& result) {
   Chart chart{.caption = "Relative L2 distance from an fp64 run of the whole model",
-              .x = {.title = "layer (the last two points are the final norm and the logits)"},
+              .x = {.title = "layer (after the last come the final norm and the logits)"},
               .y = {.title = "drift", .spacing = Spacing::log10},
               .width = 1140};
   const auto add_series = [&](const std::string& name, const ChainedRun& run, auto&& value_of) {
     ChartSeries series{name, static_cast<int>(chart.series.size())};
-    for (size_t depth = 0; depth < run.drift.size(); ++depth) {
-      const double value = value_of(run.drift[depth]);
+    const auto first = std::ranges::find(run.drift, "model.layers.0", &Drift::tensor);
+    for (auto drift = first; drift != run.drift.end(); ++drift) {
+      const double value = value_of(*drift);
       if (value > 0 && std::isfinite(value)) {
-        series.points.push_back({static_cast<double>(depth), value, "",
-                                 fmt::format("{}: {:.2g}", run.drift[depth].tensor, value)});
+        series.points.push_back({static_cast<double>(drift - first), value, "",
+                                 fmt::format("{}: {:.2g}", drift->tensor, value)});
       }
     }
     if (!series.points.empty()) chart.series.push_back(std::move(series));
@@ -170,7 +188,7 @@ std::string verify_html(const VerifyResult& result) {
   const pugi::xml_node isolated = page.add_section("Each op on the dump's own inputs");
   add_paragraph(isolated,
                 "Error over budget, the worst of all steps. Blue is rounding, amber and red are "
-                "wrong, and blank is unchecked.",
+                "wrong, and blank is unchecked or absent.",
                 Tone::muted);
   const pugi::xml_node maps = add_element(isolated, "div", {{"class", "charts"}});
   for (const std::string& side : checked_sides(result)) add_heat_map(maps, result, side);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,22 @@ std::vector<std::string> verify_remarks(const VerifyResult& result);
 std::string name_in_layer(const TensorCheck& check);
 // The row of a table that a check belongs to: "7", or the name of a tensor outside the layers.
 std::string layer_label(const TensorCheck& check);
+// Those of the dump, in order.
+std::vector<std::string> layer_labels(const VerifyResult& result);
 // The dump, as an empty name, then the back ends.
 std::vector<std::string> checked_sides(const VerifyResult& result);
 std::string format_over_budget(double error_over_budget);
+
+// Of the judged checks that share a key, the one that is furthest over budget.
+auto worst_checks(const VerifyResult& result, auto&& key_of) {
+  std::map<decltype(key_of(result.checks[0])), const TensorCheck*> worst;
+  for (const TensorCheck& check : result.checks) {
+    if (check.basis == Basis::unchecked && !check.errored) continue;
+    const TensorCheck*& known = worst[key_of(check)];
+    if (known == nullptr || check.verdict.error_over_budget > known->verdict.error_over_budget)
+      known = &check;
+  }
+  return worst;
+}
 
 }  // namespace plumbline

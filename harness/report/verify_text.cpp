@@ -121,18 +121,19 @@ Facts first_wrong_facts(const FirstWrong& first) {
   return facts;
 }
 
-Table layer_table(const VerifyResult& result) {
+std::vector<std::string> layer_labels(const VerifyResult& result) {
   std::vector<std::string> labels;
-  std::map<std::tuple<std::string, std::string, bool>, const TensorCheck*> worst;
   for (const TensorCheck& check : result.checks) {
-    const std::string label = layer_label(check);
-    if (check.backend.empty() && (labels.empty() || labels.back() != label))
-      labels.push_back(label);
-    if (check.basis == Basis::unchecked && !check.errored) continue;
-    const TensorCheck*& known = worst[{label, check.backend, check.basis == Basis::chained}];
-    if (known == nullptr || check.verdict.error_over_budget > known->verdict.error_over_budget)
-      known = &check;
+    if (check.backend.empty() && (labels.empty() || labels.back() != layer_label(check)))
+      labels.push_back(layer_label(check));
   }
+  return labels;
+}
+
+Table layer_table(const VerifyResult& result) {
+  auto worst = worst_checks(result, [](const TensorCheck& check) {
+    return std::tuple(layer_label(check), check.backend, check.basis == Basis::chained);
+  });
 
   Table table{{{"layer"}}};
   const std::vector<std::string> sides = checked_sides(result);
@@ -143,7 +144,7 @@ Table layer_table(const VerifyResult& result) {
     table.columns.insert(table.columns.end(), {{run.backend + " chained", true}, {"drift", true}});
   if (!result.chained.empty()) table.columns.push_back({"dump drift", true});
 
-  for (const std::string& label : labels) {
+  for (const std::string& label : layer_labels(result)) {
     std::vector<Cell>& row = table.rows.emplace_back(1, Cell(label));
     for (const std::string& side : sides) add_worst(row, worst[{label, side, false}], true);
     std::optional<double> dump_drift;

@@ -238,6 +238,14 @@ def test_a_norm_weight_stored_with_its_offset_is_named(saved, dump, verify):
     assert "stored weight is (w +1)" in first["diagnosis"]
 
 
+def test_the_heat_map_has_the_tensors_of_every_kind_of_layer(saved, tmp_path, dump, verify):
+    plumbline.export(saved("qwen3_moe"), PROMPTS, dump)
+    verify(saved("qwen3_moe"), "--out", tmp_path)
+    page = (tmp_path / "verify.html").read_text()
+    assert "model.layers.0.mlp.gated, step 0" in page
+    assert "model.layers.1.mlp.router_choices, step 0" in page
+
+
 def test_a_recording_of_a_multimodal_model_needs_no_name_map(saved, dump, verify):
     plumbline.export(saved("gemma3_multimodal"), PROMPTS, dump)
     with h5py.File(dump, "r+") as file:
