@@ -1,9 +1,13 @@
 """Gemma 4's assistant: its dumps, faults planted in it, and drafting with it."""
 
+import json
+import shutil
+
 import h5py
 import pytest
 import tiny_assistant
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 from transformers.generation.candidate_generator import SinglePositionMultiTokenCandidateGenerator
 
@@ -154,3 +158,18 @@ def test_an_assistant_of_another_model_is_refused(folders, bench, tmp_path):
     assert "its full_attention has 2 KV heads of 16, the model's 2 KV heads of 32" in outcome.stderr
     outcome = bench("generate", "--model", other, "--tokens", "1")
     assert (outcome.returncode, "is an assistant" in outcome.stderr) == (2, True)
+
+
+def test_a_broken_assistant_is_refused_by_name(folders, bench, tmp_path):
+    folder = shutil.copytree(folders["ordered"], tmp_path / "broken")
+    weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
+    weights["masked_embedding.token_ordering"][3] = tiny_assistant.VOCAB
+    save_file(weights, folder / "model.safetensors")
+    outcome = generate(bench, folders, PROMPTS, "--assistant", folder)
+    assert outcome.returncode == 2
+    assert "token_ordering' must be 16 integers from 0 to 15" in outcome.stderr
+
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_centroids": 5}))
+    outcome = generate(bench, folders, PROMPTS, "--assistant", folder)
+    assert (outcome.returncode, "num_centroids: must divide" in outcome.stderr) == (2, True)
