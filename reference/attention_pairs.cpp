@@ -19,12 +19,15 @@ Matrix owned_rows(const TensorView& tensor, int64_t sequence, int64_t head, KeyR
   return rows;
 }
 
-// A probability, widened by the slope of exp across three deviations of its exponent.
-double swollen_probability(double log_p, double variance) {
+// A probability, widened by the slope of exp across three deviations of its exponent. Only one that
+// the kernel normalises itself stays below 1.
+double swollen_probability(double log_p, double variance, bool normalised) {
+  constexpr double kLargestExponent = 89;  // of any fp32 number
   const double reach = 3 * std::sqrt(2 * variance);
-  const double swollen =
-      reach < 30 ? std::exp(log_p) * std::expm1(reach) / reach : std::exp(log_p + reach) / reach;
-  return std::min(swollen, std::max(std::exp(log_p), 1.0));
+  // The mean slope is expm1(reach) / reach, which this exceeds by little.
+  const double log_slope = reach * std::min(0.5 + reach / 24, 1.0);
+  return std::exp(
+      std::min(log_p + log_slope, normalised ? std::max(log_p, 0.0) : kLargestExponent));
 }
 
 }  // namespace
@@ -56,7 +59,8 @@ AttentionPairs::AttentionPairs(const AttentionBackwardParams& op, const Request&
   if (request.detail == Detail::value) return;
 
   const auto dim = static_cast<double>(op.q.width());
-  lse_variance_ = Column::Zero(q.rows());
+  // A dump has no log-sum-exp, and the engine's own came from an fp32 sum.
+  lse_variance_ = Column::Constant(q.rows(), kNu * static_cast<double>(owned_.size() + 8));
   delta_variance_ = kNu * dim * (delta_.square() + (dout * out).square().rowwise().sum());
   // Where dout.v is cut short and dout.out is not, the two no longer cancel.
   if (request.uses_tf32()) delta_variance_ += (2 * kTf32Step * delta_).square();
@@ -168,6 +172,7 @@ PairBlock AttentionPairs::block(const Indices& queries, const Indices& keys) con
   }
   const Format format = request_.format();
   const bool eager = request_.rounds(Rounding::scores);
+  const double scale_bound = scale_error(forward_, request_).bound;
   const double rounding = square(held_roundoff_) / 3;
   // Of ds: p and ds themselves, then each step back to the plain product q.k.
   const double ds_rounding = 2 * rounding + 4 * kNu +
@@ -193,8 +198,11 @@ PairBlock AttentionPairs::block(const Indices& queries, const Indices& keys) con
 
       const double variance =
           score_variance(query, scaled, logit, score_terms(i, j)) + lse_variance_(query);
-      const double swollen = swollen_probability(logit - lse_(query), variance);
-      const double p_bound = lost_part(p, underflow_) + std::min(variance, 1.0) * swollen / 2;
+      // The saved log-sum-exp does not share an error in the scale, so that does not cancel.
+      const double shift = scale_bound * std::abs(scaled * slope);
+      const double swollen = swollen_probability(logit - lse_(query) + shift, variance, eager);
+      const double curvature = std::min(variance + square(shift), 2.0) / 2;
+      const double p_bound = lost_part(p, underflow_) + curvature * swollen;
       const double p_underflow = std::min(square(swollen), square(underflow_) / 3);
       pairs.p.relative_variance(i, j) = variance + rounding;
       pairs.p.variance(i, j) = (variance + rounding) * square(swollen) + p_underflow;

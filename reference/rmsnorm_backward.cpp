@@ -104,7 +104,7 @@ void norm_weight_gradient(const RmsNormBackwardParams& op, const Request& reques
   const Row coherence = (sum / sizes.max(kSmallestNormal)).square();
   const auto count = static_cast<double>(op.x.rows());
   if (rounds) {
-    variance += square(format.roundoff) * coherence * sum.square();
+    variance += square(format.roundoff) * coherence * sum.square() + (emulated - sum).square() / 4;
     dweight.emulated = emulated;
   }
   if (request.rounds(Rounding::partial_sums))
