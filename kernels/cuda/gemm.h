@@ -18,12 +18,13 @@ struct GemmMatrix {
   bool operator==(const GemmMatrix&) const = default;
 };
 
-// d = op(a) b + bias, summed in fp32. The fields mirror cuBLASLt's descriptors one to one.
+// d = op(a) op(b) + bias, summed in fp32. The fields mirror cuBLASLt's descriptors one to one.
 struct Gemm {
   GemmMatrix a, b, d;
   int64_t batch = 1;
   bool transpose_a = false;
   bool bias = false;  // one value for each row of d, of d's type, aligned to 256 bytes
+  bool transpose_b = false;
 
   bool operator==(const Gemm&) const = default;
 };

@@ -45,6 +45,11 @@ std::optional<std::string> refusal(const Op& op, AttentionPath path) {
        (rows_overlap(attention->k, 1) || rows_overlap(attention->v, 1)))) {
     return "cuBLASLt takes no matrix whose rows overlap";
   }
+  if (const auto* backward = std::get_if<LinearBackwardParams>(&op)) {
+    for (const TensorView& matrix : {backward->x, backward->weight, backward->dout}) {
+      if (rows_overlap(matrix, 0)) return "cuBLASLt takes no matrix whose rows overlap";
+    }
+  }
   if (attention != nullptr && path == AttentionPath::cublaslt_expanded &&
       attention->k.shape[0] * attention->k.shape[1] > kMaxCount / attention->q.shape[2]) {
     return "the expanded cache would have more than 2^29 rows";

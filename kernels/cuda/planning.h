@@ -11,6 +11,11 @@
 namespace plumbline::cuda {
 
 Plan plan_op(Runtime& runtime, const AttentionParams& params);
+Plan plan_op(Runtime& runtime, const AttentionBackwardParams& params);
+Plan plan_op(Runtime& runtime, const RopeBackwardParams& params);
+Plan plan_op(Runtime& runtime, const RmsNormBackwardParams& params);
+Plan plan_op(Runtime& runtime, const LinearBackwardParams& params);
+Plan plan_op(Runtime& runtime, const GatedActivationBackwardParams& params);
 Plan plan_op(Runtime& runtime, const RopeParams& params);
 Plan plan_op(Runtime& runtime, const CacheAppendParams& params);
 Plan plan_op(Runtime& runtime, const RmsNormParams& params);

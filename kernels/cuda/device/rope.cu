@@ -12,7 +12,8 @@ PLUMBLINE_DEVICE void tabulate_rotation(const RopeArgs& args, int position, Shar
                                         SharedAddress sines) {
   constexpr double kTurnsPerRadian = 0.15915494309189535;
   for (int pair = thread_index(); pair < args.pairs; pair += RopeArgs::kThreads) {
-    const double turns = position * kTurnsPerRadian * load(args.inv_freq + pair);
+    const double turns =
+        (args.reversed ? -1.0 : 1.0) * position * kTurnsPerRadian * load(args.inv_freq + pair);
     const double half_turns = 2 * (turns - rint(turns));
     const auto rounded = static_cast<float>(half_turns);
     // What that rounding lost matters where the sine or the cosine is near zero.

@@ -31,6 +31,7 @@ struct RopeArgs {
   int blocks_per_token;           // a thread takes two chunks of one head
   float amplitude;
   bool interleaved;
+  bool reversed;  // as in the backward pass
 };
 // Its shared memory holds a cosine and a sine for each pair.
 Entry<RopeArgs> rope_kernel(DType dtype, bool wide);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -42,13 +43,14 @@ void store_rounded(DType dtype, float value, std::byte* to) {
 class EmulatedGemm final : public GemmPlan {
  public:
   explicit EmulatedGemm(const Gemm& gemm) : gemm_(gemm) {
-    const auto& [a, b, d, batch, transpose_a, bias] = gemm;
+    const auto& [a, b, d, batch, transpose_a, bias, transpose_b] = gemm;
     for (const GemmMatrix& matrix : {a, b, d}) {
       require_of_gemm(matrix.rows > 0 && matrix.columns > 0 && batch > 0, "an empty matrix");
       require_of_gemm(matrix.leading >= matrix.rows, "a leading dimension below the row count");
     }
     require_of_gemm((transpose_a ? a.columns : a.rows) == d.rows &&
-                        (transpose_a ? a.rows : a.columns) == b.rows && b.columns == d.columns,
+                        (transpose_a ? a.rows : a.columns) == (transpose_b ? b.columns : b.rows) &&
+                        (transpose_b ? b.rows : b.columns) == d.columns,
                     "the shapes do not fit");
     require_of_gemm(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::f32),
                     "no such combination of types");
@@ -66,9 +68,9 @@ class EmulatedGemm final : public GemmPlan {
 
  private:
   void multiply(const GemmOperands& operands, int64_t item) const {
-    const auto& [a, b, d, batch, transpose_a, has_bias] = gemm_;
+    const auto& [a, b, d, batch, transpose_a, has_bias, transpose_b] = gemm_;
     const int64_t rows = padded_to(d.rows, 8);
-    const int64_t depth = padded_to(b.rows, kProductsPerStep);
+    const int64_t depth = padded_to(transpose_b ? b.columns : b.rows, kProductsPerStep);
     std::vector<float> left(depth * rows);  // op(a), column-major
     for (int64_t column = 0; column < a.columns; ++column) {
       widen_values(a.dtype, column_of(a, operands.a, item, column), a.rows,
@@ -79,12 +81,15 @@ class EmulatedGemm final : public GemmPlan {
       const std::byte* values = global_bytes(operands.bias, d.rows * size_of(d.dtype));
       widen_values(d.dtype, values, d.rows, bias.data());
     }
-    std::vector<float> right(depth);
+    std::vector<float> right(depth * d.columns);  // op(b), column-major
+    for (int64_t column = 0; column < b.columns; ++column) {
+      widen_values(b.dtype, column_of(b, operands.b, item, column), b.rows,
+                   &right[transpose_b ? column : column * depth], transpose_b ? depth : 1);
+    }
     std::vector<float> sums(rows);
     for (int64_t column = 0; column < d.columns; ++column) {
-      widen_values(b.dtype, column_of(b, operands.b, item, column), b.rows, right.data());
       std::ranges::fill(sums, 0);
-      accumulate(sums, right, left);
+      accumulate(sums, std::span(right).subspan(column * depth, depth), left);
       std::byte* out = column_of(d, operands.d, item, column);
       for (int64_t row = 0; row < d.rows; ++row) {
         store_rounded(d.dtype, sums[row] + bias[row], out + row * size_of(d.dtype));
@@ -93,7 +98,7 @@ class EmulatedGemm final : public GemmPlan {
   }
 
   // 16-bit operands go through tensor cores, and fp32 ones through ordinary arithmetic.
-  void accumulate(std::vector<float>& sums, const std::vector<float>& right,
+  void accumulate(std::vector<float>& sums, std::span<const float> right,
                   const std::vector<float>& left) const {
     const int64_t rows = std::ssize(sums);
     const bool tensor_cores = gemm_.a.dtype != DType::f32;

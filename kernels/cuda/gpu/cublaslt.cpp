@@ -90,6 +90,8 @@ LtDescriptors::LtDescriptors(const Gemm& gemm, int64_t workspace_limit)
   operation.reset(product);
   set_attribute<int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSA,
                          gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set_attribute<int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSB,
+                         gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (gemm.bias) {
     set_attribute<uint32_t>(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     // The heuristic may look at the pointer's alignment, but never through it.

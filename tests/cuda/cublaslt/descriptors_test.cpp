@@ -47,7 +47,7 @@ void expect_described(const Gemm& gemm) {
   };
   EXPECT_EQ(operation(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE), CUBLAS_COMPUTE_32F);
   EXPECT_EQ(operation(CUBLASLT_MATMUL_DESC_TRANSA), gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-  EXPECT_EQ(operation(CUBLASLT_MATMUL_DESC_TRANSB), CUBLAS_OP_N);
+  EXPECT_EQ(operation(CUBLASLT_MATMUL_DESC_TRANSB), gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
   EXPECT_EQ(operation(CUBLASLT_MATMUL_DESC_EPILOGUE),
             gemm.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
 
@@ -68,6 +68,10 @@ TEST(LtDescriptors, HoldEveryFieldOfTheGemm) {
                       .b = {dtype, 301, 12, 304, 3648, 32},
                       .d = {DType::f32, 128, 12, 128, 1536, 128},
                       .batch = 6});
+    expect_described({.a = {dtype, 64, 5, 64, 0, 16},
+                      .b = {dtype, 33, 5, 40, 0, 16},
+                      .d = {dtype, 64, 33, 64, 0, 16},
+                      .transpose_b = true});
   }
 }
 
