@@ -20,7 +20,7 @@ class Contest {
  public:
   Contest(const Case& c, uint64_t seed, const SpecimenSet& set)
       : oracle_(c, seed), dtype_(c.dtype()) {
-    const bool is_product = c.workload.ends_with(AttentionParams::kName) ||
+    const bool is_product = c.workload.find(AttentionParams::kName) != std::string::npos ||
                             c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
     // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
     nmse_limit_ = is_product || dtype_ != DType::f32 ? 5e-4 : 1e-7;
@@ -197,7 +197,10 @@ SelftestResult run_selftest(
                                          scale_specimens(),
                                          cached_attention_specimens(),
                                          cache_append_specimens(),
-                                         hadamard_specimens()};
+                                         hadamard_specimens(),
+                                         attention_backward_specimens(),
+                                         rope_backward_specimens(),
+                                         rmsnorm_backward_specimens()};
   struct Job {
     const SpecimenSet* set;
     DType dtype;

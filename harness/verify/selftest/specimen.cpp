@@ -47,7 +47,10 @@ class SpecimenBackend : public Backend {
 Routine spoiling_output(const Routine& routine,
                         void (*spoil)(reference::Matrix&, const reference::Format&)) {
   return [=](const Op& op, int call) {
-    const std::string_view name = std::holds_alternative<RopeParams>(op) ? "q_out" : "out";
+    std::string_view name;
+    for_each_tensor(op, [&](std::string_view field, const TensorView&, Role role) {
+      if (role == Role::output && name.empty()) name = field;
+    });
     const TensorView& out = operand(op, name);
     HostTensors storage;
     Op wide = op;
