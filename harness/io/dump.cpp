@@ -66,8 +66,12 @@ class StoredDump final : public Dump {
 
   std::vector<double> read(size_t step, const std::string& name, int64_t first,
                            int64_t count) const override {
-    const int64_t features = header_.steps.at(step).tensors.at(name).features;
-    if (first < 0 || count < 0 || first + count > header_.batch * header_.steps[step].tokens) {
+    const DumpStep& own = header_.steps.at(step);
+    const bool weight = own.weight_gradients.contains(name);
+    const DumpTensor& tensor = (weight ? own.weight_gradients : own.tensors).at(name);
+    const int64_t features = tensor.features;
+    if (first < 0 || count < 0 ||
+        first + count > (weight ? tensor.rows : header_.batch * own.tokens)) {
       throw std::out_of_range("rows outside " + name);
     }
     if (count * features == 0) return {};
@@ -209,8 +213,29 @@ class StoredDump final : public Dump {
          entry != store_->arrays.end() && entry->first.starts_with(group); ++entry) {
       const std::string name = entry->first.substr(group.size());
       if (name == "input_ids" || name == "position_ids" || name == "attention_mask") continue;
-      add_tensor(step, entry->first, names_.translate(name));
+      const MappedName mapped = names_.translate(name);
+      if (!add_weight_gradient(step, entry->first, mapped)) add_tensor(step, entry->first, mapped);
     }
+  }
+
+  void add_source(const std::string& name, const Source& source) {
+    if (const auto [other, added] = sources_.back().try_emplace(name, source); !added) {
+      reject_file(path_,
+                  fmt::format("{} and {} both are {}", other->second.array, source.array, name));
+    }
+  }
+
+  // Whether the array is one.
+  bool add_weight_gradient(DumpStep& step, const std::string& array, const MappedName& mapped) {
+    if (!mapped.name.ends_with(".weight.grad") && !mapped.name.ends_with(".bias.grad"))
+      return false;
+    const StoredArray& stored = store_->arrays.at(array);
+    const auto storage = stored.type.float_dtype();
+    if (!storage || stored.shape.empty() || stored.elements().value_or(0) == 0) return false;
+    add_source(mapped.name, {array});
+    step.weight_gradients[mapped.name] = {stored.shape.back(), *storage,
+                                          stored.elements().value_or(0) / stored.shape.back()};
+    return true;
   }
 
   void add_tensor(DumpStep& step, const std::string& array, const MappedName& mapped) {
@@ -242,10 +267,7 @@ class StoredDump final : public Dump {
                     array + " is interleaved, so it must be [batch, tokens, heads, head_dim]");
       }
     }
-    if (const auto [other, added] = sources_.back().try_emplace(mapped.name, source); !added) {
-      reject_file(path_,
-                  fmt::format("{} and {} both are {}", other->second.array, array, mapped.name));
-    }
+    add_source(mapped.name, source);
     step.tensors[mapped.name] = {*features, *storage};
   }
 

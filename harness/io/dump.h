@@ -16,6 +16,7 @@ namespace plumbline {
 struct DumpTensor {
   int64_t features = 0;  // 0 for an array under an unknown name that has no row per token
   DType storage = DType::f32;
+  int64_t rows = 0;  // of a weight's gradient; other tensors have one for each token
 };
 
 // One forward call. The three vectors are [batch, tokens].
@@ -24,8 +25,9 @@ struct DumpStep {
   int64_t tokens = 0;
   std::vector<int32_t> input_ids;
   std::vector<int32_t> position_ids;
-  std::vector<uint8_t> attention_mask;        // all ones if the file has none
-  std::map<std::string, DumpTensor> tensors;  // by Plumbline's names, unknown ones too
+  std::vector<uint8_t> attention_mask;                 // all ones if the file has none
+  std::map<std::string, DumpTensor> tensors;           // by Plumbline's names, unknown ones too
+  std::map<std::string, DumpTensor> weight_gradients;  // NAME.weight.grad and NAME.bias.grad
 };
 
 struct DumpHeader {
@@ -43,8 +45,8 @@ class Dump {
   virtual ~Dump() = default;
 
   virtual const DumpHeader& header() const = 0;
-  // Rows [first, first + count) of a tensor seen as [batch * tokens, features]. `step` indexes
-  // header().steps.
+  // Rows [first, first + count) of a tensor seen as [batch * tokens, features], or of a weight's
+  // gradient. `step` indexes header().steps.
   virtual std::vector<double> read(size_t step, const std::string& name, int64_t first,
                                    int64_t count) const = 0;
 };

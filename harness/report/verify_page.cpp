@@ -45,12 +45,14 @@ void add_heat_key(pugi::xml_node svg, double x, double y) {
 }
 
 // The tensors of all layers in one order. Layers differ: some have experts, and some no K or V.
-std::vector<std::string> layer_columns(const VerifyResult& result, const std::string& side) {
+std::vector<std::string> layer_columns(const VerifyResult& result, const std::string& side,
+                                       bool backward) {
   std::vector<std::string> columns;
   auto previous = columns.end();
   int layer = kNoLayer;
   for (const TensorCheck& check : result.checks) {
     if (check.backend != side || check.basis == Basis::chained || check.layer == kNoLayer) continue;
+    if (check.backward != backward) continue;
     const bool starts_layer = std::exchange(layer, check.layer) != check.layer;
     const auto found = std::ranges::find(columns, name_in_layer(check));
     previous =
@@ -61,39 +63,50 @@ std::vector<std::string> layer_columns(const VerifyResult& result, const std::st
   return columns;
 }
 
-void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::string& side) {
-  const std::vector<std::string> columns = layer_columns(result, side);
+// "self_attn.q_proj.weight.grad" becomes "q_proj.weight".
+std::string column_caption(std::string name) {
+  if (name.starts_with("router.")) return name;
+  if (name.ends_with(".grad")) name.erase(name.rfind('.'));
+  const bool qualified =
+      name.ends_with(".weight") || name.ends_with(".bias") || name.ends_with(".dx");
+  return name.substr(name.rfind('.', qualified ? name.rfind('.') - 1 : std::string::npos) + 1);
+}
+
+void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::string& side,
+                  bool backward) {
+  const std::vector<std::string> columns = layer_columns(result, side, backward);
   const auto worst = worst_checks(result, [&](const TensorCheck& check) {
     return std::tuple(check.backend, check.basis == Basis::chained, layer_label(check),
                       check.layer == kNoLayer ? "output" : name_in_layer(check));
   });
-  const std::vector<std::string> rows = layer_labels(result);
+  std::vector<std::string> rows = layer_labels(result);
+  std::erase_if(rows,
+                [&](const std::string& row) { return row.ends_with(" backward") != backward; });
+  if (rows.empty()) return;
 
   constexpr double kLetter = 6.5;
-  constexpr double kTop = 150;
+  const double top = backward ? 195 : 150;  // room for the captions
   constexpr double kRow = 16;
   const auto longest = static_cast<double>(std::ranges::max(rows, {}, &std::string::size).size());
   const double left = std::max(100.0, 12 + kLetter * longest);
   const double step =
       std::max(17.0, 420.0 / static_cast<double>(std::max<size_t>(columns.size(), 1)));
-  const double bottom = kTop + kRow * static_cast<double>(rows.size());
-  const pugi::xml_node svg =
-      add_svg(parent, side.empty() ? "The dump" : "Back end " + side,
-              left + step * static_cast<double>(columns.size()) + 80, bottom + 30);
+  const double bottom = top + kRow * static_cast<double>(rows.size());
+  const pugi::xml_node svg = add_svg(
+      parent, (side.empty() ? "The dump" : "Back end " + side) + (backward ? ": gradients" : ""),
+      left + step * static_cast<double>(columns.size()) + 80, bottom + 30);
   for (size_t row = 0; row < rows.size(); ++row)
-    add_caption(svg, left - 6, kTop + kRow * static_cast<double>(row) + 12, rows[row], "end");
+    add_caption(svg, left - 6, top + kRow * static_cast<double>(row) + 12, rows[row], "end");
   double x = left;
   for (const std::string& name : columns) {
-    add_caption(svg, x + step / 2, kTop - 5,
-                name.starts_with("router.") ? name : name.substr(name.rfind('.') + 1))
-        .append_attribute("transform") =
-        fmt::format("rotate(-55 {:.1f} {})", x + step / 2, kTop - 5).c_str();
+    add_caption(svg, x + step / 2, top - 5, column_caption(name)).append_attribute("transform") =
+        fmt::format("rotate(-55 {:.1f} {})", x + step / 2, top - 5).c_str();
     for (size_t row = 0; row < rows.size(); ++row) {
       const auto found = worst.find({side, false, rows[row], name});
       if (found == worst.end()) continue;
       const TensorCheck* check = found->second;
       const double value = check->verdict.error_over_budget;
-      pugi::xml_node box = add_box(svg, x, kTop + kRow * static_cast<double>(row), step - 1,
+      pugi::xml_node box = add_box(svg, x, top + kRow * static_cast<double>(row), step - 1,
                                    kRow - 1, heat_colour(value));
       add_element(
           box, "title", {},
@@ -191,7 +204,10 @@ std::string verify_html(const VerifyResult& result) {
                 "wrong, and blank is unchecked or absent.",
                 Tone::muted);
   const pugi::xml_node maps = add_element(isolated, "div", {{"class", "charts"}});
-  for (const std::string& side : checked_sides(result)) add_heat_map(maps, result, side);
+  for (const bool backward : {false, true}) {
+    for (const std::string& side : checked_sides(result))
+      add_heat_map(maps, result, side, backward);
+  }
 
   if (!result.chained.empty()) add_drift_chart(page.add_section("Drift by depth"), result);
   const pugi::xml_node layers = page.add_section("By layer");

@@ -44,12 +44,16 @@ void add_worst(std::vector<Cell>& row, const TensorCheck* worst, bool named) {
 std::string name_in_layer(const TensorCheck& check) {
   const size_t dot = check.tensor.find('.', std::string_view("model.layers.").size());
   if (check.layer == kNoLayer) return check.tensor;
+  // A layer's backward pass ends with the gradient of the tensor before it.
+  if (check.backward && !check.tensor.starts_with(fmt::format("model.layers.{}.", check.layer)))
+    return "input.grad";
   return dot == std::string::npos ? "output" : check.tensor.substr(dot + 1);
 }
 
 std::string layer_label(const TensorCheck& check) {
-  return check.layer == kNoLayer ? check.tensor.substr(check.tensor.rfind('.') + 1)
-                                 : fmt::to_string(check.layer);
+  return check.layer == kNoLayer
+             ? check.tensor.substr(check.tensor.rfind('.') + 1)
+             : fmt::format("{}{}", check.layer, check.backward ? " backward" : "");
 }
 
 std::vector<std::string> checked_sides(const VerifyResult& result) {
@@ -100,14 +104,17 @@ Facts first_wrong_facts(const FirstWrong& first) {
   if (check.errored) return {{"error", check.note}};
   const Verdict& verdict = check.verdict;
   const WorstElement& worst = verdict.worst;
+  const std::string place = first.tokens == 0
+                                ? fmt::format("row {}", worst.token)
+                                : fmt::format("sequence {}, token {}", worst.token / first.tokens,
+                                              worst.token % first.tokens);
   Facts facts = {
       {"error", verdict.non_finite > 0
                     ? counted(verdict.non_finite, "element") + " not finite"
                     : fmt::format("{} times its budget ({})",
                                   format_over_budget(verdict.error_over_budget), verdict.test)},
       {"worst element",
-       fmt::format("sequence {}, token {}, {}channel {}: {:.8g}, expected {:.8g} +- {:.2g}",
-                   worst.token / first.tokens, worst.token % first.tokens,
+       fmt::format("{}, {}channel {}: {:.8g}, expected {:.8g} +- {:.2g}", place,
                    first.diagnosis.picture.heads > 1 ? fmt::format("head {}, ", worst.head) : "",
                    worst.channel, worst.actual, worst.expected, worst.allowed)},
       {"diagnosis", first.diagnosis.summary()}};

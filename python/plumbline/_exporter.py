@@ -10,6 +10,7 @@ from typing import Any
 
 from plumbline._assistant_exporter import export_drafts
 from plumbline._errors import InputError, require
+from plumbline._gradients import LAYER_GRADIENTS, run_backward
 from plumbline._recorder import dtype_name, record
 
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
@@ -116,13 +117,17 @@ def _padded(model: Any, sequences: list[list[int]], steps: int = 0) -> tuple[Any
     return ids.to(model.device), mask.to(model.device)
 
 
+def _positions(mask: Any, start: int) -> Any:
+    return (mask.cumsum(1) - 1).clamp(min=0) + start
+
+
 def _run(model: Any, sequences: list[list[int]], chunk: int, steps: int, start: int) -> None:
     import torch
     from transformers import DynamicCache
 
     length = max(map(len, sequences))
     ids, mask = _padded(model, sequences, steps)
-    positions = (mask.cumsum(1) - 1).clamp(min=0) + start
+    positions = _positions(mask, start)
 
     # transformers renamed this argument.
     renamed = "cache" in inspect.signature(model.forward).parameters
@@ -157,12 +162,14 @@ def export(
     compress: bool = False,
     assistant: Any = None,
     draft_steps: int = 3,
+    gradients: bool = False,
 ) -> None:
     """Writes a dump of the prefill and of `decode_steps` greedy steps.
 
     `model` is a hub name, a folder, or a loaded transformers model, which runs as it is, patches
     included. Each prompt is text or token ids; several make a left-padded batch. `dtype` (by
     default the checkpoint's), `attention` (by default "eager") and `device` say how to load it.
+    `gradients` adds those of the prompts' next-token loss, for the decoder layers.
 
     With Gemma 4's `assistant`, given like the model, the dump is of its `draft_steps` drafts.
     """
@@ -172,6 +179,8 @@ def export(
     chunk = MAX_TOKENS if prefill_chunk is None else prefill_chunk
     if chunk < 1 or decode_steps < 0:
         raise InputError("the prefill chunk must be positive, and the decode steps not negative")
+    if gradients and (decode_steps or prefill_chunk or assistant is not None):
+        raise InputError("gradients are of one step, with no decode steps, chunks or assistant")
     if not 0 <= start_position <= _MAX_POSITION - MAX_TOKENS:
         raise InputError(f"the start position must be from 0 to {_MAX_POSITION - MAX_TOKENS}")
     if assistant is not None and (decode_steps or prefill_chunk or start_position):
@@ -193,13 +202,14 @@ def export(
     if isinstance(assistant, str | os.PathLike):
         like = (str(model.dtype), attention or "eager", str(model.device))
         assistant = _load_model(os.fspath(assistant), *like)
+    options: dict[str, Any] = {"names": _STANDARD_NAMES, "producer": producer, "compress": compress}
     if assistant is not None:
-        options = {"names": _STANDARD_NAMES, "producer": producer, "compress": compress}
         with torch.no_grad():
             export_drafts(model, assistant, *_padded(model, sequences), out, draft_steps, options)
-        return
-    with (
-        torch.no_grad(),
-        record(model, out, names=_STANDARD_NAMES, producer=producer, compress=compress),
-    ):
-        _run(model, sequences, chunk, decode_steps, start_position)
+    elif gradients:
+        ids, mask = _padded(model, sequences)
+        with record(model, out, gradients=LAYER_GRADIENTS, **options):
+            run_backward(model, ids, mask, _positions(mask, start_position))
+    else:
+        with torch.no_grad(), record(model, out, **options):
+            _run(model, sequences, chunk, decode_steps, start_position)

@@ -39,9 +39,19 @@ _ARGUMENTS = {
     ),
     "cache_append": ("k v k_out v_out cache_offsets", ""),
     "hadamard": ("x order", ""),
+    "attention_backward": (
+        "q k v dout",
+        "out lse scale causal window softcap kv_lens kv_starts",
+    ),
+    "rope_backward": ("dout positions inv_freq", "interleaved amplitude"),
+    "rmsnorm_backward": ("x weight dout eps", "dsum weight_offset"),
+    "linear_backward": ("x weight dout", "dbias"),
+    "gated_activation_backward": ("gate up dout", "activation"),
     "scale": ("x factor", "weight softcap"),
     "all_reduce": ("parts", ""),
 }
+# What a backward function returns, in this order, of those that the case has.
+_GRADIENTS = ("dq", "dk", "dv", "dx", "dweight", "dbias", "dgate", "dup")
 
 # These change what k and v mean, so a function must opt in: an older one may have an argument of the
 # same name for another purpose. With each, the arguments that the function then needs.
@@ -77,7 +87,7 @@ class UserKernel:
                 raise InputError(f"`accepts` is only for {' and '.join(_OPT_INS)}")
             _require_known("entry of accepts", accepted, opt_ins)
             required += [name for name in opt_ins[accepted].split() if name not in required]
-        known = [*required, *optional, "out"]
+        known = [*required, *optional, *([] if self.op.endswith("_backward") else ["out"])]
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
@@ -96,7 +106,7 @@ class UserKernel:
         if "cache_offsets" in in_use:
             return "a Python function cannot be fused with the cache append"
         needed = [name for name in in_use if name not in self.accepts]
-        if self.op == "attention":
+        if self.op in ("attention", "attention_backward"):
             _, tokens, _, head_dim = shapes["q"]
             if shapes["causal"] and tokens > 1:  # a lone query is the last, and sees every key
                 needed.append("causal")
@@ -117,26 +127,40 @@ class UserKernel:
             calls = [self._call(operands | {"k": choices.shape[1], "out": choices})]
         elif self.op == "route_weights":
             calls = [self._call(operands | {"out": operands["weights"]})]
+        elif self.op == "rope_backward":
+            calls = [
+                self._backward_call(operands | {"dout": operands[f"{name}_out"]}, [name])
+                for name in ("dq", "dk")
+                if name in operands
+            ]
+        elif self.op.endswith("_backward"):
+            calls = [self._backward_call(operands, _GRADIENTS)]
         else:
             calls = [self._call(operands)]
         name = getattr(self.function, "__name__", self.op)
         return PlannedKernel(name, self.rounding, lambda: (name, calls), stream)
 
-    def _call(self, operands: Operands) -> Call:
-        # A window, soft-cap or limit of 0 is none, and `lse` asks for a result.
+    def _bound(self, operands: Operands, **flags: bool) -> Callable[[], Any]:
+        """A window, soft-cap or limit of 0 is none. Each flag asks for an optional result."""
         zero_is_none = ("window", "softcap", "limit")
-        given = {k: v for k, v in operands.items() if k not in zero_is_none or v > 0}
-        given["lse"] = "lse" in operands
+        given = {k: v for k, v in operands.items() if k not in zero_is_none or v > 0} | flags
         arguments = {
             name: given.get(name)
             for name, has_default in self.named.items()
             if name in given or not has_default
         }
+        return functools.partial(self.function, **arguments)
+
+    def _backward_call(self, operands: Operands, gradients: Sequence[str]) -> Call:
+        outputs = [operands[name] for name in gradients if name in operands]
+        return Call(self._bound(operands, dbias="dbias" in operands), outputs)
+
+    def _call(self, operands: Operands) -> Call:
         returned = [name for name in ("out", "lse", "sum") if name in operands]
         if "out" in self.named:
             returned.remove("out")
         outputs = [operands[name] for name in returned]
-        return Call(functools.partial(self.function, **arguments), outputs)
+        return Call(self._bound(operands, lse="lse" in operands), outputs)
 
 
 class UserBackend:

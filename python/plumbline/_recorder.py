@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest import mock
@@ -50,6 +50,10 @@ def dtype_name(dtype: object) -> str:
     return name
 
 
+def _text_path(path: str) -> str:
+    return re.sub(r"^model\.language_model\b", "model", path)
+
+
 def _ends_with(path: str, end: str) -> bool:
     return f".{path}".endswith(f".{end}")
 
@@ -64,17 +68,22 @@ def _output_name(path: str) -> str:
 class _Recorder:
     """Writes each tensor as it appears, so memory does not grow with depth."""
 
-    def __init__(self, file: Any, names: str, compress: bool) -> None:
+    def __init__(self, file: Any, names: str, gradients: str | None, compress: bool) -> None:
         self._steps = file.create_group("steps")
         self._names = re.compile(names)
+        self._gradients = None if gradients is None else re.compile(gradients)
+        self._hooks = contextlib.ExitStack()
         self._compress = compress
         self._step: Any = None
         self._tokens_seen = 0
 
     def attach(self, root: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
         hooks.enter_context(root.register_forward_pre_hook(self._begin_step, with_kwargs=True))
+        hooks.enter_context(self._hooks)
+        for name, weight in root.named_parameters():
+            self._watch_gradient(_text_path(name), weight, self._write_weight_gradient)
         for full_path, module in root.named_modules():
-            path = re.sub(r"^model\.language_model\b", "model", full_path)
+            path = _text_path(full_path)
             on_output = functools.partial(self._on_output, _output_name(path))
             hooks.enter_context(module.register_forward_hook(on_output))
             for end, names in _INPUT_NAMES.items():
@@ -118,9 +127,8 @@ class _Recorder:
 
     def _on_output(self, name: str, _module: object, args: tuple[Any, ...], output: Any) -> None:
         tensor = output[0] if isinstance(output, tuple) and output else output
-        if name.endswith("_norm") and args and self._has_heads_first(args[0]):
-            tensor = tensor.transpose(1, 2)
-        self._save(name, tensor)
+        heads_first = name.endswith("_norm") and bool(args) and self._has_heads_first(args[0])
+        self._save(name, tensor, heads_first)
 
     def _has_heads_first(self, x: Any) -> bool:
         """Gemma 3 normalises a view [batch, heads, tokens, dim], which may be square."""
@@ -162,7 +170,7 @@ class _Recorder:
             heads_first = kwargs.get("unsqueeze_dim", 1) == 1
             for tensor in rotated if isinstance(rotated, tuple) else [rotated]:
                 if names:
-                    self._save(names.pop(0), tensor.transpose(1, 2) if heads_first else tensor)
+                    self._save(names.pop(0), tensor, heads_first)
             return rotated
 
         def wrap(*_: object) -> None:
@@ -178,7 +186,7 @@ class _Recorder:
         hooks.enter_context(module.register_forward_hook(unwrap, prepend=True, always_call=True))
         hooks.callback(unwrap)
 
-    def _save(self, name: str, tensor: object) -> None:
+    def _save(self, name: str, tensor: object, heads_first: bool = False) -> None:
         import torch
 
         if self._step is None or not self._names.fullmatch(name):
@@ -187,19 +195,39 @@ class _Recorder:
             return
         if not tensor.is_floating_point() and not name.endswith("router_choices"):
             return
-        batch, tokens = self._step["input_ids"].shape
+        write = functools.partial(self._write_tokens, self._step, heads_first)
+        write(name, tensor)
+        self._watch_gradient(name, tensor, write)
+
+    def _watch_gradient(self, name: str, tensor: Any, write: Callable[[str, Any], None]) -> None:
+        if self._gradients and self._gradients.fullmatch(name) and tensor.requires_grad:
+            self._hooks.enter_context(
+                tensor.register_hook(functools.partial(write, f"{name}.grad"))
+            )
+
+    def _write_weight_gradient(self, name: str, gradient: Any) -> None:
+        if len(self._steps):
+            self._write(self._steps[str(len(self._steps) - 1)], name, gradient, True)
+
+    def _write_tokens(self, step: Any, heads_first: bool, name: str, tensor: Any) -> None:
+        tensor = tensor.transpose(1, 2) if heads_first else tensor
+        batch, tokens = step["input_ids"].shape
         flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as routers and experts work
-        if tensor.shape[:2] != (batch, tokens) and not flat:
-            return
+        if tensor.shape[:2] == (batch, tokens) or flat:
+            rows = tensor.reshape(batch, tokens, -1)
+            self._write(step, name, rows, (1, min(tokens, _CHUNK_TOKENS), rows.shape[2]))
+
+    def _write(self, step: Any, name: str, tensor: Any, chunks: object) -> None:
+        import torch
+
         # NumPy has no bfloat16; float32 holds it exactly.
         stored = torch.float16 if tensor.dtype == torch.float16 else torch.float32
         stored = stored if tensor.is_floating_point() else torch.int32
-        values = tensor.detach().reshape(batch, tokens, -1).to("cpu", stored).numpy()
-        while name in self._step:  # a module that runs more than once in a step
+        values = tensor.detach().to("cpu", stored).numpy()
+        while name in step:  # a module that runs more than once in a step
             name += "'"
-        chunks = (1, min(tokens, _CHUNK_TOKENS), values.shape[2])
         packing = {"compression": "gzip", "shuffle": True, "chunks": chunks}
-        self._step.create_dataset(name, data=values, **(packing if self._compress else {}))
+        step.create_dataset(name, data=values, **(packing if self._compress else {}))
 
 
 @contextlib.contextmanager
@@ -230,6 +258,7 @@ def record(
     producer: str | None = None,
     compress: bool = False,
     tensor_parallel: int = 1,
+    gradients: str | None = None,
 ) -> Iterator[None]:
     """Makes each call of `module` inside the block one step of the dump at `path`.
 
@@ -237,6 +266,9 @@ def record(
     expression `names`. `dtype` is what the module computes in; by default, that of its first
     parameter. `tensor_parallel` counts the ranks that the module is split among. The file appears
     when the block ends, and not at all if the block raises.
+
+    A backward pass inside the block adds NAME.grad for each kept tensor, and each parameter, whose
+    name matches the regular expression `gradients`.
     """
     require("torch", "h5py")
     import h5py
@@ -259,7 +291,7 @@ def record(
         contextlib.ExitStack() as hooks,
     ):
         file.attrs.update(attributes)
-        _Recorder(file, names, compress).attach(module, hooks)
+        _Recorder(file, names, gradients, compress).attach(module, hooks)
         yield
         if not len(file["steps"]):
             raise InputError(f"{path}: nothing was recorded; call the module, not its forward()")

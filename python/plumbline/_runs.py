@@ -25,6 +25,9 @@ _SUITES = {
     "attention": ["gqa_decode", "gqa_prefill", "flash_sdpa"],
     "rope": ["rope"],
     "rmsnorm": ["rmsnorm"],
+    "attention_backward": ["sdpa_backward"],
+    "rope_backward": ["rope_backward"],
+    "rmsnorm_backward": ["rmsnorm_backward"],
 }
 _FAILURES_SHOWN = 3
 _MAX_SEED = 1 << 53

@@ -45,6 +45,9 @@ TEST(CpuPlan, RunsWithoutAllocating) {
       sized_case("cached_attention", DType::bf16, {1, 8, 2, 64, 1, 600, 16}).with("cache", "int8"),
       sized_case("gated_activation", DType::bf16, {1, 512}),
       sized_case("attention", DType::bf16, {1, 8, 2, 64, 40, 40}),
+      sized_case("attention_backward", DType::bf16, {1, 8, 2, 64, 40, 40}),
+      sized_case("rmsnorm_backward", DType::bf16, {40, 1024}),
+      sized_case("linear_backward", DType::bf16, {8, 64, 512}, "bias"),
       sized_case("linear", DType::bf16, {40, 64, 512})};
   std::vector<Problem> problems;
   std::vector<Plan> plans;

@@ -47,6 +47,10 @@ std::vector<Case> one_case_per_kernel(DType dtype) {
           sized_case("linear", dtype, {3, 700, 131}, "bias"),
           sized_case("linear", dtype, {30, 301, 131}, "bias"),
           sized_case("gated_activation", dtype, {40, 1001}),
+          sized_case("attention_backward", dtype, {1, 3, 1, 24, 110, 200}, "window"),
+          sized_case("rmsnorm_backward", dtype, {70, 1001}, "fused"),
+          sized_case("linear_backward", dtype, {30, 201, 31}, "bias"),
+          sized_case("gated_activation_backward", dtype, {4, 101}),
           sized_case("embedding", dtype, {40, 1001})};
 }
 

@@ -145,6 +145,34 @@ TEST(CpuExperts, AreDistinctWhateverTheLogits) {
   EXPECT_EQ(choices, (std::array{3, 0, 1, 2}));
 }
 
+TEST_P(EachTarget, Backward) {
+  expect_right(*backend(), dtypes(), "attention_backward",
+               {{2, 6, 2, 24, 19, 19}, {3, 2, 1, 15, 60, 130}},
+               {"ragged+left_padded+strided", "window+softcap", "noncausal+in_cache"});
+  expect_right(*backend(), dtypes(), "rope_backward", {{9, 6, 2, 80}}, {"yarn", "interleaved"});
+  expect_right(*backend(), dtypes(), "rmsnorm_backward", {{3, 7}, {9, 1001}},
+               {"fused+strided", "per_head+offset"});
+  expect_right(*backend(), dtypes(), "linear_backward", {{1, 1, 1}, {29, 201, 291}, {291, 9, 5}},
+               {"bias+strided"});
+  expect_right(*backend(), dtypes(), "gated_activation_backward", {{3, 31}, {2, 1000}},
+               {"plain", "gelu_tanh+strided", "gelu_erf", "relu"});
+}
+
+// The reference judges a sample of these, and the norm's stores are non-temporal.
+TEST(CpuBackward, LargeCases) {
+  expect_right(*make_cpu_backend(), {DType::bf16}, "attention_backward", {{2, 8, 4, 64, 250, 300}},
+               {"window"});
+  expect_right(*make_cpu_backend(), {DType::f32}, "rmsnorm_backward", {{150, 4096}}, {"fused"});
+}
+
+TEST(CpuBackward, AttentionWorkspaceIsLinearInTheTokens) {
+  const auto bytes = [](int64_t tokens) {
+    const Case c = sized_case("attention_backward", DType::bf16, {1, 32, 8, 128, tokens, tokens});
+    return plan_on({&host_target({}), 2, false}, layout_of(c)).workspace_bytes;
+  };
+  EXPECT_LE(bytes(20480), 10 * bytes(2048));
+}
+
 // Whichever implementation oneDNN has on this host, where `plan` would insist on a fast one.
 TEST(CpuLinear, ThroughOneDnn) {
   const auto backend = cpu_backend_with(

@@ -117,6 +117,11 @@ TEST(Plugin, OurOwnKernelsAreTheSameThroughIt) {
       {"rmsnorm", "fused+offset"},
       {"linear", "bias"},
       {"gated_activation", "gelu_erf"},
+      {"attention_backward", "left_padded+window"},
+      {"rope_backward", "yarn"},
+      {"rmsnorm_backward", "fused"},
+      {"linear_backward", "bias"},
+      {"gated_activation_backward", "gelu_tanh"},
       {"add", "strided"},
       {"scale", "weight+softcap"},
       {"embedding", "plain"}};

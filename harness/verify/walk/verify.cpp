@@ -10,6 +10,7 @@
 #include "harness/graph/lowering.h"
 #include "harness/ops/input_error.h"
 #include "harness/verify/walk/draft_steps.h"
+#include "harness/verify/walk/gradient_pass.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/ranked_verify.h"
 #include "reference/number.h"
@@ -137,7 +138,9 @@ VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
     throw InputError(job.dump_name + ": its attention_mask marks every token as padding");
   }
   for (const auto& backend : job.backends) check_backend_supports(job, timeline, *backend);
+  const std::optional<BackwardGraph> backward = recorded_backward_pass(job, timeline, result);
   run_isolated_pass(job, timeline, result);
+  if (backward) run_gradient_pass(job, timeline, *backward, result);
   if (job.chained) {
     for (const auto& backend : job.backends) run_chained_pass(job, timeline, *backend, result);
   }

@@ -33,13 +33,14 @@ struct TensorCheck {
   bool errored = false;
   std::string note;  // the kernel that ran, its error, or why the tensor is unchecked
   Verdict verdict;
+  bool backward = false;  // it is a gradient
 
   bool wrong() const { return !verdict.passed(); }
 };
 
 struct FirstWrong {
   TensorCheck check;
-  int64_t tokens = 1;  // of each sequence in that step
+  int64_t tokens = 1;  // of each sequence in that step; 0 for a weight's gradient
   Diagnosis diagnosis;
   std::string also;  // what else the fault may lie in
 };

@@ -9,7 +9,7 @@ import torch
 
 from plumbline._backend import Call, Operands, PlannedKernel
 from plumbline._errors import require
-from plumbline._peers import Peer, attention, experts, row_ops
+from plumbline._peers import Peer, attention, backward, experts, row_ops
 from plumbline._peers.forms import Form, Forms, fastest
 
 _FORMS: dict[str, Callable[[Operands], Forms]] = {
@@ -24,6 +24,7 @@ _FORMS: dict[str, Callable[[Operands], Forms]] = {
     "top_k": experts.top_k,
     "route_weights": experts.route_weights,
     "experts": experts.experts,
+    **backward.FORMS,
 }
 _SERVING = ("page_table", "q_lens", "int8", "fp8")
 _NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", *_SERVING)
@@ -61,6 +62,10 @@ class _TorchPeer:
             return f"torch has no form of this with {lacking[0]}"
         if op == "experts" and self._peer.compiled:
             return "its loop over the experts depends on the data"
+        if op in backward.FORMS and self._peer.compiled:
+            return "autograd's backward pass is not compiled on its own"
+        if op == "attention_backward" and shapes["softcap"]:
+            return "SDPA has no soft-cap"
         if op == "attention" and attention.needs_matmul(shapes):
             if self._peer.pinned:
                 return "SDPA has no soft-cap, sinks or vanilla form"

@@ -1,0 +1,37 @@
+"""The training step whose gradients the exporter records."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plumbline._errors import InputError
+
+# What `bench verify` has a backward pass for: the decoder layers, back to the first one's input.
+LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
+_IGNORED = -100
+
+
+def run_backward(model: Any, ids: Any, mask: Any, positions: Any) -> None:
+    """Differentiates the next-token loss, and leaves the parameters' own `.grad` alone.
+
+    The loss is a sum and not a mean, which keeps the gradients clear of fp16's underflow.
+    """
+    import torch
+
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if not weights:
+        raise InputError("gradients need a model with a parameter that requires them")
+    if ids.shape[1] < 2:
+        raise InputError("gradients need a prompt of at least two tokens")
+    with torch.enable_grad():
+        logits = model(
+            input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False
+        ).logits
+        targets = ids[:, 1:].masked_fill(mask[:, :-1] == 0, _IGNORED)
+        loss = torch.nn.functional.cross_entropy(
+            logits[:, :-1].flatten(0, 1).float(),
+            targets.flatten(),
+            ignore_index=_IGNORED,
+            reduction="sum",
+        )
+        torch.autograd.grad(loss, weights, allow_unused=True)
