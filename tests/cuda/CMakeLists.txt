@@ -20,9 +20,13 @@ set_tests_properties(CudaWithoutAGpu PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES
 
 # The sanitizers slow the emulator sixfold, and cuda_tests takes every kernel through them.
 if(NOT PLUMBLINE_SANITIZE)
-  foreach(backend cuda cublaslt cublaslt-expanded)
+  add_test(NAME EmulatedCheck/cuda
+           COMMAND bench check --suite all --backend cuda-emulated --threads 1)
+  # These differ from `cuda` in the forward attention alone.
+  foreach(backend cublaslt cublaslt-expanded)
     add_test(NAME EmulatedCheck/${backend}
-             COMMAND bench check --suite all --backend ${backend}-emulated --threads 1)
+             COMMAND bench check --suite all --filter "^(decoder|flash|gqa|kv)"
+                     --backend ${backend}-emulated --threads 1)
   endforeach()
   add_test(NAME Bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_bundle.sh ${PROJECT_SOURCE_DIR}
                                ${PROJECT_BINARY_DIR})

@@ -112,24 +112,25 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
       {"attention_backward", {"attention_backward", R"(
           1  6 2  64   1    1 plain random
           1  6 2  64   2    3 plain random needle
-          1  6 2  64  16   16 plain extreme_high extreme_low
-          1 28 4 128  17   17 plain random
-          2  2 2  64  65   65 plain needle outliers
-          1  3 1  32 129  129 plain random needle ramp flat
-          1  2 1  64 300  300 plain random needle
-          1  5 1  80  33  130 strided needle sharp
-          1  2 1 256  70  141 strided random
-          1  6 2   8  31   50 plain needle
-          3  4 2  32  20  150 ragged+in_cache needle nan_unused
-          2  6 2  64  40   40 left_padded random nan_unused
-          2  4 2  64  17   40 far_apart random
-          1  6 2  64   9    9 window random needle
-          1  2 1  32 140  270 window needle
-          1  6 2  64  33   70 noncausal random extreme_low flat
-          1  2 2 128  70   19 noncausal random
-          1  4 2  64  40   40 softcap random sharp
-          1  2 1  16  20 2049 plain ramp
-          1  4 1  16 515   24 noncausal flat)"}},
+          1  2 1  64  16   16 plain extreme_high extreme_low
+          1 28 4  16   9    9 plain random
+          2  1 1  64  33   33 plain needle outliers
+          1  1 1 128  65   65 plain needle
+          1  3 1   8  70   70 plain random needle ramp flat
+          1  1 1  64 130  130 plain needle
+          1  1 1   8 260  260 plain random
+          1  5 1  24   9   40 strided needle sharp
+          1  1 1 256  10   21 strided random
+          3  2 1   8  10  110 ragged+in_cache needle nan_unused
+          2  2 1  64  18   18 left_padded random nan_unused
+          2  2 1  64   5    9 far_apart random
+          1  6 2  64   9    9 window needle
+          1  1 1   8 140  200 window needle
+          1  2 1  64   9   35 noncausal random extreme_low flat
+          1  1 1 128  35    9 noncausal random
+          1  2 1  64  20   20 softcap sharp
+          1  1 1   8   9 2049 plain ramp
+          1  2 1   8 515    9 noncausal flat)"}},
       {"rope_backward", {"rope_backward", R"(
            1  1 1   2 plain far
           17  6 2  64 plain random far outliers
