@@ -1,5 +1,7 @@
 #include "harness/verify/walk/gradient_inputs.h"
 
+#include <algorithm>
+
 #include "reference/reference.h"
 #include "reference/storage.h"
 

@@ -1,5 +1,7 @@
 #include "harness/verify/walk/gradient_sums.h"
 
+#include <algorithm>
+
 namespace plumbline {
 
 using reference::Matrix;
