@@ -53,8 +53,8 @@ _ARGUMENTS = {
 # What a backward function returns, in this order, of those that the case has.
 _GRADIENTS = ("dq", "dk", "dv", "dx", "dweight", "dbias", "dgate", "dup")
 
-# These change what k and v mean, so a function must opt in: an older one may have an argument of the
-# same name for another purpose. With each, the arguments that the function then needs.
+# These change what k and v mean, so a function must opt in: an older one may have an argument of
+# the same name for another purpose. With each, the arguments that the function then needs.
 _CACHES = {"page_table": "page_table", "int8": "k_scales v_scales", "fp8": "k_scales v_scales"}
 _OPT_INS = {"attention": _CACHES | {"q_lens": "q_lens"}, "cache_append": _CACHES}
 
