@@ -69,6 +69,8 @@ std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const 
   std::optional<BackwardGraph> backward;
   if (steps.size() == 1 &&
       (has_layer_gradients(steps[0].tensors) || has_layer_gradients(steps[0].weight_gradients))) {
+    if (job.ranked != nullptr || job.dump.header().ranks > 1)
+      throw InputError(job.dump_name + ": gradients are not judged under tensor parallelism");
     backward = backward_of_layers(job.checkpoint.graph);
     require_unbroken_sequences(job, timeline);
     for (const std::string& name : require_gradient_shapes(job, *backward)) unknown.erase(name);

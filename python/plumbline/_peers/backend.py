@@ -92,13 +92,12 @@ class _TorchPeer:
 
 class PinnedAttention(_TorchPeer):
     def implements(self, op: str) -> bool:
-        return op == "attention"
+        return op in ("attention", "attention_backward")
 
     def plan(self, op: str, operands: Operands, stream: int | None) -> PlannedKernel:
         name = str(self._peer.pinned)
-        return self._planned(
-            name, lambda: (name, attention.pinned_attention(name, operands)), stream
-        )
+        form = attention.pinned_attention if op == "attention" else backward.pinned_backward
+        return self._planned(name, lambda: (name, form(name, operands)), stream)
 
 
 class TorchBackend(_TorchPeer):

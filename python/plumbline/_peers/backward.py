@@ -28,31 +28,30 @@ def _autograd(
     return backward
 
 
-def _in_each_dtype(name: str, like: Tensor, build: Callable[[torch.dtype], Form]) -> Forms:
-    """On a CPU without 16-bit arithmetic, a graph in fp32 can be several times faster."""
-    widened = not like.is_cuda and like.dtype != torch.float32
-    wide = {f"{name}_fp32": functools.partial(build, torch.float32)} if widened else {}
-    return wide | {name: functools.partial(build, like.dtype)}
+def pinned_backward(name: str, operands: Operands, dtype: torch.dtype | None = None) -> Form:
+    dtype = dtype or operands["q"].dtype
+    forward = attention.pinned_attention(name, operands)
+    _, k, _, bias, *options = forward.arguments
+    bias = None if bias is None else bias.to(dtype)
+    backward = _autograd(
+        lambda *qkv: forward.function(*qkv, bias, *options), forward.arguments[:3], dtype
+    )
+    unseen = operands["k"].shape[1] - k.shape[2]  # keys before the first query's window
+
+    def run(dout: Tensor) -> list[Tensor]:
+        dq, *rest = backward(dout)
+        return [dq, *(functional.pad(d, (0, 0, unseen, 0)) if unseen else d for d in rest)]
+
+    outputs = [operands[gradient].transpose(1, 2) for gradient in ("dq", "dk", "dv")]
+    return Form(run, [operands["dout"].contiguous().transpose(1, 2)], outputs)
 
 
 def attention_backward(operands: Operands) -> Forms:
-    def build(dtype: torch.dtype) -> Form:
-        forward = attention.pinned_attention("sdpa", operands)
-        _, k, _, bias, *options = forward.arguments
-        bias = None if bias is None else bias.to(dtype)
-        backward = _autograd(
-            lambda *qkv: forward.function(*qkv, bias, *options), forward.arguments[:3], dtype
-        )
-        unseen = operands["k"].shape[1] - k.shape[2]  # keys before the first query's window
-
-        def run(dout: Tensor) -> list[Tensor]:
-            dq, *rest = backward(dout)
-            return [dq, *(functional.pad(d, (0, 0, unseen, 0)) if unseen else d for d in rest)]
-
-        outputs = [operands[name].transpose(1, 2) for name in ("dq", "dk", "dv")]
-        return Form(run, [operands["dout"].contiguous().transpose(1, 2)], outputs)
-
-    return _in_each_dtype("sdpa", operands["q"], build)
+    """On a CPU without 16-bit arithmetic, a graph in fp32 can be several times faster."""
+    forms: Forms = {"sdpa": functools.partial(pinned_backward, "sdpa", operands)}
+    if operands["q"].is_cuda or operands["q"].dtype == torch.float32:
+        return forms
+    return {"sdpa_fp32": lambda: pinned_backward("sdpa", operands, torch.float32), **forms}
 
 
 def rope_backward(operands: Operands) -> Forms:
