@@ -58,16 +58,14 @@ Plan plan_kernel(const Machine& machine, const CacheAppendParams& params) {
 Plan plan_kernel(const Machine& machine, const HadamardParams& params) {
   WorkspaceLayout layout;
   const auto widened = layout.add(round_up(params.x.width(), kMaxLanes), machine.threads);
-  const auto spare = layout.add(2 * params.order, machine.threads);
-  const auto run = [p = params, machine, widened, spare](void* workspace) {
+  const auto run = [p = params, machine, widened](void* workspace) {
     const DTypeFunctions& functions = machine.target->functions(p.x.dtype);
     for_each_run(machine.threads, p.x.rows(), row_bytes(p.x),
                  [&](int64_t begin, int64_t end, int thread) {
                    float* values = widened.in(workspace, thread);
                    for (int64_t row = begin; row < end; ++row) {
                      functions.cells.pack_rows({address(p.x, row), 0, 1}, p.x.width(), values, 0);
-                     machine.target->cache.hadamard(values, p.x.width(), p.order,
-                                                    spare.in(workspace, thread));
+                     machine.target->cache.hadamard(values, p.x.width(), p.order);
                      functions.narrow(values, p.x.width(), address(p.out, row));
                    }
                  });

@@ -54,8 +54,8 @@ struct CacheFunctions {
   void (*dot_int8)(const RowPass&, const PassScales&);
   void (*weigh_int8)(const RowPass&, const PassScales&);
 
-  // Rotates `values` in place; `spare` holds 2 * order floats.
-  void (*hadamard)(float* values, int64_t width, int64_t order, float* spare);
+  // Rotates `values` in place, in whole vectors.
+  void (*hadamard)(float* values, int64_t width, int64_t order);
 };
 
 }  // namespace plumbline::cpu

@@ -1,5 +1,5 @@
-// Between fp32 rows and a quantised cache's, and the rotation that may come first. These are plain
-// loops, which the compiler vectorises for each target.
+// Between fp32 rows and a quantised cache's, and the rotation that may come first. The conversions
+// are plain loops, which the compiler vectorises for each target.
 
 // Adding this rounds to an integer, and leaves it in the lowest bits in two's complement.
 constexpr float kIntegerBias = 0x1.8p23F;
@@ -74,25 +74,34 @@ template <DType kType>
   }
 }
 
-// Every round is the same: neighbours' sums go to the first half, their differences to the second.
-inline void hadamard(float* values, int64_t width, int64_t order, float* spare) {
+using Lanes [[gnu::vector_size(4 * kLanes)]] = float;
+
+// The butterflies between lanes kHalf apart and further, as far as the order goes.
+template <size_t kHalf, size_t... kLane>
+inline void lane_butterflies(Lanes& x, int64_t order, std::index_sequence<kLane...> lanes) {
+  if constexpr (kHalf < kLanes) {
+    if (order <= int64_t{kHalf}) return;
+    x = __builtin_shufflevector(x, x, (kLane ^ kHalf)...) +
+        x * Lanes{((kLane & kHalf) == 0 ? 1.0F : -1.0F)...};
+    lane_butterflies<2 * kHalf>(x, order, lanes);
+  }
+}
+
+[[gnu::flatten]] inline void hadamard(float* values, int64_t width, int64_t order) {
   const float factor = 1 / std::sqrt(static_cast<float>(order));
-  const int64_t half = order / 2;
-  for (float* run = values; run < values + width; run += order) {
-    const float* from = run;
-    float* to = spare;
-    for (int64_t done = 1; done < order; done *= 2) {
-#pragma omp simd
-      for (int64_t i = 0; i < half; ++i) {
-        const float even = from[2 * i];
-        const float odd = from[2 * i + 1];
-        to[i] = even + odd;
-        to[i + half] = even - odd;
-      }
-      from = to;
-      to = to == spare ? spare + order : spare;
+  for (int64_t i = 0; i < width; i += kLanes) {
+    Lanes x;
+    std::memcpy(&x, values + i, sizeof x);
+    x *= factor;
+    lane_butterflies<1>(x, order, std::make_index_sequence<kLanes>());
+    std::memcpy(values + i, &x, sizeof x);
+  }
+  for (int64_t half = kLanes; half < order; half *= 2) {
+    for (int64_t i = 0; i < width; i = (i + kLanes + half) & ~half) {
+      const V low = load(values + i);
+      const V high = load(values + i + half);
+      store(low + high, values + i);
+      store(low - high, values + i + half);
     }
-#pragma omp simd
-    for (int64_t i = 0; i < order; ++i) run[i] = from[i] * factor;
   }
 }
