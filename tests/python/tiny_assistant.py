@@ -6,14 +6,30 @@ import tiny_models
 import torch
 import transformers
 
-# So few tokens that some random drafts are right.
 VOCAB = 16
+ORDERING = torch.arange(VOCAB) * 5 % VOCAB
+
+
+def favour(matrix, rows):
+    """Makes each pair of these rows large and opposite, so that one of them nearly always wins.
+
+    With the same four tokens favoured in both models, a fair share of random drafts is right.
+    """
+    with torch.no_grad():
+        matrix[rows[0::2]] *= 4
+        matrix[rows[1::2]] = -matrix[rows[0::2]]
 
 
 def save_target(folder):
     """Its head is untied: a random model with tied embeddings repeats one token for ever."""
+    model_type, own = tiny_models.FAMILIES["gemma4"]
     settings = {"vocab_size": VOCAB, "tie_word_embeddings": False, "eos_token_id": None}
-    return tiny_models.save("gemma4", folder, **settings)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(own | settings))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    tiny_models.randomise(model)
+    favour(model.lm_head.weight, ORDERING[:4])
+    model.save_pretrained(folder)
+    return folder
 
 
 def save_assistant(folder, ordered, **settings):
@@ -35,7 +51,9 @@ def save_assistant(folder, ordered, **settings):
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     tiny_models.randomise(model, seed=1)
+    favour(model.lm_head.weight, ORDERING[:4])
     if ordered:
-        model.masked_embedding.token_ordering.copy_(torch.arange(VOCAB) * 5 % VOCAB)
+        model.masked_embedding.token_ordering.copy_(ORDERING)
+        favour(model.masked_embedding.centroids.weight, [0, 1])
     model.save_pretrained(folder)
     return folder
