@@ -134,11 +134,7 @@ Work work_of(const Op& op) {
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role role) {
     (role == Role::output ? work.bytes_written : work.bytes_read) += size_in_bytes(view);
   });
-  std::visit(
-      [&](const auto& params) {
-        if constexpr (requires { refine(params, work); }) refine(params, work);
-      },
-      op);
+  std::visit([&](const auto& params) { refine(params, work); }, op);
   return work;
 }
 

@@ -111,7 +111,8 @@ class GraphRunner : public LayerOnDevice {
  private:
   std::string short_name(const Executor::Call& call) const {
     const size_t prefix = graph_.values[graph_.output()].name.size() + 1;
-    if (call.name.size() <= prefix) return "mlp_residual";
+    if (call.name.size() <= prefix)
+      return call.node->is<ScaleParams>() ? "layer_scalar" : "mlp_residual";
     return call.name.substr(prefix) + (call.node->is<AllReduceParams>() ? ".all_reduce" : "");
   }
 

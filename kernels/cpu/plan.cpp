@@ -49,14 +49,7 @@ const Target& host_target(std::string_view name) {
 }
 
 Plan plan_on(const Machine& machine, const Op& op) {
-  return std::visit(
-      [&](const auto& params) -> Plan {
-        if constexpr (requires { plan_kernel(machine, params); }) {
-          return plan_kernel(machine, params);
-        }
-        throw std::invalid_argument(std::string(params.kName) + " has no CPU kernel");
-      },
-      op);
+  return std::visit([&](const auto& params) { return plan_kernel(machine, params); }, op);
 }
 
 std::vector<std::string> instruction_sets() {

@@ -68,14 +68,7 @@ Plan make_plan(Runtime& runtime, const Op& op, AttentionPath path) {
   if (attention != nullptr && path != AttentionPath::fused) {
     return plan_gemm_attention(runtime, *attention, path == AttentionPath::cublaslt_expanded);
   }
-  return std::visit(
-      [&](const auto& params) -> Plan {
-        if constexpr (requires { plan_op(runtime, params); }) {
-          return plan_op(runtime, params);
-        }
-        throw std::invalid_argument(std::string(params.kName) + " has no CUDA kernel");
-      },
-      op);
+  return std::visit([&](const auto& params) { return plan_op(runtime, params); }, op);
 }
 
 }  // namespace plumbline::cuda
