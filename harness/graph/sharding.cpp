@@ -53,9 +53,9 @@ std::pair<Runs, Runs> dealt_heads(int64_t heads, int64_t kv_heads, int64_t ranks
 }
 
 // Follows the data backwards from a node that could end a block, and finds what must be split.
-class Block {
+class SplitBlock {
  public:
-  Block(const Graph& graph, const std::map<ValueId, const Node*>& producers, int ranks)
+  SplitBlock(const Graph& graph, const std::map<ValueId, const Node*>& producers, int ranks)
       : graph_(graph), producers_(producers), ranks_(ranks) {}
 
   bool ends_at(const Node& node) {
@@ -142,7 +142,7 @@ class Block {
 
 // Blocks may share values, as layers share keys. Drops those that split a value which something
 // else reads whole, or splits otherwise. Returns whether there was one.
-bool drop_conflicting(const Graph& graph, std::map<ValueId, Block>& blocks) {
+bool drop_conflicting(const Graph& graph, std::map<ValueId, SplitBlock>& blocks) {
   std::map<ValueId, const Split*> splits;
   std::set<const Binding*> readers;
   std::set<ValueId> disputed;
@@ -185,9 +185,9 @@ bool Sharding::Split::operator==(const Split& other) const {
 Sharding::Sharding(const Graph& model, int ranks) : model_(model), ranks_(ranks) {
   if (ranks == 1) return;
   std::map<ValueId, const Node*> producers;
-  std::map<ValueId, Block> blocks;
+  std::map<ValueId, SplitBlock> blocks;
   for (const Node& node : model.nodes) {
-    Block block(model, producers, ranks);
+    SplitBlock block(model, producers, ranks);
     if (block.ends_at(node)) blocks.emplace(node.output(), std::move(block));
     producers[node.output()] = &node;
   }

@@ -49,6 +49,9 @@ void add_profile(Trial& trial, Timing& timing) {
   if (communication == 0) return;
   timing.compute_s = compute;
   timing.communication_s = communication;
+  // A rank that loses its core stalls the others, and that shows as communication.
+  if (compute + communication > 2 * timing.median_s && !timing.flagged("noisy"))
+    timing.flags.emplace_back("noisy");
 }
 
 // One back end's part in a case.

@@ -27,7 +27,7 @@ TensorView dense_copy(const TensorView& rows, HostTensors& storage) {
 }
 
 // What a rank has of an output.
-struct RankShare {
+struct HeldOutput {
   Slice::Run columns;
   size_t hash = 0;
   Rounding rounding = Rounding::none;
@@ -161,7 +161,7 @@ BackendOutput RankedVerify::run_share(const Order& order, const ReferenceWalk* i
 
 std::vector<BackendOutput> RankedVerify::collect(const BackendOutput& mine, ValueId id) {
   const TensorView& own = mine.recording.data;
-  const std::vector<RankShare> shares = ranks_.gather(RankShare{
+  const std::vector<HeldOutput> shares = ranks_.gather(HeldOutput{
       columns_of(graph_.values[id]),
       std::hash<std::string_view>{}({own.as<char>(), static_cast<size_t>(own.span_bytes())}),
       mine.rounding});
