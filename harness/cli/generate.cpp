@@ -175,6 +175,7 @@ GenerateOutput generate_from_arguments(const std::vector<std::string>& args,
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
+  if (launched_ranks() > 1) print_note("each process runs alone; only --tokens splits the model");
   const GenerationReport report = run_generation(flags, hooks);
   GenerateOutput output{generation_terminal(report), generation_json(report)};
   if (!flags.json.empty()) write_atomically(flags.json, output.json);
