@@ -20,8 +20,10 @@ std::vector<Expected> compute(const HadamardParams& op, const Request& request) 
     out.value.middleCols(first, op.order) = product(x.middleCols(first, op.order), rotation);
   if (request.detail == Detail::value) return {std::move(out)};
 
-  // Butterflies round log2(order) times, but a matrix product rounds once for each term.
-  const Matrix terms = kNu * order * x.square() + request.load_variance("x", request.tokens, width);
+  // Butterflies round log2(order) times, but a matrix product rounds once for each term, and where
+  // x has one sign its partial sums rise to half of all the terms before they cancel.
+  const Matrix terms = kNu * order * (1 + order / 12) * x.square() +
+                       request.load_variance("x", request.tokens, width);
   out.variance = kNu * order * out.value.square();
   for (int64_t first = 0; first < width; first += op.order) {
     out.variance.middleCols(first, op.order).colwise() +=
@@ -29,7 +31,7 @@ std::vector<Expected> compute(const HadamardParams& op, const Request& request) 
   }
   const Format held =
       request.rounds(Rounding::scale_steps) ? request.format() : Format::of(DType::f32);
-  out.bound = (std::abs(held.round(factor) / factor - 1) + 2 * kU) * out.value.abs();
+  out.bound = 2 * (std::abs(held.round(factor) / factor - 1) + kU) * out.value.abs();
   return {std::move(out)};
 }
 

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include <numeric>
+#include <bit>
 
 #include "harness/backends/host_device.h"
 #include "harness/backends/registry.h"
@@ -8,6 +8,7 @@
 #include "harness/models/checkpoint.h"
 #include "harness/ops/cache_cases.h"
 #include "harness/ops/input_error.h"
+#include "harness/verify/oracle.h"
 #include "reference/matrix.h"
 #include "reference/storage.h"
 
@@ -140,6 +141,25 @@ TEST(Fp8, IsTheOcpFormat) {
     code = bits;
     EXPECT_EQ(code_of(reference::load(view, 0)), bits);
   }
+}
+
+TEST(Hadamard, AsAMatrixProductMeetsItsBudgetOnValuesOfOneSign) {
+  const Case c = resolve({"",
+                          "hadamard",
+                          {{"dtype", "fp32"},
+                           {"tokens", 40},
+                           {"heads", 1},
+                           {"head_dim", 256},
+                           {"input", "one_sign"}}});
+  Oracle oracle(c, 1);
+  const auto& op = std::get<HadamardParams>(oracle.op());
+  for (uint64_t i = 0; i < 40 * 256; ++i) {
+    const float* x = op.x.as<float>() + i / 256 * 256;
+    for (uint64_t j = 0; j < 256; ++j)
+      op.out.as<float>()[i] += x[j] / (std::popcount(i & j) % 2 == 0 ? 16.0F : -16.0F);
+  }
+  const Finding finding = oracle.judge_outputs(op, Rounding::none);
+  EXPECT_TRUE(finding.passed) << finding.reason;
 }
 
 TEST(CacheError, IsWhatTheFormatCostsAndTheRotationSaves) {
