@@ -10,7 +10,7 @@ from typing import Any
 
 from plumbline._assistant_exporter import export_drafts
 from plumbline._errors import InputError, require
-from plumbline._gradients import LAYER_GRADIENTS, run_backward
+from plumbline._gradients import LAYER_GRADIENTS, backward_rounding, run_backward
 from plumbline._recorder import dtype_name, record
 
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
@@ -208,7 +208,8 @@ def export(
             export_drafts(model, assistant, *_padded(model, sequences), out, draft_steps, options)
     elif gradients:
         ids, mask = _padded(model, sequences)
-        with record(model, out, gradients=LAYER_GRADIENTS, **options):
+        options |= {"gradients": LAYER_GRADIENTS, "rounding": backward_rounding(model)}
+        with record(model, out, **options):
             run_backward(model, ids, mask, _positions(mask, start_position))
     else:
         with torch.no_grad(), record(model, out, **options):

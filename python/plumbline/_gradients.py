@@ -11,6 +11,13 @@ LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
 _IGNORED = -100
 
 
+def backward_rounding(model: Any) -> str | None:
+    """On the CPU, SDPA's backward pass keeps its running sums in the model's dtype."""
+    sdpa = model.config.get_text_config()._attn_implementation == "sdpa"
+    narrow = model.dtype.itemsize == 2
+    return "eager+partial_sums" if sdpa and narrow and model.device.type == "cpu" else None
+
+
 def run_backward(model: Any, ids: Any, mask: Any, positions: Any) -> None:
     """Differentiates the next-token loss, and leaves the parameters' own `.grad` alone.
 

@@ -72,6 +72,9 @@ def test_autograds_gradients_pass(llama, dump, verify, dtype, attention):
     plumbline.export(model, PROMPTS, dump, gradients=True)
     assert_all_judged(verify(llama), model)
     assert all(weight.grad is None for weight in model.parameters())
+    with h5py.File(dump) as file:
+        running_sums = attention == "sdpa" and dtype != "float32"
+        assert file.attrs.get("rounding") == ("eager+partial_sums" if running_sums else None)
 
 
 @pytest.mark.parametrize("family", ["mistral", "qwen2", "qwen3", "gemma2", "gemma3"])
@@ -80,6 +83,15 @@ def test_other_families_need_no_rules_of_their_own(family, dump, verify, tmp_pat
     model = load(folder, "bfloat16")
     plumbline.export(model, PROMPTS, dump, gradients=True)
     assert_all_judged(verify(folder), model)
+
+
+def test_the_cuda_kernels_pass_on_a_models_gradients(root, dump, verify):
+    folder = root / "data/fixtures/llama-d64"
+    model = load(folder, "bfloat16")
+    plumbline.export(model, PROMPTS, dump, gradients=True)
+    done = verify(folder, "--backend", "cuda-emulated", "--cuda-arch", "80")
+    assert_all_judged(done, model)
+    assert "flash_backward_mma_bf16" in done.stdout
 
 
 def test_a_training_step_of_ones_own_may_pad_on_the_right(llama, dump, verify):

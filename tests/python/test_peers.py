@@ -71,6 +71,11 @@ def test_whichever_form_wins_is_right(workload, form, check, monkeypatch):
     assert form in {case["kernel"] for case in result.cases}
 
 
+def test_a_pinned_peer_has_a_backward_pass(check):
+    result = check("torch-sdpa", "attention_backward", dtype="bf16", variant="plain")
+    assert result.ok, result
+
+
 def test_a_pinned_peer_refuses_what_its_kernel_cannot_do(check):
     result = check("torch-sdpa", "attention", variant=["plain", "softcap"], q_len=9, dtype="fp32")
     outcomes = {(case["params"]["variant"], case["status"]) for case in result.cases}

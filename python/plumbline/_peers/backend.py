@@ -80,14 +80,16 @@ class _TorchPeer:
         return None
 
     def _planned(
-        self, name: str, bind: Callable[[], tuple[str, Form]], stream: int | None
+        self, name: str, bind: Callable[[], tuple[str, Form]], stream: int | None, op: str = ""
     ) -> PlannedKernel:
         def bind_call() -> tuple[str, list[Call]]:
             chosen, form = bind()
             function = _compiled(form.function) if self._peer.compiled else form.function
             return chosen, [Call(functools.partial(function, *form.arguments), form.outputs)]
 
-        return PlannedKernel(name, "eager", bind_call, stream)
+        # On the CPU, SDPA's backward pass keeps its running sums in the gradients' dtype.
+        sums = op == "attention_backward" and not self.cuda
+        return PlannedKernel(name, "eager+partial_sums" if sums else "eager", bind_call, stream)
 
 
 class PinnedAttention(_TorchPeer):
@@ -97,7 +99,7 @@ class PinnedAttention(_TorchPeer):
     def plan(self, op: str, operands: Operands, stream: int | None) -> PlannedKernel:
         name = str(self._peer.pinned)
         form = attention.pinned_attention if op == "attention" else backward.pinned_backward
-        return self._planned(name, lambda: (name, form(name, operands)), stream)
+        return self._planned(name, lambda: (name, form(name, operands)), stream, op)
 
 
 class TorchBackend(_TorchPeer):
@@ -119,7 +121,7 @@ class TorchBackend(_TorchPeer):
             winner = self._winners[race]
             return winner, forms[winner]()
 
-        return self._planned(op, bind, stream)
+        return self._planned(op, bind, stream, op)
 
     def plan_layer(
         self, operands: Operands, weights: dict[str, torch.Tensor], stream: int | None
