@@ -47,6 +47,7 @@ std::string name_in_layer(const TensorCheck& check) {
   // A layer's backward pass ends with the gradient of the tensor before it.
   if (check.backward && !check.tensor.starts_with(fmt::format("model.layers.{}.", check.layer)))
     return "input.grad";
+  if (check.backward && check.tensor.substr(dot) == ".grad") return "output.grad";
   return dot == std::string::npos ? "output" : check.tensor.substr(dot + 1);
 }
 

@@ -161,6 +161,19 @@ def test_a_fault_in_the_backward_pass_alone_is_located(
     assert all(name.startswith(LAYER) and name.endswith(".grad") for name in wrong)
 
 
+def test_a_diff_meets_gradients_after_activations_and_last_layer_first(
+    llama, build, dump, tmp_path, monkeypatch
+):
+    model = load(llama, "float32")
+    plumbline.export(model, PROMPTS, tmp_path / "honest.h5", gradients=True)
+    group_not_summed(model.model.layers[1], monkeypatch)
+    plumbline.export(model, PROMPTS, dump, gradients=True)
+    diff = [build / "bin/bench", "diff", tmp_path / "honest.h5", dump, "--json", tmp_path / "diff"]
+    assert subprocess.run(diff, capture_output=True).returncode == 1
+    first = json.loads((tmp_path / "diff").read_text())["first"]
+    assert first["tensor"] == LAYER + "self_attn.k_rope.grad"
+
+
 def test_what_cannot_be_judged_is_unchecked_or_refused(llama, dump, verify):
     plumbline.export(load(llama, "float32"), PROMPTS, dump, gradients=True)
     with h5py.File(dump, "r+") as file:

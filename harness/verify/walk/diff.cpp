@@ -41,16 +41,24 @@ class ExecutionOrder {
       places_[mlp + name] = ++next;
   }
 
-  std::tuple<size_t, int64_t, size_t> operator()(const std::string& name) const {
+  // Gradients come last, in the opposite order.
+  std::tuple<bool, size_t, int64_t, size_t> operator()(const std::string& name) const {
+    const bool gradient = name.ends_with(".grad");
+    const auto [outer, layer, inner] = forward(gradient ? name.substr(0, name.rfind('.')) : name);
+    if (gradient) return {true, ~outer, -layer, ~inner};
+    return {false, outer, layer, inner};
+  }
+
+ private:
+  static constexpr size_t kRoom = 8;  // places for each tensor
+
+  std::tuple<size_t, int64_t, size_t> forward(const std::string& name) const {
     const std::string layers = "model.layers.";
     if (!name.starts_with(layers)) return {place(name), 0, 0};
     char* rest = nullptr;
     const int64_t layer = std::strtoll(name.c_str() + layers.size(), &rest, 10);
     return {place(layers + "0"), layer, place(layers + "0" + rest)};
   }
-
- private:
-  static constexpr size_t kRoom = 8;  // places for each tensor
 
   size_t place(const std::string& name) const {
     return places_.contains(name) ? places_.at(name) : SIZE_MAX;
