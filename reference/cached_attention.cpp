@@ -15,6 +15,17 @@ bool uses_fixed_point(const AttentionParams& op, const Request& request) {
   return request.rounds(Rounding::fixed_point) && op.k.dtype == DType::i8;
 }
 
+// Equal codes under one scale round alike, which acts on the whole of a score. And where 16-bit
+// keys would give an exact fp32 sum, a code times its scale has too many bits.
+Matrix whole_score_variance(const AttentionParams& op, const Request& request,
+                            const QueryBlock& block) {
+  const Matrix dots = against_keys(load_rows(op.q, block.rows), keys_of(op), block,
+                                   [](const Matrix& k) { return k; });
+  const double sum_variance = kNu * static_cast<double>(op.q.width());
+  return (square(dequantised_format(request).roundoff) / 3 + sum_variance) *
+         (op.scale * dots).square();
+}
+
 // For each weight, no less than the largest within reach of it.
 Matrix largest_nearby(const Matrix& weights) {
   Matrix largest(weights.rows(), weights.cols());
@@ -27,19 +38,22 @@ Matrix largest_nearby(const Matrix& weights) {
   return largest;
 }
 
-// Weights of a few steps may all round one way; the errors of larger ones are independent.
+// Weights of a few steps may all round one way, as may equal ones. The errors of the others are
+// independent, but each is common to a block's channels, so it counts once for each of them.
 void add_fixed_point_weights(const AttentionParams& op, const QueryBlock& block, const Matrix& p,
                              Expected& out) {
   const int64_t width = op.v.width() / op.v_scales.width();
   const Matrix scales = CachedTensor{.data = op.v_scales, .page_table = op.page_table}
                             .load(block.batch, block.keys.begin, block.keys.size(), block.kv_head)
                             .abs();
+  out.bound += kFixedPointStep * out.value.abs();
   const Matrix weight_step = kFixedPointStep * largest_nearby(p);
   for (int64_t i = 0; i < scales.cols(); ++i) {
     const Matrix weights = p.rowwise() * scales.col(i).transpose();
     const Matrix step = weight_step.rowwise() * largest_nearby(scales.col(i).transpose()).row(0);
-    const Matrix coherent = (weights < 8 * step).select(weights.min(step / 2), 0);
-    const Matrix variance = (weights < 8 * step).select(0, step.square() / 12);
+    const Matrix coherent = (weights < 8 * step).select((2 * weights).min(step), 0);
+    const Matrix variance =
+        (weights < 8 * step).select(0, step.square() * static_cast<double>(width) / 12);
     for_key_chunks({.data = op.v.slice(3, i * width, width), .page_table = op.page_table}, block,
                    [&](int64_t first, const Matrix& codes) {
                      out.bound.middleCols(i * width, width) +=
@@ -73,7 +87,8 @@ Matrix over_values(const Matrix& weights, const CachedTensor& values, const Quer
 Matrix quantised_score_variance(const AttentionParams& op, const Request& request,
                                 const QueryBlock& block, const Matrix& q,
                                 const Matrix& squared_terms) {
-  Matrix variance = square(dequantised_format(request).roundoff) / 3 * squared_terms;
+  Matrix variance = square(dequantised_format(request).roundoff) / 3 * squared_terms +
+                    whole_score_variance(op, request, block);
   if (uses_fixed_point(op, request)) {
     const Column step = kFixedPointStep * op.scale * q.abs().rowwise().maxCoeff();
     variance += against_keys((step.square() / 12).replicate(1, q.cols()), keys_of(op), block,
@@ -84,11 +99,18 @@ Matrix quantised_score_variance(const AttentionParams& op, const Request& reques
 
 void add_quantised_value_budget(const AttentionParams& op, const Request& request,
                                 const QueryBlock& block, const Matrix& p, Expected& out) {
-  // Equal codes under one scale round alike, so these errors are bounded, not averaged.
   const Format format = dequantised_format(request);
-  out.bound += format.smallest_gap / 2 +
-               format.roundoff * over_values(p, values_of(op), block,
-                                             [](const Matrix& v) -> Matrix { return v.abs(); });
+  const auto over_squared_values = [&](const Matrix& weights) {
+    return over_values(weights, values_of(op), block,
+                       [](const Matrix& v) -> Matrix { return v.square(); });
+  };
+  out.variance += square(format.roundoff) / 3 * over_squared_values(p.square());
+  // Similar queries all meet the same error of a key, so one deviation of it is not averaged.
+  const Matrix shifts = p.square() * whole_score_variance(op, request, block);
+  out.bound +=
+      (over_squared_values(shifts) + out.value.square().colwise() * shifts.rowwise().sum()).sqrt();
+  // Equal values round alike.
+  out.bound += format.smallest_gap / 2 + format.roundoff * out.value.abs();
   if (uses_fixed_point(op, request)) add_fixed_point_weights(op, block, p, out);
 }
 

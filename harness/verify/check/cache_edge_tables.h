@@ -19,13 +19,16 @@ inline constexpr const char* kCachedAttentionEdges = R"(
     3  2 1  32  3   40  16 ragged_queries+window nan_unused
     1  2 1  32 20  200  16 window+ring needle nan_unused
     2  2 1  32  9   50  48 vanilla+bool_mask+strided random
-    1  6 2 128  1    2   0 plain cache=int8 random
+    1  6 2 128  1    2   0 plain cache=int8 random extreme_high
+    2  6 2  64  1   33  16 plain cache=int8 flat
+    2  6 2  64  1   33  16 plain cache=fp8 extreme_high
     1  4 1 128  1  481   0 plain cache=int8 random needle outliers flat
     2  7 1  64  1   70  16 ragged+in_cache+strided cache=int8 random nan_unused
     1  2 1 512  1   35   7 row_scales+softcap+lse cache=int8 sharp
     2  4 2  32  3   90   8 window+ring+fixed_scales cache=int8 random nan_unused
     1  3 1  80  1   65  16 rotated cache=int8 outliers
     2  4 2  64 18   50  16 ragged+shared_pages cache=int8 needle outliers nan_unused
+    1  2 1  32 20  200  16 window+ring cache=int8 extreme_low
     1  4 1  64  1 3000  16 plain cache=int8 needle ramp flat
     1  4 1 128  1  521   0 plain cache=fp8 random needle outliers
     2  6 2  64  2   70  16 ragged+left_padded+strided+sinks cache=fp8 random nan_unused
