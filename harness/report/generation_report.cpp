@@ -130,6 +130,8 @@ std::string generation_terminal(const GenerationReport& report) {
   const auto line = [&](std::string_view name, const std::string& figure) {
     text += fmt::format("  {:<13}{}\n", name, figure);
   };
+  if (PhaseFigures(generation.decode, report).roof_share.value_or(0) > 1)
+    line("above roof", "the weights stay in the processor's cache, or the host's speed changed");
   if (const auto seconds = first_token_seconds(report)) {
     line("first token", fmt::format("{}, after {} of loading", format_seconds(*seconds),
                                     format_seconds(generation.load_seconds)));

@@ -49,7 +49,8 @@ def _producer(model: Any) -> str:
 
     config = model.config.get_text_config()
     attention = config._attn_implementation
-    experts = f"{config._experts_implementation} experts, " if _has_experts(config) else ""
+    form = getattr(config, "_experts_implementation", "eager")  # transformers 4 has no other
+    experts = f"{form} experts, " if _has_experts(config) else ""
     return (
         f"transformers {transformers.__version__}, torch {torch.__version__}, "
         f"{attention} attention, {experts}{model.device.type}"
@@ -63,7 +64,7 @@ def _load_model(name: str, dtype: str | None, attention: str, device: str) -> An
     if config.is_encoder_decoder:
         raise InputError(f"{name}: '{config.model_type}' is an encoder-decoder model")
     options: dict[str, object] = {}
-    if _has_experts(config):
+    if _has_experts(config) and hasattr(config, "_experts_implementation"):
         options["experts_implementation"] = "eager"  # whose rounding points the budget has
     if getattr(config, "quantization_config", {}).get("quant_method") == "mxfp4":
         options["quantization_config"] = Mxfp4Config(dequantize=True)

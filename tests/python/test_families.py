@@ -311,3 +311,26 @@ def test_decoder_layer_runs_each_kind_of_layer(saved, build, command, name):
         for layer in layers
         if layer.get("family", "llama") == config["family"]
     }
+
+
+def test_diff_tells_a_near_tie_from_a_wrong_choice(saved, build, command, tmp_path, dump):
+    def diff():
+        return command("diff", tmp_path / "exact.h5", dump, program=[build / "bin/bench"])
+
+    prompts = [list(range(3, 90)), list(range(90, 3, -1))]
+    plumbline.export(saved("qwen3_moe"), prompts, tmp_path / "exact.h5")
+    plumbline.export(saved("qwen3_moe"), prompts, dump, dtype="bfloat16")
+    with h5py.File(dump, "r+") as file:
+        for name in ("choices", "weights"):
+            listed = file[f"steps/0/model.layers.1.mlp.router_{name}"]
+            listed[...] = listed[...][..., ::-1]
+    outcome = diff()
+    assert outcome.returncode == 0, outcome.stdout
+    assert 0 < outcome.json["rerouted_tokens"] < 30
+
+    with h5py.File(dump, "r+") as file:
+        block = "steps/0/model.layers.1.mlp."
+        file[block + "router_choices"][0, 5, 0] = file[block + "router_logits"][0, 5].argmin()
+    outcome = diff()
+    assert outcome.returncode == 1
+    assert "router_choices, step 0: token 5 goes to other experts" in outcome.stdout

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <compare>
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -10,6 +11,7 @@
 
 #include "harness/models/families.h"
 #include "harness/ops/input_error.h"
+#include "harness/verify/walk/rerouting.h"
 #include "reference/number.h"
 
 namespace plumbline {
@@ -82,15 +84,41 @@ void require_same_tokens(const DumpHeader& a, const DumpHeader& b) {
   }
 }
 
-TensorDiff diff_tensor(const Dump& a, const Dump& b, size_t step, const std::string& name) {
-  const DumpStep& header = a.header().steps[step];
-  const int64_t features = header.tensors.at(name).features;
+void require_same_width(const Dump& a, const Dump& b, size_t step, const std::string& name) {
+  const int64_t features = a.header().steps[step].tensors.at(name).features;
   const int64_t other_features = b.header().steps[step].tensors.at(name).features;
   if (features != other_features) {
     throw InputError(fmt::format(
         "{} has {} features in one dump and {} in the other; are they of the same model?", name,
         features, other_features));
   }
+  }
+
+// Routing weights follow the choices, which may come in any order, so they are sorted.
+std::vector<double> read_comparable(const Dump& dump, size_t step, const std::string& name,
+                                    int64_t first, int64_t count) {
+  std::vector<double> values = dump.read(step, name, first, count);
+  const int64_t features = std::ssize(values) / count;
+  for (auto row = values.begin(); name.ends_with("router_weights") && row != values.end(); row += features)
+    std::sort(row, row + features, [](double x, double y) { return std::strong_order(x, y) < 0; });
+  return values;
+}
+
+// The difference of two lists of choices is 1 if a token's logits do not explain it, and else 0.
+// A token that a near tie reroutes is skipped from here on.
+TensorDiff diff_choices(const Dump& a, const Dump& b, size_t step, const std::string& name,
+                        std::vector<bool>& skipped, DumpDiff& whole) {
+  const Rerouting found = find_rerouting(a, b, step, name, skipped);
+  for (const int64_t token : found.near_ties) skipped[token] = true;
+  whole.rerouted_tokens += std::ssize(found.near_ties);
+  const int64_t number = a.header().steps[step].number;
+  return found.faults.empty() ? TensorDiff{number, name} : TensorDiff{number, name, 1, 1, found.faults[0]};
+}
+
+TensorDiff diff_tensor(const Dump& a, const Dump& b, size_t step, const std::string& name,
+                       const std::vector<bool>& skipped) {
+  const DumpStep& header = a.header().steps[step];
+  const int64_t features = header.tensors.at(name).features;
   TensorDiff diff{header.number, name};
   double squares = 0;
   double squares_a = reference::kSmallestNormal;
@@ -98,11 +126,12 @@ TensorDiff diff_tensor(const Dump& a, const Dump& b, size_t step, const std::str
   const int64_t rows = std::ssize(header.input_ids);
   const int64_t rows_at_once = std::max<int64_t>(1, (1 << 20) / features);
   for (int64_t first = 0; first < rows; first += rows_at_once) {
-    const std::vector<double> x = a.read(step, name, first, std::min(rows_at_once, rows - first));
-    const std::vector<double> y = b.read(step, name, first, std::min(rows_at_once, rows - first));
+    const int64_t count = std::min(rows_at_once, rows - first);
+    const std::vector<double> x = read_comparable(a, step, name, first, count);
+    const std::vector<double> y = read_comparable(b, step, name, first, count);
     for (int64_t i = 0; i < std::ssize(x); ++i) {
       const int64_t token = first + i / features;
-      if (header.attention_mask[token] == 0) continue;
+      if (skipped[token]) continue;
       const bool finite = std::isfinite(x[i]) && std::isfinite(y[i]);
       if (!finite && (x[i] == y[i] || (std::isnan(x[i]) && std::isnan(y[i])))) continue;
       const double gap = finite ? std::abs(x[i] - y[i]) : reference::kInfinity;
@@ -133,10 +162,14 @@ DumpDiff diff_dumps(const Dump& a, const Dump& b) {
       if (tensor.features > 0 && theirs.contains(name)) names.push_back(name);
     }
     std::ranges::stable_sort(names, {}, std::cref(order));
+    std::vector<bool> skipped;
+    for (const uint8_t real : a.header().steps[step].attention_mask) skipped.push_back(real == 0);
     for (const std::string& name : names) {
-      usual = std::max({usual, roundoff(ours.at(name).storage), roundoff(theirs.at(name).storage)});
-      const double relative = diff.tensors.emplace_back(diff_tensor(a, b, step, name)).relative;
-      if (!diff.divergence && relative > kDivergenceLeap * usual)
+      require_same_width(a, b, step, name);
+      const bool choices = name.ends_with("router_choices");
+      if (!choices) usual = std::max({usual, roundoff(ours.at(name).storage), roundoff(theirs.at(name).storage)});
+      const double relative = diff.tensors.emplace_back(choices ? diff_choices(a, b, step, name, skipped, diff) : diff_tensor(a, b, step, name, skipped)).relative;
+      if (!diff.divergence && relative > (choices ? 0 : kDivergenceLeap * usual))
         diff.divergence = diff.tensors.size() - 1;
       usual = std::max(usual, relative);
       shared.insert(name);

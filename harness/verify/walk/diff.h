@@ -24,6 +24,7 @@ struct DumpDiff {
   std::vector<std::string> only_in_b;
   // The first tensor whose difference is a leap, and not the slow growth of rounding error.
   std::optional<size_t> divergence;
+  int64_t rerouted_tokens = 0;  // sent to other experts by a near tie, and left out from there on
 };
 
 // A leap is a relative difference this many times the coarser dump's roundoff, and this many times
