@@ -63,11 +63,14 @@ std::string diff_terminal(const DumpDiff& diff, bool every_tensor) {
                         printable(names->front()));
   }
   if (diff.rerouted_tokens > 0) {
-    text += fmt::format("Left out after a near tie sent them to other experts: {}\n", counted(diff.rerouted_tokens, "token"));
+    text += fmt::format("Left out after a near tie sent them to other experts: {}\n",
+                        counted(diff.rerouted_tokens, "token"));
   }
   if (first != nullptr && first->tensor.ends_with("router_choices")) {
-    return text + fmt::format("The dumps diverge at {}, step {}: token {} goes to other experts than its logits call for.\n",
-                              printable(first->tensor), first->step, first->token);
+    return text + fmt::format(
+                      "The dumps diverge at {}, step {}: token {} goes to other experts than its "
+                      "logits call for.\n",
+                      printable(first->tensor), first->step, first->token);
   }
   if (first == nullptr) {
     return text + fmt::format(

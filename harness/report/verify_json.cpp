@@ -104,7 +104,7 @@ std::string diff_json(const DumpDiff& diff) {
                                               : ResultJson()},
                     {"only_in_a", diff.only_in_a},
                     {"only_in_b", diff.only_in_b},
-{"rerouted_tokens", diff.rerouted_tokens},
+                    {"rerouted_tokens", diff.rerouted_tokens},
                     {"tensors", json_array(diff.tensors, tensor_diff_json)}},
                    1) +
          '\n';

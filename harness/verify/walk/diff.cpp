@@ -92,14 +92,15 @@ void require_same_width(const Dump& a, const Dump& b, size_t step, const std::st
         "{} has {} features in one dump and {} in the other; are they of the same model?", name,
         features, other_features));
   }
-  }
+}
 
 // Routing weights follow the choices, which may come in any order, so they are sorted.
 std::vector<double> read_comparable(const Dump& dump, size_t step, const std::string& name,
                                     int64_t first, int64_t count) {
   std::vector<double> values = dump.read(step, name, first, count);
   const int64_t features = std::ssize(values) / count;
-  for (auto row = values.begin(); name.ends_with("router_weights") && row != values.end(); row += features)
+  for (auto row = values.begin(); name.ends_with("router_weights") && row != values.end();
+       row += features)
     std::sort(row, row + features, [](double x, double y) { return std::strong_order(x, y) < 0; });
   return values;
 }
@@ -112,7 +113,8 @@ TensorDiff diff_choices(const Dump& a, const Dump& b, size_t step, const std::st
   for (const int64_t token : found.near_ties) skipped[token] = true;
   whole.rerouted_tokens += std::ssize(found.near_ties);
   const int64_t number = a.header().steps[step].number;
-  return found.faults.empty() ? TensorDiff{number, name} : TensorDiff{number, name, 1, 1, found.faults[0]};
+  return found.faults.empty() ? TensorDiff{number, name}
+                              : TensorDiff{number, name, 1, 1, found.faults[0]};
 }
 
 TensorDiff diff_tensor(const Dump& a, const Dump& b, size_t step, const std::string& name,
@@ -167,8 +169,14 @@ DumpDiff diff_dumps(const Dump& a, const Dump& b) {
     for (const std::string& name : names) {
       require_same_width(a, b, step, name);
       const bool choices = name.ends_with("router_choices");
-      if (!choices) usual = std::max({usual, roundoff(ours.at(name).storage), roundoff(theirs.at(name).storage)});
-      const double relative = diff.tensors.emplace_back(choices ? diff_choices(a, b, step, name, skipped, diff) : diff_tensor(a, b, step, name, skipped)).relative;
+      if (!choices)
+        usual =
+            std::max({usual, roundoff(ours.at(name).storage), roundoff(theirs.at(name).storage)});
+      const double relative =
+          diff.tensors
+              .emplace_back(choices ? diff_choices(a, b, step, name, skipped, diff)
+                                    : diff_tensor(a, b, step, name, skipped))
+              .relative;
       if (!diff.divergence && relative > (choices ? 0 : kDivergenceLeap * usual))
         diff.divergence = diff.tensors.size() - 1;
       usual = std::max(usual, relative);

@@ -18,10 +18,12 @@ bool follows_own_logits(const Dump& dump, size_t step, const std::string& name, 
   if (first_invalid_choice(listed, std::ssize(logits)) >= 0) return false;
   double lowest = reference::kInfinity;
   for (const double choice : choices) {
-    lowest = std::min(lowest, std::exchange(logits[static_cast<size_t>(choice)], -reference::kInfinity));
+    lowest =
+        std::min(lowest, std::exchange(logits[static_cast<size_t>(choice)], -reference::kInfinity));
   }
-  const double roundoff = std::max(reference::Format::of(dump.header().dtype).roundoff,
-      reference::Format::of(dump.header().steps[step].tensors.at(name).storage).roundoff);
+  const double roundoff =
+      std::max(reference::Format::of(dump.header().dtype).roundoff,
+               reference::Format::of(dump.header().steps[step].tensors.at(name).storage).roundoff);
   return std::ranges::max(logits) - lowest <= 8 * roundoff * std::max(1.0, std::abs(lowest));
 }
 
