@@ -26,6 +26,8 @@ TensorView router_logits(const Case& c) {
 void fill_router_logits(const Case& c, const TensorView& logits, Random& random) {
   const std::string& probe = c.text("input");
   fill_random(logits, random, 2, [&](int64_t row, std::span<float> values) {
+    // A kernel that loses the end of a row must not pass because the winners lay elsewhere.
+    if (row == 0) values.back() = std::ranges::max(values) + 1;
     for (float& value : values) {
       // Some rows are all equal. A kernel that finds experts again by value repeats one.
       if (probe == "ties") value = row % 4 == 1 ? 1 : std::round(value / 2);
