@@ -25,7 +25,8 @@ std::vector<Expected> compute(const ScaleParams& op, const Request& request) {
   if (op.weight && factor != 1) out.variance += square(factor) * step_variance(weighted);
   // A factor that is rounded, or folded into the weight, moves every element the same way. The
   // bound is twice that shift, which an honest result shows in full.
-  const double shift = kU + (eager && factor != 0 ? std::abs(format.round(factor) / factor - 1) : 0);
+  const double shift =
+      kU + (eager && factor != 0 ? std::abs(format.round(factor) / factor - 1) : 0);
   out.bound = 2 * shift * scaled.abs();
   if (cap == 0) return {std::move(out)};
 

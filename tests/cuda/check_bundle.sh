@@ -56,4 +56,5 @@ PATH=$work/mocks:$PATH PYTHON=false "$bundle/gpu-check" mocked && fail "a failed
 expected="wrappers passed check-cuda passed verify-bf16 passed verify-fp32 FAILED"
 expected+=" check-cublaslt passed check-sm80 passed memcheck passed racecheck passed peers skipped:"
 expected+=" decode passed prefill passed rows passed layer passed"
+expected+=" caches passed experts passed backward passed"
 [[ $(awk '{ print $1, $2 }' mocked/summary.txt | xargs) == "$expected" ]] || fail "the mock's steps"
