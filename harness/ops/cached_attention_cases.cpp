@@ -148,20 +148,20 @@ void store_fixed_scales(const reference::CachedTensor& cache, const TensorView& 
 
 void store_cache(const Case& c, const AttentionParams& op, const reference::CachedTensor& cache,
                  const TensorView& plain, int64_t spare_page) {
-  const auto [batch, slots, heads, dim] = plain.shape;
+  const int64_t heads = plain.shape[2];
   if (cache.scales && cache.scales.strides[1] == 0) store_fixed_scales(cache, plain);
   const int64_t size = op.k.shape[1];
   const bool ring = c.has_variant("ring");
   const int64_t shared = shared_slots(c, op);
   const reference::Matrix unused =
-      reference::Matrix::Constant(heads, dim, c.text("input") == "nan_unused" ? NAN : 1);
+      reference::Matrix::Constant(heads, plain.width(), c.text("input") == "nan_unused" ? NAN : 1);
   for (int64_t row = 0; op.page_table && row < size; ++row)
     store_slot(cache, (spare_page * size + row) * heads, unused);
 
-  for (int64_t b = 0; b < batch; ++b) {
+  for (int64_t b = 0; b < plain.shape[0]; ++b) {
     // A ring has room only for the slots in use.
     const reference::KeyRange kept =
-        ring ? slots_in_use(op, b) : reference::KeyRange{b > 0 ? shared : 0, slots};
+        ring ? slots_in_use(op, b) : reference::KeyRange{b > 0 ? shared : 0, plain.shape[1]};
 #pragma omp parallel for if (plain.elements() > 1 << 18)
     for (int64_t slot = kept.begin; slot < kept.end; ++slot) {
       const int64_t row = cache.row(b, slot, 0);

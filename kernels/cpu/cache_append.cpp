@@ -8,6 +8,11 @@
 namespace plumbline::cpu {
 namespace {
 
+// The address may lie outside the tensor, where pointer arithmetic must not go.
+void prefetch_at(const std::byte* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+}
+
 void append_token(const Target& target, const CacheAppendParams& p, int64_t sequence, int64_t token,
                   float* widened) {
   const CachePlace place =
@@ -18,6 +23,13 @@ void append_token(const Target& target, const CacheAppendParams& p, int64_t sequ
     const Rows to = heads_of(cache, place.page, place.row);
     if (!scales) return copy_rows(from, to, row_bytes(fresh));
     for (int64_t head = 0; head < from.count; ++head) {
+      // The next token's place: neither it nor its source is near enough for the hardware to fetch.
+      for (int64_t line = 0; line < row_bytes(cache); line += kCacheLine)
+        prefetch_at(to[head], cache.strides[1] + line);
+      prefetch_at(address(scales, place.page, place.row, head),
+                  scales.strides[1] * size_of(scales.dtype));
+      for (int64_t line = 0; line < row_bytes(fresh); line += kCacheLine)
+        prefetch_at(from[head], fresh.strides[1] * size_of(fresh.dtype) + line);
       target.widening(fresh.dtype).pack_rows({from[head], 0, 1}, fresh.width(), widened, 0);
       target.codes(cache.dtype)
           .quantise(widened, {to[head], address(scales, place.page, place.row, head), fresh.width(),
@@ -58,17 +70,25 @@ Plan plan_kernel(const Machine& machine, const CacheAppendParams& params) {
 Plan plan_kernel(const Machine& machine, const HadamardParams& params) {
   WorkspaceLayout layout;
   const auto widened = layout.add(round_up(params.x.width(), kMaxLanes), machine.threads);
-  const auto run = [p = params, machine, widened](void* workspace) {
+  const bool stream = should_stream(*machine.target, {params.out}, params.out.width());
+  const auto run = [p = params, machine, widened, stream](void* workspace) {
     const DTypeFunctions& functions = machine.target->functions(p.x.dtype);
-    for_each_run(machine.threads, p.x.rows(), row_bytes(p.x),
-                 [&](int64_t begin, int64_t end, int thread) {
-                   float* values = widened.in(workspace, thread);
-                   for (int64_t row = begin; row < end; ++row) {
-                     functions.cells.pack_rows({address(p.x, row), 0, 1}, p.x.width(), values, 0);
-                     machine.target->cache.hadamard(values, p.x.width(), p.order);
-                     functions.narrow(values, p.x.width(), address(p.out, row));
-                   }
-                 });
+    const auto whole_chunks = machine.target->cache.hadamard_row.at(static_cast<size_t>(p.x.dtype));
+    for_each_run(
+        machine.threads, p.x.rows(), row_bytes(p.x), [&](int64_t begin, int64_t end, int thread) {
+          float* values = widened.in(workspace, thread);
+          for (int64_t row = begin; row < end; ++row) {
+            if (p.order >= 2 * machine.target->chunk()) {
+              whole_chunks(
+                  {address(p.x, row), address(p.out, row), p.x.width(), p.order, values, stream});
+              continue;
+            }
+            functions.cells.pack_rows({address(p.x, row), 0, 1}, p.x.width(), values, 0);
+            machine.target->cache.hadamard(values, p.x.width(), p.order);
+            functions.narrow(values, p.x.width(), address(p.out, row));
+          }
+          if (stream) machine.target->finish_streaming();
+        });
   };
   return {.name = machine.kernel_name("hadamard", params.x.dtype),
           .workspace_bytes = layout.bytes(),

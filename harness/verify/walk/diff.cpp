@@ -101,7 +101,8 @@ std::vector<double> read_comparable(const Dump& dump, size_t step, const std::st
   const int64_t features = std::ssize(values) / count;
   for (auto row = values.begin(); name.ends_with("router_weights") && row != values.end();
        row += features)
-    std::sort(row, row + features, [](double x, double y) { return std::strong_order(x, y) < 0; });
+    std::sort(row, row + features,
+              [](double x, double y) { return std::is_lt(std::strong_order(x, y)); });
   return values;
 }
 

@@ -26,6 +26,15 @@ struct QuantisedRow {
   int64_t blocks;
 };
 
+struct HadamardRow {
+  const std::byte* in;
+  std::byte* out;
+  int64_t width;
+  int64_t order;  // at least two chunks
+  float* values;  // scratch for the row
+  bool stream;
+};
+
 // What an int8 pass needs besides its RowPass, whose rows must be in a table.
 struct PassScales {
   const std::byte* const* rows;   // by slot too
@@ -56,6 +65,8 @@ struct CacheFunctions {
 
   // Rotates `values` in place, in whole vectors.
   void (*hadamard)(float* values, int64_t width, int64_t order);
+  // The same from one row to another, by compute dtype.
+  std::array<void (*)(const HadamardRow&), 3> hadamard_row;
 };
 
 }  // namespace plumbline::cpu

@@ -267,4 +267,5 @@ constexpr CacheFunctions kCacheFunctions = {
     .dot_int8 = dot_int8,
     .weigh_int8 = weigh_int8,
     .hadamard = hadamard,
+    .hadamard_row = {hadamard_row<DType::f32>, hadamard_row<DType::f16>, hadamard_row<DType::bf16>},
 };

@@ -12,14 +12,31 @@ inline float float_at(const std::byte* row, int64_t index) {
   return value;
 }
 
-// As integers, NaNs are the largest of all, so one is never lost.
-inline float largest_magnitude(const float* values, int64_t count) {
-  uint32_t largest = 0;
-#pragma omp simd reduction(max : largest)
-  for (int64_t i = 0; i < count; ++i) {
-    const uint32_t size = bits_of(values[i]) & 0x7FFFFFFFU;
-    largest = size > largest ? size : largest;
+using Sizes [[gnu::vector_size(4 * kLanes)]] = int32_t;
+
+template <size_t kHalf, size_t... kLane>
+inline int32_t largest_lane(Sizes x, std::index_sequence<kLane...> lanes) {
+  if constexpr (kHalf == 0) {
+    return x[0];
+  } else {
+    const Sizes other = __builtin_shufflevector(x, x, (kLane ^ kHalf)...);
+    return largest_lane<kHalf / 2>(x > other ? x : other, lanes);
   }
+}
+
+// As integers, NaNs are the largest of all, so one is never lost. An OpenMP reduction would go
+// through memory, which takes longer than a block of 32 does.
+inline float largest_magnitude(const float* values, int64_t count) {
+  Sizes by_lane = {};
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    Sizes sizes;
+    std::memcpy(&sizes, values + i, sizeof sizes);
+    sizes &= 0x7FFFFFFF;
+    by_lane = sizes > by_lane ? sizes : by_lane;
+  }
+  uint32_t largest = largest_lane<kLanes / 2>(by_lane, std::make_index_sequence<kLanes>());
+  for (; i < count; ++i) largest = std::max(largest, bits_of(values[i]) & 0x7FFFFFFFU);
   return float_of(largest);
 }
 
@@ -29,8 +46,7 @@ inline uint32_t below(uint32_t a, uint32_t b) { return -static_cast<uint32_t>(a 
 template <DType kType>
 inline uint32_t encode(float value) {
   const uint32_t sign = bits_of(value) & 0x80000000U;
-  const uint32_t fits = below(bits_of(value) ^ sign, bits_of(largest_code(kType)));
-  const uint32_t size = (fits & (bits_of(value) ^ sign)) | (~fits & bits_of(largest_code(kType)));
+  const uint32_t size = std::min(bits_of(value) ^ sign, bits_of(largest_code(kType)));
   if constexpr (kType == DType::i8) return bits_of(float_of(size | sign) + kIntegerBias);
   const uint32_t normal = (size - (120U << 23) + 0x7FFFFU + (size >> 20 & 1U)) >> 20;
   // Beside 2^14, an fp32 ulp is as large as a subnormal fp8 one.
@@ -53,9 +69,13 @@ template <DType kType>
 [[gnu::flatten]] void quantise(const float* values, const QuantisedRow& row) {
   const int64_t count = row.width / row.blocks;
   auto* codes = reinterpret_cast<uint8_t*>(row.codes);
-  for (int64_t block = 0; block < row.blocks; ++block, values += count, codes += count) {
-    const float scale = largest_magnitude(values, count) / largest_code(kType);
+  // All scales first, so that no block's divisions wait for its own maximum.
+  for (int64_t block = 0; block < row.blocks; ++block) {
+    const float scale = largest_magnitude(values + block * count, count) / largest_code(kType);
     std::memcpy(row.scales + block * sizeof scale, &scale, sizeof scale);
+  }
+  for (int64_t block = 0; block < row.blocks; ++block, values += count, codes += count) {
+    const float scale = float_at(row.scales, block);
     const float divisor = scale > 0 ? scale : 1;
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
@@ -103,5 +123,40 @@ inline void lane_butterflies(Lanes& x, int64_t order, std::index_sequence<kLane.
       store(low + high, values + i);
       store(low - high, values + i + half);
     }
+  }
+}
+
+inline V mixed_lanes(V v) {
+  Lanes x;
+  store(v, &x);
+  lane_butterflies<1>(x, kLanes, std::make_index_sequence<kLanes>());
+  return load(&x);
+}
+
+// The transform treats all bits of a channel's index alike, so a chunk's order of channels does not
+// matter. The first levels run as the row is read, and the last as it is written.
+template <DType kType>
+[[gnu::flatten]] void hadamard_row(const HadamardRow& row) {
+  const auto [in, out, width, order, values, streaming] = row;
+  const V factor = splat(1 / std::sqrt(static_cast<float>(order)));
+  for (int64_t i = 0; i < width; i += kChunk) {
+    prefetch_chunk<kType>(in, i, kStreamAhead);
+    const Chunk x = load_chunk<kType>(in, i) * factor;
+    store_floats({mixed_lanes(x.a + x.b), mixed_lanes(x.a - x.b)}, values + i);
+  }
+  const int64_t last = order / 2;
+  for (int64_t half = kChunk; half < last; half *= 2) {
+    for (int64_t i = 0; i < width; i = (i + kChunk + half) & ~half) {
+      const Chunk low = load_floats(values + i);
+      const Chunk high = load_floats(values + i + half);
+      store_floats(low + high, values + i);
+      store_floats(low - high, values + i + half);
+    }
+  }
+  for (int64_t i = 0; i < width; i += kChunk) {
+    const V sign = splat((i & last) == 0 ? 1.0F : -1.0F);
+    store_chunk<kType>(
+        mul_add(load_floats(values + (i | last)), {sign, sign}, load_floats(values + (i & ~last))),
+        out, i, streaming);
   }
 }

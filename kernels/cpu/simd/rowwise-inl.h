@@ -1,7 +1,5 @@
 // The ops that read and write each element once: RMSNorm, RoPE, add and the gated activations.
 
-constexpr int64_t kStreamAhead = 2048;  // bytes
-
 template <DType kType>
 [[gnu::flatten]] void load_norm_weights(const std::byte* row, int64_t width, float offset,
                                         float* chunks, int64_t padded_width) {
