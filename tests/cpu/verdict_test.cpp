@@ -91,6 +91,8 @@ TEST_P(EachTarget, Elementwise) {
                {"plain", "gelu_tanh+strided", "gelu_erf", "relu"});
   expect_right(*backend(), dtypes(), "embedding", {{1, 1}, {40, 700}}, {"plain", "strided"});
   expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}}, {"plain"});
+  // Several runs in a row, and an output large enough to be streamed.
+  expect_right(*backend(), dtypes(), "hadamard", {{3, 2, 192}, {260, 4, 256}}, {"plain"});
   expect_right(*backend(), dtypes(), "scale", {{1, 1}, {5, 333}},
                {"plain", "scalar", "weight+softcap+strided"});
 }

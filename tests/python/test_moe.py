@@ -111,6 +111,10 @@ def test_mxfp4_is_read_as_transformers_decodes_it(mxfp4, export, verify, dtype, 
     assert verify(folder, export(decoded(dtype=dtype)), backend=backend) is None
 
 
+def test_the_exporter_takes_an_mxfp4_checkpoint(mxfp4, export, verify):
+    assert verify(mxfp4[0], export(mxfp4[0])) is None
+
+
 def test_swapped_nibbles_are_named(mxfp4, export, verify):
     folder, decoded = mxfp4
     first = verify(folder, export(decoded(lambda blocks: blocks << 4 | blocks >> 4)))
