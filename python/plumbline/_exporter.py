@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def _from_pretrained(loader: Any, name: str, **options: object) -> Any:
         return loader.from_pretrained(name, **options)
     except Exception as error:  # transformers, its hub client and safetensors share no base class
         raise InputError(f"{name}: {loader.__name__} cannot load it: {error}") from error
+
+
+def _text_path(path: str) -> str:
+    return re.sub(r"^model\.language_model\b", "model", path)
 
 
 def _has_experts(config: Any) -> bool:
@@ -210,8 +215,8 @@ def export(
     elif gradients:
         ids, mask = _padded(model, sequences)
         options |= {"gradients": LAYER_GRADIENTS, "rounding": backward_rounding(model)}
-        with record(model, out, **options):
+        with record(model, out, **options, _rename=_text_path):
             run_backward(model, ids, mask, _positions(mask, start_position))
     else:
-        with torch.no_grad(), record(model, out, **options):
+        with torch.no_grad(), record(model, out, **options, _rename=_text_path):
             _run(model, sequences, chunk, decode_steps, start_position)

@@ -7,37 +7,19 @@ import functools
 import inspect
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 from plumbline._errors import InputError, require
+from plumbline._hooks import watch_module
 
 if TYPE_CHECKING:
     import torch
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
-# By the end of a module's path: the tensors that it receives and no module returns.
-_INPUT_NAMES: dict[str, list[str | None]] = {
-    "o_proj": ["sdpa"],
-    "down_proj": ["gated"],
-    "experts": [None, "router_choices", "router_weights"],
-    "router.proj": ["router.scaled"],
-    "per_layer_projection": ["per_layer_gated"],
-    "per_layer_projection_norm": ["per_layer_projection_scaled"],
-}
-# The same for outputs that every family spells differently.
-_OUTPUT_NAMES = {
-    "mlp.gate": "mlp.router_logits",
-    "mlp.router": "mlp.router_logits",
-    "router.proj": "router_logits",
-}
-_PER_LAYER_METHOD = "project_per_layer_inputs"
-_ROPE_FUNCTION = "apply_rotary_pos_emb"
 _CHUNK_TOKENS = 64
 
 
@@ -48,21 +30,6 @@ def dtype_name(dtype: object) -> str:
     if name not in DTYPES.values():
         raise InputError(f"unknown dtype '{name}' (known: {', '.join(DTYPES)})")
     return name
-
-
-def _text_path(path: str) -> str:
-    return re.sub(r"^model\.language_model\b", "model", path)
-
-
-def _ends_with(path: str, end: str) -> bool:
-    return f".{path}".endswith(f".{end}")
-
-
-def _output_name(path: str) -> str:
-    for end, name in _OUTPUT_NAMES.items():
-        if _ends_with(path, end):
-            return path.removesuffix(end) + name
-    return path or "output"
 
 
 class _Recorder:
@@ -77,23 +44,15 @@ class _Recorder:
         self._step: Any = None
         self._tokens_seen = 0
 
-    def attach(self, root: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
+    def attach(
+        self, root: torch.nn.Module, hooks: contextlib.ExitStack, rename: Callable[[str], str]
+    ) -> None:
         hooks.enter_context(root.register_forward_pre_hook(self._begin_step, with_kwargs=True))
         hooks.enter_context(self._hooks)
         for name, weight in root.named_parameters():
-            self._watch_gradient(_text_path(name), weight, self._write_weight_gradient)
-        for full_path, module in root.named_modules():
-            path = _text_path(full_path)
-            on_output = functools.partial(self._on_output, _output_name(path))
-            hooks.enter_context(module.register_forward_hook(on_output))
-            for end, names in _INPUT_NAMES.items():
-                if _ends_with(path, end):
-                    on_input = functools.partial(self._on_input, path.removesuffix(end), names)
-                    hooks.enter_context(module.register_forward_pre_hook(on_input))
-            if _ends_with(path, "self_attn"):
-                self._watch_rope(path, module, hooks)
-            if hasattr(module, _PER_LAYER_METHOD):
-                self._watch_per_layer_inputs(path, module, hooks)
+            self._watch_gradient(rename(name), weight, self._write_weight_gradient)
+        for path, module in root.named_modules():
+            watch_module(rename(path), module, self._save, hooks)
         hooks.enter_context(root.register_forward_hook(self._end_step, always_call=True))
 
     def _begin_step(self, root: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
@@ -122,71 +81,10 @@ class _Recorder:
     def _end_step(self, root: torch.nn.Module, _args: object, output: object) -> None:
         config = getattr(root, "config", None)
         if getattr(getattr(config, "text_config", config), "final_logit_softcapping", None):
-            self._save("logits", getattr(output, "logits", None))
+            self._save("logits", getattr(output, "logits", None), False)
         self._step = None
 
-    def _on_output(self, name: str, _module: object, args: tuple[Any, ...], output: Any) -> None:
-        tensor = output[0] if isinstance(output, tuple) and output else output
-        heads_first = name.endswith("_norm") and bool(args) and self._has_heads_first(args[0])
-        self._save(name, tensor, heads_first)
-
-    def _has_heads_first(self, x: Any) -> bool:
-        """Gemma 3 normalises a view [batch, heads, tokens, dim], which may be square."""
-        if self._step is None or getattr(x, "ndim", 0) != 4:
-            return False
-        tokens = self._step["input_ids"].shape[1]
-        return bool(x.shape[2] == tokens and (x.shape[1] != tokens or x.stride(1) < x.stride(2)))
-
-    def _on_input(
-        self, parent: str, names: list[str | None], _module: object, args: tuple[object, ...]
-    ) -> None:
-        for name, tensor in zip(names, args, strict=False):
-            if name:
-                self._save(parent + name, tensor)
-
-    def _watch_per_layer_inputs(
-        self, path: str, module: torch.nn.Module, hooks: contextlib.ExitStack
-    ) -> None:
-        original = getattr(module, _PER_LAYER_METHOD)
-
-        def recorded(*args: object, **kwargs: object) -> object:
-            inputs = original(*args, **kwargs)
-            self._save(f"{path}.per_layer_inputs", inputs)
-            return inputs
-
-        hooks.enter_context(mock.patch.object(module, _PER_LAYER_METHOD, recorded))
-
-    def _watch_rope(self, path: str, module: torch.nn.Module, hooks: contextlib.ExitStack) -> None:
-        """In transformers RoPE is a function, so it is wrapped while this module runs."""
-        scope = vars(sys.modules[type(module).__module__])
-        if _ROPE_FUNCTION not in scope:
-            return
-        originals: list[Any] = []
-        names: list[str] = []
-
-        def recorded(*args: object, **kwargs: object) -> object:
-            rotated = originals[-1](*args, **kwargs)
-            # Gemma 4 calls it for Q and then for K, with the heads after the tokens.
-            heads_first = kwargs.get("unsqueeze_dim", 1) == 1
-            for tensor in rotated if isinstance(rotated, tuple) else [rotated]:
-                if names:
-                    self._save(names.pop(0), tensor, heads_first)
-            return rotated
-
-        def wrap(*_: object) -> None:
-            names[:] = [f"{path}.q_rope", f"{path}.k_rope"]
-            originals.append(scope[_ROPE_FUNCTION])
-            scope[_ROPE_FUNCTION] = recorded
-
-        def unwrap(*_: object) -> None:
-            if originals:
-                scope[_ROPE_FUNCTION] = originals.pop()
-
-        hooks.enter_context(module.register_forward_pre_hook(wrap))
-        hooks.enter_context(module.register_forward_hook(unwrap, prepend=True, always_call=True))
-        hooks.callback(unwrap)
-
-    def _save(self, name: str, tensor: object, heads_first: bool = False) -> None:
+    def _save(self, name: str, tensor: object, heads_first: bool) -> None:
         import torch
 
         if self._step is None or not self._names.fullmatch(name):
@@ -210,8 +108,9 @@ class _Recorder:
             self._write(self._steps[str(len(self._steps) - 1)], name, gradient, True)
 
     def _write_tokens(self, step: Any, heads_first: bool, name: str, tensor: Any) -> None:
-        tensor = tensor.transpose(1, 2) if heads_first else tensor
         batch, tokens = step["input_ids"].shape
+        one_head = tensor.ndim == 4 and tensor.shape[1:3] == (1, tokens)  # its strides tell nothing
+        tensor = tensor.transpose(1, 2) if heads_first or one_head else tensor
         flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as routers and experts work
         if tensor.shape[:2] == (batch, tokens) or flat:
             rows = tensor.reshape(batch, tokens, -1)
@@ -259,6 +158,7 @@ def record(
     compress: bool = False,
     tensor_parallel: int = 1,
     gradients: str | None = None,
+    _rename: Callable[[str], str] = str,
 ) -> Iterator[None]:
     """Makes each call of `module` inside the block one step of the dump at `path`.
 
@@ -291,7 +191,7 @@ def record(
         contextlib.ExitStack() as hooks,
     ):
         file.attrs.update(attributes)
-        _Recorder(file, names, gradients, compress).attach(module, hooks)
+        _Recorder(file, names, gradients, compress).attach(module, hooks, _rename)
         yield
         if not len(file["steps"]):
             raise InputError(f"{path}: nothing was recorded; call the module, not its forward()")

@@ -1,3 +1,4 @@
+import collections
 import shutil
 
 import h5py
@@ -115,6 +116,20 @@ def test_any_module_can_be_recorded(tmp_path):
         assert dump["steps/1/position_ids"][:].tolist() == [[3], [3]]
         assert dump["steps/0/0"][:].tolist() == linear(x).tolist()  # before the ReLU overwrote it
         assert dump["steps/1/output"][:].tolist() == last.tolist()
+
+
+def test_the_recorder_keeps_a_models_own_paths(tmp_path):
+    module = torch.nn.Linear(4, 4)
+    for name in reversed(["model", "language_model", "mlp", "gate"]):
+        module = torch.nn.Sequential(collections.OrderedDict({name: module}))
+    with plumbline.record(module, tmp_path / "dump.h5", names=".*mlp.+"):
+        module(torch.randn(2, 3, 4))
+    with h5py.File(tmp_path / "dump.h5") as dump:
+        assert set(dump["steps/0"]) == {
+            "input_ids",
+            "position_ids",
+            "model.language_model.mlp.gate",
+        }
 
 
 @pytest.mark.parametrize("container", ["npy", "safetensors"])

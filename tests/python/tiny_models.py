@@ -72,7 +72,7 @@ FAMILIES = {
     "gemma3": ("gemma3_text", GEMMA3),
     "gemma3_multimodal": (
         "gemma3",
-        {"text_config": GEMMA3, "vision_config": VISION}
+        {"text_config": GEMMA3 | {"num_key_value_heads": 1}, "vision_config": VISION}
         | {"mm_tokens_per_image": 4, "image_token_index": VOCAB - 1},
     ),
     # Like E2B: per-layer inputs, and layers that share a cache.
