@@ -1,8 +1,29 @@
 #include "reference/matrix.h"
 
+#include "reference/product/product.h"
 #include "reference/storage.h"
 
 namespace plumbline::reference {
+namespace {
+
+auto fastest_multiply() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512dq")) return multiply_avx512;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return multiply_avx2;
+#endif
+  return multiply_baseline;
+}
+
+Matrix multiplied(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b,
+                  bool transposed) {
+  static const auto multiply = fastest_multiply();
+  Matrix result(a.rows(), transposed ? b.rows() : b.cols());
+  multiply({a.data(), a.rows(), a.cols(), a.outerStride()},
+           {b.data(), b.rows(), b.cols(), b.outerStride()}, transposed, result.data());
+  return result;
+}
+
+}  // namespace
 
 Indices index_range(int64_t first, int64_t count, int64_t step) {
   Indices indices(count);
@@ -39,15 +60,11 @@ TensorView view_of(const Matrix& matrix) {
 }
 
 Matrix product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
-  Matrix result(a.rows(), b.cols());
-  result.matrix().noalias() = a.matrix() * b.matrix();
-  return result;
+  return multiplied(a, b, false);
 }
 
 Matrix dot_rows(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
-  Matrix result(a.rows(), b.rows());
-  result.matrix().noalias() = a.matrix() * b.matrix().transpose();
-  return result;
+  return multiplied(a, b, true);
 }
 
 }  // namespace plumbline::reference
