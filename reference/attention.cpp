@@ -43,7 +43,8 @@ SoftmaxRow softmax(const AttentionParams& op, const QueryBlock& block, int64_t q
   const int64_t t = q_row / op.q.shape[2] % op.q.shape[1];
   const KeyRange visible = visible_keys(op, block.batch, t);
   const double sink = op.sinks ? load(op.sinks, head) : -kInfinity;
-  SoftmaxRow row{dots * op.scale, Row::Constant(dots.size(), -kInfinity), Row::Zero(dots.size())};
+  SoftmaxRow row{dots * op.scale, Row::Constant(dots.size(), -kInfinity), Row::Zero(dots.size()),
+                 sink};
   double top = sink;
   for (int64_t slot = visible.begin; slot < visible.end; ++slot) {
     const int64_t j = slot - block.keys.begin;
@@ -186,6 +187,7 @@ std::vector<Expected> compute(const AttentionParams& op, const Request& request)
   }
   Expected lse("lse", request.tokens, 1, heads, request);
   lse.grid.compute = Format::of(DType::f32);
+  lse.by_product = true;
 
   const std::vector<QueryBlock> blocks = query_blocks(op, request.tokens);
 #pragma omp parallel for schedule(dynamic) if (out.value.size() * op.slots() > 1 << 17)

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "reference/activation.h"
+#include "reference/long_sums.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
@@ -29,6 +30,25 @@ double activation_bound(Activation activation, double g, double s) {
   return activation == Activation::relu ? 0 : 4 * kU * std::abs(g);
 }
 
+GateError stepwise_gate_error(Activation activation, double g, double s, const Format& format) {
+  if (activation == Activation::relu || g == 0) return {};
+  constexpr double kApproximation = 8 * kU;  // of a polynomial or rational sigmoid in fp32
+  const double u = format.roundoff;
+  const double open = s / g;
+  const double shut = 1 - open;
+  // exp, 1 + exp and the reciprocal. In 1 + tanh and 1 + erf, a small gate has the last place of 1;
+  // a gate near 1 becomes 1.
+  GateError error{.variance = square(u * open) / 3 * (2 + square(shut)),
+                  .bound = kApproximation + (g < 0 ? std::min(open, u / 4) : lost_part(shut, u))};
+  if (activation != Activation::silu && open > 0 && shut > 0) {
+    // Up to four roundings on the way to GELU's argument, and its constants may be rounded too.
+    const double by_argument = u * open * shut * std::abs(std::log(open / shut));
+    error.variance += 4 * square(by_argument) / 3;
+    error.bound += by_argument / 2;
+  }
+  return error;
+}
+
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request) {
   const int64_t width = op.out.width();
   const Matrix gate = load_rows(op.gate, request.tokens);
@@ -51,6 +71,16 @@ std::vector<Expected> compute(const GatedActivationParams& op, const Request& re
     out.variance += up.square() * activated.unaryExpr(
                                       [&](double s) { return format.known_rounding_variance(s); });
     out.emulated = up * activated.unaryExpr([&](double s) { return format.round(s); });
+  }
+  if (request.rounds(Rounding::activation_steps) && op.activation != Activation::relu) {
+    for (int64_t i = 0; i < gate.size(); ++i) {
+      const GateError error =
+          stepwise_gate_error(op.activation, gate(i), activated(i), request.format());
+      out.variance(i) += square(gate(i) * up(i)) * error.variance;
+      out.bound(i) += std::abs(gate(i) * up(i)) * error.bound;
+    }
+    // A 16-bit gate takes few values, and each has the same error wherever it occurs.
+    out.slope_floor = request.format().roundoff / 6;
   }
   return {std::move(out)};
 }

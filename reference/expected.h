@@ -50,6 +50,7 @@ struct Expected {
   // Set for the gradient of keys or of a weight, whose rows do not follow the op's N tokens: how
   // many it has of its own. Of these M, token i is computed with the op's token i * N / M.
   int64_t own_token_count = 0;
+  bool by_product = false;  // such as a log-sum-exp: it can be right while the op's result is not
 
   Matrix value;
   Matrix variance;         // of independent roundings

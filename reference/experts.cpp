@@ -53,6 +53,12 @@ class ExpertGate {
     const double logit = op_.alpha * gate;
     s.bound += (op_.alpha == 1 ? 1 : 2) * activation_bound(op_.activation, logit, s.value);
     s.variance += rounding(Rounding::activation, s.value);
+    if (request_.rounds(Rounding::activation_steps)) {
+      const GateError error =
+          stepwise_gate_error(op_.activation, logit, op_.alpha * s.value, format_);
+      // Unlike its other bounds, this one is seldom near, and differs from channel to channel.
+      s.variance += square(gate) * (error.variance + square(error.bound) / 3);
+    }
     if (op_.alpha != 1) {
       // No framework has this activation as one op, so its steps round one by one.
       const double open = sigmoid(logit);

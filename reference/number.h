@@ -47,11 +47,17 @@ struct Format {
     return std::max(2 * roundoff * power, smallest_gap);
   }
 
-  // To nearest, ties to even.
-  double round(double x) const {
+  // To nearest, ties to even, as if the exponent had no upper end. An overflow is no rounding, and
+  // has no place in a budget.
+  double nearest(double x) const {
     if (!std::isfinite(x)) return x;
     const double gap = ulp(x);
-    const double rounded = std::rint(x / gap) * gap;
+    return std::rint(x / gap) * gap;
+  }
+
+  // What storing x leaves.
+  double round(double x) const {
+    const double rounded = nearest(x);
     return std::abs(rounded) > largest ? std::copysign(kInfinity, x) : rounded;
   }
 
@@ -59,7 +65,7 @@ struct Format {
 
   // Where x is known exactly its rounding error is too, and may exceed the average.
   double known_rounding_variance(double x) const {
-    const double error = round(x) - x;
+    const double error = nearest(x) - x;
     return std::max(rounding_variance(x), std::isfinite(error) ? square(error) : 0);
   }
 };
@@ -71,7 +77,7 @@ struct Grid {
   Format storage;
 
   double ulp(double x) const { return std::max(compute.ulp(x), storage.ulp(x)); }
-  double round(double x) const { return storage.round(compute.round(x)); }
+  double round(double x) const { return storage.nearest(compute.nearest(x)); }
   bool storage_rounds(double x) const { return storage.ulp(x) > compute.ulp(x); }
 };
 

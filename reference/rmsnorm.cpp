@@ -1,4 +1,4 @@
-#include "reference/long_sums.h"
+#include "reference/reciprocal_rms.h"
 #include "reference/reference.h"
 
 namespace plumbline::reference {
@@ -12,7 +12,7 @@ Row normalise(const Row& h, double eps) {
 void add_rmsnorm_budget(const RmsNormParams& op, const Request& request, const Row& h,
                         Row h_variance, const Row& weight, Expected& out, int64_t row) {
   const Format format = request.format();
-  const auto round = [&](double x) { return format.round(x); };
+  const auto round = [&](double x) { return format.nearest(x); };
   const auto rounding_variance = [&](double x) { return format.known_rounding_variance(x); };
   const auto width = static_cast<double>(h.size());
   const Row r = out.value.row(row);
@@ -24,7 +24,7 @@ void add_rmsnorm_budget(const RmsNormParams& op, const Request& request, const R
       r.square() * (kNu * (width / 4 + 16) + (h.square() * h_variance).sum() / square(total));
   out.variance.row(row) =
       out.shared.row(row) + 4 * kNu * r.square() + weight.square() * h_variance * (width / total);
-  out.bound.row(row) = r.abs() * coherent_sum_error(h.square()) / (2 * total);
+  out.bound.row(row) = r.abs() * reciprocal_rms_bound(h.square(), total, request);
 
   Row emulated = normalise(rounds_sum ? Row(h.unaryExpr(round)) : h, op.eps);
   if (request.rounds(Rounding::normalised)) {
@@ -57,7 +57,11 @@ std::vector<Expected> compute(const RmsNormParams& op, const Request& request) {
       add_rmsnorm_budget(op, request, h.row(row), x_variance.row(row), weight, out, row);
     }
   }
-  if (op.sum) outputs.emplace_back("sum", rows, heads, width, request).value = h;
+  if (op.sum) {
+    Expected& sum = outputs.emplace_back("sum", rows, heads, width, request);
+    sum.value = h;
+    if (op.sum.dtype == DType::f32) sum.grid.compute = Format::of(DType::f32);
+  }
   return outputs;
 }
 

@@ -1,5 +1,5 @@
 #include "reference/gradient_rows.h"
-#include "reference/long_sums.h"
+#include "reference/reciprocal_rms.h"
 #include "reference/reference.h"
 
 namespace plumbline::reference {
@@ -19,7 +19,7 @@ struct NormalisedRow {
     n = x * factor;
     if (request.detail == Detail::value) return;
     variance = kNu * (width / 4 + 16);
-    bound = coherent_sum_error(x.square()) / (2 * std::max(total, kSmallestNormal));
+    bound = reciprocal_rms_bound(x.square(), total, request);
   }
 };
 

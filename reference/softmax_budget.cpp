@@ -27,6 +27,16 @@ Row neighbours(const Row& values, const Indices& order, auto&& reach) {
   return counts;
 }
 
+// How far rounding each logit less `top` moves their weighted mean.
+double shared_shift_error(const SoftmaxRow& row, double top, const Format& format) {
+  double moved = 0;
+  for (int64_t j = 0; j < row.logit.size(); ++j) {
+    const double shifted = row.logit(j) - top;
+    if (row.probability(j) > 0) moved += row.probability(j) * (format.nearest(shifted) - shifted);
+  }
+  return std::abs(moved) / std::max(row.probability.sum(), kSmallestNormal);
+}
+
 }  // namespace
 
 double logit_variance(const AttentionParams& op, const Request& request, double scaled,
@@ -51,6 +61,8 @@ double logit_variance(const AttentionParams& op, const Request& request, double 
     }
     if (op.mask && is_float(op.mask.dtype)) after_cap += format.rounding_variance(logit);
   }
+  if (request.rounds(Rounding::softmax_steps))
+    after_cap += format.rounding_variance(logit - top_logit);
   return square(softcap_slope(op, scaled)) * before_cap + after_cap;
 }
 
@@ -98,7 +110,7 @@ SoftmaxBudget softmax_budget(const AttentionParams& op, const Request& request,
   }
 
   int64_t top = 0;
-  const double top_logit = row.logit.maxCoeff(&top);
+  const double top_logit = std::max(row.logit.maxCoeff(&top), row.sink);
   const auto variance_of = [&](int64_t j) {
     return logit_variance(op, request, row.scaled(j), row.logit(j), top_logit, squared_terms(j),
                           input_variance(j));
@@ -131,6 +143,18 @@ SoftmaxBudget softmax_budget(const AttentionParams& op, const Request& request,
   budget.relative_bound = budget.value_bound.sum() + stagnation;
   budget.value_bound += stagnation * row.probability;
   budget.relative_variance += kNu * (budget.keys + 8);
+  if (request.rounds(Rounding::softmax_steps)) {
+    budget.relative_variance += square(format.roundoff) / 3;
+    if (row.sink_probability > 0) {
+      budget.relative_variance +=
+          square(row.sink_probability) * format.rounding_variance(row.sink - top_logit);
+      // Scores far below a sink are rounded on its coarse grid, and may all go the same way.
+      budget.relative_bound += row.sink_probability * shared_shift_error(row, top_logit, format);
+    }
+  }
+  // A sink that joins the scores is rounded with them, alike in every row.
+  if (request.rounds(Rounding::scores) && row.sink_probability > 0)
+    budget.relative_bound += row.sink_probability * std::abs(format.nearest(row.sink) - row.sink);
   budget.lse_variance +=
       budget.score_variance.sum() + budget.relative_variance + scale.variance * square(mean_score);
   budget.lse_bound =

@@ -9,6 +9,7 @@ struct SoftmaxRow {
   Row scaled;       // scale * q.k
   Row logit;        // after soft-cap and mask; -infinity where hidden
   Row probability;  // sums to 1 less the sink's
+  double sink = -kInfinity;
   double sink_probability = 0;
   double log_sum_exp = -kInfinity;
 };

@@ -31,4 +31,15 @@ Rounding parse_rounding(std::string_view text) {
   return points;
 }
 
+std::string rounding_text(Rounding points) {
+  const auto [base_name, base] = has(points, kEagerRounding)   ? std::pair{"eager", kEagerRounding}
+                                 : has(points, kFusedRounding) ? std::pair{"fused", kFusedRounding}
+                                                               : std::pair{"", Rounding::none};
+  std::string text = base_name;
+  for (const auto& [name, point] : kRoundingPoints) {
+    if (has(points, point) && !has(base, point)) text.append(text.empty() ? "" : "+").append(name);
+  }
+  return text.empty() ? "none" : text;
+}
+
 }  // namespace plumbline

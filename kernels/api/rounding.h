@@ -34,6 +34,11 @@ enum class Rounding : uint32_t {
   head_gradients = 1U << 20,  // attention backward: dk and dv of each query head, before their sum
   all_reduce = 1U << 21,      // all-reduce: the running sum, after each rank
   scale_steps = 1U << 24,     // scale, hadamard: the factor; scale: the result of each step
+  softmax_steps = 1U << 25,   // attention: each score less the row's maximum, and the sum
+  // gated activation, experts: each step of the activation's formula. Its sigmoid, tanh or erf may
+  // also be an approximation with a small absolute error.
+  activation_steps = 1U << 26,
+  reciprocal_rms = 1U << 27,  // rmsnorm: the mean square, and its reciprocal root
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -51,7 +56,7 @@ inline constexpr Rounding kEagerRounding =
     kFusedRounding | Rounding::scores | Rounding::normalised | Rounding::rope_terms |
     Rounding::activation | Rounding::before_bias | Rounding::route_weights |
     Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients |
-    Rounding::scale_steps;
+    Rounding::scale_steps | Rounding::softmax_steps | Rounding::activation_steps;
 
 inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view, Rounding>>({
     {"probabilities", Rounding::probabilities},
@@ -74,6 +79,9 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"head_gradients", Rounding::head_gradients},
     {"all_reduce", Rounding::all_reduce},
     {"scale_steps", Rounding::scale_steps},
+    {"softmax_steps", Rounding::softmax_steps},
+    {"activation_steps", Rounding::activation_steps},
+    {"reciprocal_rms", Rounding::reciprocal_rms},
 });
 
 }  // namespace plumbline
