@@ -16,8 +16,9 @@ struct KernelInfo {
   std::string name;  // of the code that runs, such as "decode_avx2_bf16"
   Rounding rounding = Rounding::none;
   int64_t workspace_bytes = 0;
-  int64_t private_bytes = 0;     // its own copies of inputs, such as K and V expanded per head
-  bool batch_invariant = false;  // claims the same bits for a sequence alone and among others
+  int64_t private_bytes = 0;       // its own copies of inputs, such as K and V expanded per head
+  bool batch_invariant = false;    // claims the same bits for a sequence alone and among others
+  bool has_untimed_steps = false;  // prepare() or collect() runs code that is not the harness's
 };
 
 // One op, planned for its shapes and bound to its tensors. Between runs the contents of the inputs
@@ -56,6 +57,10 @@ class Backend {
 
   // False for an op that it has no kernel for at all, which a model runs on a fallback back end.
   virtual bool implements(std::string_view /*op*/) const { return true; }
+
+  // True if its kernel for the op may read cache slots that no sequence owns, and multiply them by
+  // zero. It is then spared the cases that fill them with NaN.
+  virtual bool needs_finite_slots(std::string_view /*op*/) const { return false; }
 
   // If true, decoder_layer runs plan_layer's one kernel in place of the graph.
   virtual bool runs_whole_layer() const { return false; }

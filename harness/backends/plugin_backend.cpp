@@ -23,13 +23,16 @@ Rounding plugin_rounding(const char* text) {
   return text == nullptr ? kEagerRounding : parse_rounding(text);
 }
 
-bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
+bool plugin_lists(const PlumblineKernel& kernel, std::string_view word) {
   std::string list = fmt::format(" {} ", kernel.accepts == nullptr ? "" : kernel.accepts);
   std::ranges::replace_if(
       list, [](char letter) { return letter == ',' || letter == '+'; }, ' ');
-  return (list.find(" * ") != std::string::npos &&
-          std::ranges::count(kOptInOperands, operand) == 0) ||
-         list.find(" " + operand + " ") != std::string::npos;
+  return list.find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
+  return plugin_lists(kernel, operand) ||
+         (plugin_lists(kernel, "*") && std::ranges::count(kOptInOperands, operand) == 0);
 }
 
 void throw_plugin_failure(const char* message) {
@@ -51,7 +54,8 @@ class PluginKernel : public Kernel {
              .rounding = plugin_rounding(plan.rounding),
              .workspace_bytes = plan.workspace_bytes,
              .private_bytes = plan.private_bytes,
-             .batch_invariant = plan.batch_invariant != 0};
+             .batch_invariant = plan.batch_invariant != 0,
+             .has_untimed_steps = entry.prepare != nullptr || entry.collect != nullptr};
   }
 
   KernelInfo info() const override { return info_; }
@@ -83,6 +87,10 @@ class PluginBackend : public Backend {
   Device& device() override { return *device_; }
   bool is_peer() const override { return kernels_.front().peer != 0; }
   bool implements(std::string_view op) const override { return find(op) != nullptr; }
+
+  bool needs_finite_slots(std::string_view op) const override {
+    return implements(op) && plugin_lists(*find(op), kOnlyFiniteSlots);
+  }
 
   std::optional<std::string> refusal(const Op& op) const override {
     const PlumblineKernel* kernel = find(name_of(op));

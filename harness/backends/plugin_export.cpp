@@ -89,7 +89,7 @@ const PlumblinePlugin* export_as_plugin(const char* name, std::shared_ptr<Backen
     kernels.push_back({.backend = name,
                        .op = op.c_str(),
                        .run = exported_run,
-                       .accepts = "* page_table q_lens int8 fp8",
+                       .accepts = "* page_table q_lens int8 fp8 wide_residual",
                        .refuse = exported_refuse,
                        .plan = exported_plan,
                        .prepare = exported_prepare,

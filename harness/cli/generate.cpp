@@ -12,6 +12,7 @@
 #include "harness/cli/rank_flags.h"
 #include "harness/generate/job_checks.h"
 #include "harness/graph/sharding.h"
+#include "harness/graph/wide_residual.h"
 #include "harness/io/atomic_file.h"
 #include "harness/io/safetensors_writer.h"
 #include "harness/measure/footprint.h"
@@ -64,6 +65,12 @@ struct OpenGeneration {
     backend = across_ranks(backend, *ranks, reduce_in);
   }
 
+  GenerateJob job(const GenerateFlags& flags) {
+    GenerateJob job = flags.job(checkpoint, *backend);
+    widen_residual(checkpoint.graph, job.dtype, {&backend, 1});
+    return job;
+  }
+
   Checkpoint checkpoint;
   std::optional<Checkpoint> assistant;
   SelectedBackend selected;
@@ -107,8 +114,8 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
 
 GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hooks) {
   require_outputs(flags);
-  const OpenGeneration open(flags);
-  return run_job(flags, open, flags.job(open.checkpoint, *open.backend), hooks);
+  OpenGeneration open(flags);
+  return run_job(flags, open, open.job(flags), hooks);
 }
 
 // Every rank runs the whole job on its share of the model. Only rank 0 has a report.
@@ -124,7 +131,7 @@ std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, con
       throw InputError("--assistant and saved caches do not work on a model split among ranks");
     if (ranks->leads()) require_outputs(flags);
     OpenGeneration& opened = open.emplace(flags, ranks.get(), split.reduce_in());
-    job = std::make_unique<GenerateJob>(flags.job(opened.checkpoint, *opened.backend));
+    job = std::make_unique<GenerateJob>(opened.job(flags));
     check_job(*job, job->system);
     return fmt::format("`{}` on {}", command_line, opened.selected.name);
   });

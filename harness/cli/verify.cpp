@@ -7,9 +7,11 @@
 #include "harness/backends/fallback_backend.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/rank_flags.h"
+#include "harness/graph/wide_residual.h"
 #include "harness/io/atomic_file.h"
 #include "harness/report/progress.h"
 #include "harness/report/verify_report.h"
+#include "harness/verify/walk/gradient_pass.h"
 #include "harness/verify/walk/ranked_verify.h"
 
 namespace plumbline {
@@ -52,6 +54,9 @@ struct OpenJob {
             }} {
     for (const SelectedBackend& selected : open_selection(flags.backends))
       job.backends.push_back(with_fallback(selected.backend, selected.fallback));
+    // The backward ops have no wide form.
+    if (!records_gradients(dump->header()))
+      widen_residual(checkpoint.graph, dump->header().dtype, job.backends);
   }
 
   Checkpoint checkpoint;

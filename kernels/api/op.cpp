@@ -25,6 +25,12 @@ void validate(const Op& op) {
   std::visit([](const auto& params) { validate(params); }, op);
 }
 
+bool has_wide_residual(const Op& op) {
+  if (const auto* norm = std::get_if<RmsNormParams>(&op)) return has_wide_residual(*norm);
+  const auto* add = std::get_if<AddParams>(&op);
+  return add != nullptr && has_wide_residual(*add);
+}
+
 const TensorView& operand(const Op& op, std::string_view name) {
   const TensorView* found = nullptr;
   for_each_field(op, [&](std::string_view field, const TensorView& view, Role) {

@@ -39,6 +39,7 @@ std::string_view name_of(const Op& op);
 // cache append that of the new keys.
 DType dtype_of(const Op& op);
 void validate(const Op& op);
+bool has_wide_residual(const Op& op);
 
 TensorView& operand(Op& op, std::string_view name);
 const TensorView& operand(const Op& op, std::string_view name);

@@ -38,7 +38,24 @@ void check_cache(const OperandChecks& check, const auto& params, const TensorVie
                                               std::to_string(blocks) + ")");
 }
 
+// Like `model`, or the same in fp32.
+void check_like_or_wide(const OperandChecks& check, const std::string& name,
+                        const TensorView& tensor, TensorView model) {
+  if (tensor.dtype == DType::f32 && size_of(model.dtype) == 2) model.dtype = DType::f32;
+  check.like(name, tensor, model);
+}
+
 }  // namespace
+
+bool has_wide_residual(const RmsNormParams& params) {
+  const DType dtype = params.out.dtype;
+  return params.x.dtype != dtype ||
+         (params.residual && (params.residual.dtype != dtype || params.sum.dtype != dtype));
+}
+
+bool has_wide_residual(const AddParams& params) {
+  return params.a.dtype != params.out.dtype || params.b.dtype != params.out.dtype;
+}
 
 void validate(const AttentionParams& params) {
   const OperandChecks check(AttentionParams::kName);
@@ -108,11 +125,13 @@ void validate(const HadamardParams& params) {
 void validate(const RmsNormParams& params) {
   const OperandChecks check(RmsNormParams::kName);
   check.leading("x", params.x, params.x.rank == 3 ? 3 : 2);
-  check.like("out", params.out, params.x);
-  check.shaped("weight", params.weight, params.x.dtype, {params.x.width()});
+  TensorView narrow = params.x;
+  if (narrow.dtype == DType::f32 && size_of(params.out.dtype) == 2) narrow.dtype = params.out.dtype;
+  check.like("out", params.out, narrow);
+  check.shaped("weight", params.weight, narrow.dtype, {params.x.width()});
   if (params.residual || params.sum) {
-    check.like("residual", params.residual, params.x);
-    check.like("sum", params.sum, params.x);
+    check_like_or_wide(check, "residual", params.residual, narrow);
+    check_like_or_wide(check, "sum", params.sum, narrow);
   }
   check.that(std::isfinite(params.eps) && params.eps >= 0, "eps must be finite and not negative");
 }
@@ -145,8 +164,12 @@ void validate(const GatedActivationParams& params) {
 void validate(const AddParams& params) {
   const OperandChecks check(AddParams::kName);
   check.leading("a", params.a, 2);
-  check.like("b", params.b, params.a);
-  check.like("out", params.out, params.a);
+  TensorView narrow = params.a;
+  for (const TensorView& other : {params.b, params.out}) {
+    if (narrow.dtype == DType::f32 && size_of(other.dtype) == 2) narrow.dtype = other.dtype;
+  }
+  check_like_or_wide(check, "b", params.b, narrow);
+  check_like_or_wide(check, "out", params.out, narrow);
 }
 
 void validate(const ScaleParams& params) {

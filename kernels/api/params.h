@@ -144,6 +144,10 @@ struct CacheAppendParams {
   static void scalars(auto&, auto&&) {}
 };
 
+// Two ops take a wide residual: in a 16-bit model, fp32 tensors for the residual stream, whose
+// values can leave fp16's range. Any operand of `add` may be one, and RMSNorm's x, residual and
+// sum.
+
 // out = h / sqrt(mean(h^2) + eps) * (weight_offset + weight), where h = x + residual.
 struct RmsNormParams {
   static constexpr std::string_view kName = "rmsnorm";
@@ -251,6 +255,9 @@ struct ScaleParams {
     visit("softcap", self.softcap);
   }
 };
+
+bool has_wide_residual(const RmsNormParams& params);
+bool has_wide_residual(const AddParams& params);
 
 // Each throws std::invalid_argument, naming the op and the operand, and reads no tensor's data.
 void validate(const AttentionParams& params);

@@ -80,8 +80,9 @@ typedef struct {
   const char* (*run)(const PlumblineCall* call);
 
   /* The optional operands that it handles, such as "window kv_lens"; "*" leaves it all to refuse().
-   * A case that needs another is unsupported. Even "*" leaves out those that change how a KV cache
-   * is read, which must be named: "page_table", "q_lens", "int8" and "fp8". */
+   * A case that needs another is unsupported. Even "*" leaves out those that change how other
+   * operands are read, which must be named: "page_table", "q_lens", "int8", "fp8" and
+   * "wide_residual". With "only_finite_slots" it gets no cache with NaN in its unused slots. */
   const char* accepts;
   /* Where it rounds to less than fp32: "eager" (the default), "fused", "none", or points of
    * kernels/api/rounding.h joined by '+'. */
@@ -93,9 +94,10 @@ typedef struct {
   const char* (*refuse)(const PlumblineOp* op);
   /* Once for each set of tensors. Of their contents only the weights are there yet. */
   const char* (*plan)(const PlumblineOp* op, PlumblinePlan* plan);
-  /* Untimed, after the inputs changed: copies them into layouts of its own. */
+  /* After the inputs changed: copies them into layouts of its own. This and collect() are untimed
+   * unless run() depends on them to see each call's new values or to deliver its outputs. */
   const char* (*prepare)(const PlumblineCall* call);
-  /* Untimed, before the outputs are read: copies them out of layouts of its own. */
+  /* Before the outputs are read: copies them out of layouts of its own. */
   const char* (*collect)(const PlumblineCall* call);
   /* Once for each plan() that succeeded. */
   void (*release)(void* state);

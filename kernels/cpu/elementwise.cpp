@@ -41,6 +41,7 @@ Plan plan_kernel(const Machine& machine, const ScaleParams& params) {
 }
 
 Plan plan_kernel(const Machine& machine, const AddParams& params) {
+  if (has_wide_residual(params)) return plan_wide_residual(machine, as_sum_alone(params));
   return plan_combination(machine, "add", machine.target->functions(params.out.dtype).add, params.a,
                           params.b, params.out);
 }

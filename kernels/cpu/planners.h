@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/api/wide_residual.h"
 #include "kernels/cpu/plan.h"
 #include "kernels/cpu/simd/target.h"
 
@@ -32,6 +33,7 @@ Plan plan_decode(const Machine& machine, const AttentionParams& params);
 Plan plan_flash(const Machine& machine, const AttentionParams& params);
 Plan plan_gemv(const Machine& machine, const LinearParams& params);
 Plan plan_gemm(const Machine& machine, const LinearParams& params);
+Plan plan_wide_residual(const Machine& machine, const RmsNormParams& params);
 // Nothing unless the name of oneDNN's implementation contains `implementation`.
 std::optional<Plan> plan_onednn(const LinearParams& params, std::string_view implementation);
 

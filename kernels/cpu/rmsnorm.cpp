@@ -63,6 +63,7 @@ class RmsNorm {
 }  // namespace
 
 Plan plan_kernel(const Machine& machine, const RmsNormParams& params) {
+  if (has_wide_residual(params)) return plan_wide_residual(machine, params);
   const RmsNorm norm(machine, params);
   return {.name = machine.kernel_name(params.residual ? "add_rmsnorm" : "rmsnorm", params.x.dtype),
           .workspace_bytes = norm.workspace_bytes(),

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "kernels/api/wide_residual.h"
 #include "kernels/cuda/device/all_reduce_args.h"
 #include "kernels/cuda/device/row_args.h"
 #include "kernels/cuda/planning.h"
@@ -40,6 +41,25 @@ Plan plan_elementwise(Runtime& runtime, const std::string& stem, const TensorVie
   return one_launch(runtime, kernel_name(stem, out.dtype, wide),
                     elementwise_kernel(out.dtype, wide),
                     {out.rows() * args.blocks_per_row, ElementwiseArgs::kThreads}, args);
+}
+
+Plan plan_wide_residual(Runtime& runtime, const RmsNormParams& params) {
+  const WideResidualArgs args = {.x = rows_of(params.x),
+                                 .residual = rows_of(params.residual),
+                                 .out = rows_of(params.out),
+                                 .sum = rows_of(params.sum),
+                                 .weight = params.weight.data,
+                                 .heads = params.x.rank == 3 ? as_int(params.x.shape[1]) : 1,
+                                 .width = as_int(params.x.width()),
+                                 .wide_x = params.x.dtype == DType::f32,
+                                 .wide_residual = params.residual.dtype == DType::f32,
+                                 .wide_sum = params.sum.dtype == DType::f32,
+                                 .eps = params.eps,
+                                 .weight_offset = params.weight_offset};
+  const DType dtype = narrowest_dtype(params);
+  return one_launch(
+      runtime, kernel_name(wide_residual_stem(params), dtype), wide_residual_kernel(dtype),
+      {params.x.rows(), WideResidualArgs::kThreads, WideResidualArgs::kSharedBytes}, args);
 }
 
 Plan plan_rope(Runtime& runtime, const std::string& stem, const RopeParams& params, bool reversed) {
@@ -101,6 +121,7 @@ void copy_rows(Runtime& runtime, const TensorView& from, const TensorView& to,
 }
 
 Plan plan_op(Runtime& runtime, const RmsNormParams& params) {
+  if (has_wide_residual(params)) return plan_wide_residual(runtime, params);
   const DType dtype = params.x.dtype;
   const bool wide = all_wide({params.x, params.residual, params.out, params.sum, params.weight});
   const int chunks = chunks_in(params.x.width(), dtype, wide);
@@ -194,6 +215,7 @@ Plan plan_op(Runtime& runtime, const ScaleParams& params) {
 }
 
 Plan plan_op(Runtime& runtime, const AddParams& params) {
+  if (has_wide_residual(params)) return plan_wide_residual(runtime, as_sum_alone(params));
   return plan_elementwise(runtime, "add", params.a, params.b, params.out, std::nullopt);
 }
 

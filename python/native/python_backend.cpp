@@ -82,6 +82,11 @@ class PythonBackend : public Backend {
     return nb::cast<bool>(backend_.attr("implements")(op));
   }
 
+  bool needs_finite_slots(std::string_view op) const override {
+    return nb::hasattr(backend_, "needs_finite_slots") &&
+           nb::cast<bool>(backend_.attr("needs_finite_slots")(op));
+  }
+
   std::optional<std::string> refusal(const Op& op) const override {
     return own_refusal(sliced(op) ? without_lengths(op) : op);
   }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -27,7 +28,23 @@ class Call:
     outputs: Sequence[torch.Tensor]
     result: Any = None
 
+    def settle(self) -> None:
+        """Timed. Anything but a plain tensor may put its work off until it is read."""
+        import torch
+
+        if not self.outputs:
+            return
+        results = tuple(self.result) if isinstance(self.result, tuple | list) else (self.result,)
+        self.result = tuple(
+            torch.empty(each.shape, dtype=each.dtype, device=output.device).copy_(each)
+            if isinstance(each, torch.Tensor) and type(each) is not torch.Tensor
+            else each
+            for each, output in zip(results, itertools.cycle(self.outputs))
+        )
+
     def collect(self) -> None:
+        import torch
+
         if not self.outputs:  # it writes them itself
             return
         results = self.result if isinstance(self.result, tuple | list) else [self.result]
@@ -35,8 +52,9 @@ class Call:
         expected = [_spelled(output) for output in self.outputs]
         if found != expected:
             raise TypeError(f"it returned {', '.join(found)}, not {', '.join(expected)}")
-        for output, result in zip(self.outputs, results, strict=True):
-            output.copy_(result.detach())
+        with torch.no_grad():
+            for output, result in zip(self.outputs, results, strict=True):
+                output.copy_(result)
 
 
 def _spelled(value: Any) -> str:
@@ -63,6 +81,7 @@ class PlannedKernel:
         self.rounding = rounding
         self._bind = bind
         self._calls: list[Call] = []
+        self._plain_tensor = torch.Tensor
         self._on_stream: Callable[[], Any] = contextlib.nullcontext
         if stream is not None:
             self._on_stream = functools.partial(
@@ -82,6 +101,8 @@ class PlannedKernel:
             for call in self._calls:
                 call.result = None  # first, so that the allocator can hand its memory out again
                 call.result = call.function()
+                if type(call.result) is not self._plain_tensor:
+                    call.settle()
 
     def collect(self) -> None:
         with self._on_stream():

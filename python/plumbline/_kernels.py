@@ -56,7 +56,15 @@ _GRADIENTS = ("dq", "dk", "dv", "dx", "dweight", "dbias", "dgate", "dup")
 # These change what k and v mean, so a function must opt in: an older one may have an argument of
 # the same name for another purpose. With each, the arguments that the function then needs.
 _CACHES = {"page_table": "page_table", "int8": "k_scales v_scales", "fp8": "k_scales v_scales"}
-_OPT_INS = {"attention": _CACHES | {"q_lens": "q_lens"}, "cache_append": _CACHES}
+# Not an operand but a limit: no case has NaN in the cache slots that no sequence owns.
+_FINITE = "only_finite_slots"
+_OPT_INS = {
+    "attention": _CACHES | {"q_lens": "q_lens", _FINITE: ""},
+    "attention_backward": {_FINITE: ""},
+    "cache_append": _CACHES,
+    "rmsnorm": {"wide_residual": ""},
+    "add": {"wide_residual": ""},
+}
 
 
 def _require_known(kind: str, name: str, known: Iterable[str]) -> None:
@@ -84,7 +92,7 @@ class UserKernel:
         opt_ins = _OPT_INS.get(self.op, {})
         for accepted in self.accepts:
             if not opt_ins:
-                raise InputError(f"`accepts` is only for {' and '.join(_OPT_INS)}")
+                raise InputError(f"`accepts` is only for {', '.join(_OPT_INS)}")
             _require_known("entry of accepts", accepted, opt_ins)
             required += [name for name in opt_ins[accepted].split() if name not in required]
         known = [*required, *optional, *([] if self.op.endswith("_backward") else ["out"])]
@@ -178,6 +186,9 @@ class UserBackend:
     def implements(self, op: str) -> bool:
         return op in self._kernels
 
+    def needs_finite_slots(self, op: str) -> bool:
+        return _FINITE in self._kernels[op].accepts
+
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
         return self._kernels[op].refusal(dtype, shapes, in_use)
 
@@ -215,7 +226,8 @@ def kernel(
 
     The function gets the arguments that it names, and a case that needs another is unsupported for
     it. `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
-    even when wrong. `accepts` opts in to served caches: "page_table", "q_lens", "int8", "fp8".
+    even when wrong. `accepts` opts in to paged or quantised caches ("page_table", "q_lens", "int8",
+    "fp8") and to a "wide_residual"; "only_finite_slots" opts out of NaN in unused cache slots.
     docs/python.md lists each op's arguments.
     """
     from plumbline import _native

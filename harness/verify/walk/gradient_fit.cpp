@@ -57,6 +57,11 @@ std::set<std::string> require_gradient_shapes(const VerifyJob& job, const Backwa
 
 }  // namespace
 
+bool records_gradients(const DumpHeader& header) {
+  return header.steps.size() == 1 && (has_layer_gradients(header.steps[0].tensors) ||
+                                      has_layer_gradients(header.steps[0].weight_gradients));
+}
+
 std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const Timeline& timeline,
                                                     VerifyResult& result) {
   const std::vector<DumpStep>& steps = job.dump.header().steps;
@@ -67,8 +72,7 @@ std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const 
     for (const auto& [name, tensor] : step.weight_gradients) unknown.insert(name);
   }
   std::optional<BackwardGraph> backward;
-  if (steps.size() == 1 &&
-      (has_layer_gradients(steps[0].tensors) || has_layer_gradients(steps[0].weight_gradients))) {
+  if (records_gradients(job.dump.header())) {
     if (job.ranked != nullptr || job.dump.header().ranks > 1)
       throw InputError(job.dump_name + ": gradients are not judged under tensor parallelism");
     backward = backward_of_layers(job.checkpoint.graph);

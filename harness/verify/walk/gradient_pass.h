@@ -8,6 +8,8 @@
 
 namespace plumbline {
 
+bool records_gradients(const DumpHeader& header);
+
 // The model's backward pass, if the dump has gradients of its layers; their names then leave the
 // result's unknown ones. Throws InputError if they do not fit the model, or a back end refuses it.
 std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const Timeline& timeline,

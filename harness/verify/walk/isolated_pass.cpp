@@ -151,7 +151,7 @@ class IsolatedPass {
                                 return format.known_rounding_variance(h);
                               }));
         reference::store_rows(sum.rounded, piece.rows,
-                              eager.unaryExpr([&](double h) { return format.round(h); }));
+                              eager.unaryExpr([&](double h) { return format.nearest(h); }));
       }
     }
   }

@@ -20,6 +20,19 @@ struct RmsNormArgs {
 };
 Entry<RmsNormArgs> rmsnorm_kernel(DType dtype, bool wide);
 
+// As RmsNormArgs, where each `wide` tensor is fp32. With no `out` it only adds.
+struct WideResidualArgs {
+  static constexpr int kThreads = 256;
+  static constexpr int kSharedBytes = kThreads / 32 * sizeof(float);
+
+  Rows x, residual, out, sum;
+  const void* weight;
+  int heads, width;
+  bool wide_x, wide_residual, wide_sum;
+  float eps, weight_offset;
+};
+Entry<WideResidualArgs> wide_residual_kernel(DType narrow_dtype);
+
 struct RopeArgs {
   static constexpr int kThreads = 128;
 

@@ -27,7 +27,7 @@ _FORMS: dict[str, Callable[[Operands], Forms]] = {
     **backward.FORMS,
 }
 _SERVING = ("page_table", "q_lens", "int8", "fp8")
-_NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", *_SERVING)
+_NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", "wide_residual", *_SERVING)
 _MAX_COMPILED_SHAPES = 1 << 16
 
 
