@@ -24,6 +24,8 @@ struct SelectedBackend {
   std::string name;         // unique in a run
   std::string baseline_of;  // for an old build: the name of the back end that it is paired with
   std::string fallback;     // for the ops of a layer that it lacks
+  // A fault can fail a thousand cases, and shrinking one takes a hundred runs.
+  mutable int shrinks_left = 20;
 
   bool is_peer() const { return !baseline_of.empty() || backend->is_peer(); }
 };

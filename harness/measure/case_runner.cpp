@@ -1,5 +1,7 @@
 #include "harness/measure/case_runner.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <memory>
@@ -16,6 +18,8 @@ namespace {
 constexpr double kNoisySpread = 0.25;
 constexpr double kProfileSeconds = 0.5;
 constexpr int kMostProfiles = 9;
+// Times the roof. TF32 is up to 8 times as fast as the fp32 that a GPU's roof is measured in.
+constexpr double kImpossibleShare = 10;
 
 void record(const Finding& finding, CaseResult& result) {
   result.status = finding.passed ? Status::passed : Status::wrong;
@@ -28,6 +32,21 @@ void record(const Finding& finding, CaseResult& result) {
   } else {
     result.error_over_budget.reset();
   }
+}
+
+// The verdict that comes before any timing.
+void record_first(const Finding& finding, CaseResult& result) {
+  record(finding, result);
+  if (finding.coverage.rows > 0) {
+    result.rows = finding.coverage.rows;
+    result.judged_rows = finding.coverage.judged;
+    result.screened_rows = finding.coverage.screened;
+    result.rounding = finding.coverage.rounding;
+  }
+  if (!finding.blunt) return;
+  result.status = Status::unsupported;
+  result.reason = "not judged: with its declared rounding, the budget would pass zeros too";
+  result.error_over_budget.reset();
 }
 
 void add_profile(Trial& trial, Timing& timing) {
@@ -101,16 +120,17 @@ class CaseRun {
     result.state_bytes = trial->state_bytes();
     if (!request_.timed && whole_) {
       trial.reset();
-      const CheckOutcome outcome =
-          check_case(backend, request_.spec, request_.seed, [&] { blame_(place); });
-      record(outcome.finding, result);
+      const CheckOutcome outcome = check_case(backend, request_.spec, request_.seed,
+                                              selected.shrinks_left > 0, [&] { blame_(place); });
+      if (!outcome.finding.passed) --selected.shrinks_left;
+      record_first(outcome.finding, result);
       result.batch_invariant = outcome.finding.batch_invariant;
       if (outcome.smallest) result.replay = case_text(*outcome.smallest);
       return;
     }
-    record(trial->check(), result);
+    record_first(trial->check(), result);
     result.cache_error = workload_->cache_error();
-    if (request_.timed && device.timed && (result.status == Status::passed || backend.is_peer())) {
+    if (request_.timed && device.timed && gets_time(entry)) {
       trial->prepare_timing();
       entry.trial = std::move(trial);
     }
@@ -122,9 +142,12 @@ class CaseRun {
     for (Entry& entry : entries_) {
       if (!entry.trial) continue;
       Device& device = entry.backend->device();
-      entry.contender = {.device = &device,
-                         .call = [trial = entry.trial.get()] { trial->run(); },
-                         .enter = [this, place = entry.place] { blame_(place); }};
+      entry.contender = {
+          .device = &device,
+          .call = [trial = entry.trial.get()] { trial->run(); },
+          .enter = [this, &entry,
+                    cache = device.info().last_level_cache_bytes] { refresh(entry, cache); },
+          .most_calls = entry.trial->copies()};
       contenders.push_back(&entry.contender);
       if (!request_.with_roofs) continue;
       blame_(kBlameHarness);
@@ -155,12 +178,34 @@ class CaseRun {
   }
 
  private:
+  static bool gets_time(const Entry& entry) {
+    const Status status = entry.result.status;
+    return status == Status::passed || (status == Status::wrong && entry.backend->is_peer());
+  }
+
+  // New values leave lines in the cache that are warm, and that a timed call would have to write
+  // back. Reading cold memory drives them out.
+  void refresh(Entry& entry, int64_t cache_bytes) {
+    blame_(entry.place);
+    if (entry.trial->refresh() < cache_bytes / 64) return;
+    meters_.of(entry.backend->device(), Roof::read_bandwidth, DType::f32).run_once();
+  }
+
   void conclude(Entry& entry, bool contended) {
     blame_(entry.place);
     CaseResult& result = entry.result;
     if (result.status == Status::passed) record(entry.trial->check_timed(), result);
-    if (result.status == Status::passed || entry.backend->is_peer()) {
-      Timing timing = summarise(entry, contended);
+    Timing timing = summarise(entry, contended);
+    if (result.status == Status::passed && timing.roofline_fraction > kImpossibleShare) {
+      record(
+          {.passed = false,
+           .error_over_budget = INFINITY,
+           .reason = fmt::format("its timed calls ran at {:.0f} times the {} roof, so they cannot "
+                                 "have done the work",
+                                 timing.roofline_fraction, timing.bound)},
+          result);
+    }
+    if (gets_time(entry)) {
       if (request_.with_roofs) add_profile(*entry.trial, timing);
       result.timing = std::move(timing);
     }
@@ -190,6 +235,7 @@ class CaseRun {
     if (worst_spread > kNoisySpread || (contended && contender.device->info().host_memory)) {
       timing.flags.emplace_back("noisy");
     }
+    if (entry.trial->times_staging()) timing.flags.emplace_back("staging");
     if (contender.throttled) timing.flags.emplace_back("throttled");
     return timing;
   }

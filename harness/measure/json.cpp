@@ -111,6 +111,10 @@ void case_fields(auto& result, const auto& field) {
   field("batch_invariant", result.batch_invariant);
   field("replay", result.replay);
   field("error_over_budget", result.error_over_budget);
+  field("rows", result.rows);
+  field("judged_rows", result.judged_rows);
+  field("screened_rows", result.screened_rows);
+  field("rounding", result.rounding);
   field("kernel", result.kernel);
   field("device", result.device);
   field("peer", result.peer);

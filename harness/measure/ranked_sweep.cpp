@@ -20,6 +20,7 @@ enum class RankCall : uint8_t {
   trial,
   check,
   prepare_timing,
+  refresh,
   run,
   check_timed,
   profile,
@@ -106,6 +107,8 @@ class RankedSweep::Leader {
     int64_t state_bytes() const override { return own().state_bytes(); }
     Finding check() override { return announced(RankCall::check).check(); }
     void prepare_timing() override { announced(RankCall::prepare_timing).prepare_timing(); }
+    int64_t copies() const override { return own().copies(); }
+    int64_t refresh() override { return announced(RankCall::refresh).refresh(); }
     void run() override { announced(RankCall::run).run(); }
     Finding check_timed() override { return announced(RankCall::check_timed).check_timed(); }
     std::vector<OpTime> profile() override { return announced(RankCall::profile).profile(); }
@@ -194,6 +197,8 @@ void RankedSweep::obey(const Order& order) {
       return void(trials_.at(place)->check());
     case RankCall::prepare_timing:
       return trials_.at(place)->prepare_timing();
+    case RankCall::refresh:
+      return void(trials_.at(place)->refresh());
     case RankCall::run:
       return trials_.at(place)->run();
     case RankCall::check_timed:

@@ -63,7 +63,7 @@ struct Timing {
   Roofs roofs;
   std::string bound;  // "memory" or "compute"
   double roofline_fraction = 0;
-  std::vector<std::string> flags;  // "above_roof", "noisy", "throttled"
+  std::vector<std::string> flags;  // "above_roof", "noisy", "throttled", "staging"
   std::vector<OpResult> ops;
   // Of a layer split among ranks: the sum of its other ops' times, and of its all-reduces'.
   std::optional<double> compute_s, communication_s;
@@ -85,6 +85,9 @@ struct CaseResult {
   std::string reason;
   std::vector<std::string> causes;
   std::optional<double> error_over_budget;
+  // See Coverage. Absent where nothing ran.
+  std::optional<int64_t> rows, judged_rows, screened_rows;
+  std::string rounding;
   std::optional<bool> batch_invariant;  // where `bench check` tested it
   std::string replay;  // of a failed check: the smallest case that fails too, for --case
   double flops = 0;

@@ -23,6 +23,10 @@ RoofReading RoofMeter::reading() const {
   return best;
 }
 
+void RoofMeter::run_once() {
+  if (!probes_.empty()) device_.time(std::ref(probes_.front().run));
+}
+
 RoofMeter& RoofMeters::of(Device& device, Roof roof, DType dtype) {
   if (roof != Roof::peak_rate) dtype = DType::f32;
   return meters_.try_emplace({device.info().name, roof, dtype}, device, roof, dtype).first->second;

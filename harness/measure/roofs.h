@@ -26,6 +26,8 @@ class RoofMeter {
   void join(std::vector<Contender*>& contenders, const std::function<void()>& enter);
   // After the rounds: the probe with the best median.
   RoofReading reading() const;
+  // Runs one probe, untimed.
+  void run_once();
 
  private:
   Device& device_;

@@ -28,14 +28,20 @@ double seconds_per_call(const Contender& contender, int64_t calls, bool& throttl
 class Sampler {
  public:
   explicit Sampler(Contender& contender) : contender_(&contender) {
-    contender.enter();
-    bool ignored = false;
-    double fastest = seconds_per_call(contender, 1, ignored);
-    for (int attempt = 0; attempt < 3 && fastest < 10 * kLongCallSeconds; ++attempt) {
-      fastest = std::min(fastest, seconds_per_call(contender, calls_per_sample(fastest), ignored));
-    }
-    contender.calls_per_sample = calls_per_sample(fastest);
-    warms_up_ = fastest < kLongCallSeconds;
+    const auto calls_for = [&](double seconds) {
+      return std::clamp<int64_t>(contender.most_calls / 3 * 2, 1, calls_per_sample(seconds));
+    };
+    const auto trial_run = [&](int64_t calls) {
+      bool ignored = false;
+      contender.enter();
+      return seconds_per_call(contender, calls, ignored);
+    };
+    double fastest = trial_run(1);
+    for (int attempt = 0; attempt < 3 && fastest < 10 * kLongCallSeconds; ++attempt)
+      fastest = std::min(fastest, trial_run(calls_for(fastest)));
+    const int64_t calls = contender.calls_per_sample = calls_for(fastest);
+    if (fastest < kLongCallSeconds)
+      warm_up_calls_ = std::min((calls + 1) / 2, contender.most_calls - calls);
   }
 
   // The warm-up wakes this contender's threads, and lets the last one's fall asleep.
@@ -43,14 +49,14 @@ class Sampler {
     Contender& contender = *contender_;
     contender.enter();
     bool ignored = false;
-    if (warms_up_) seconds_per_call(contender, (contender.calls_per_sample + 1) / 2, ignored);
+    if (warm_up_calls_ > 0) seconds_per_call(contender, warm_up_calls_, ignored);
     return contender.samples.emplace_back(
         seconds_per_call(contender, contender.calls_per_sample, contender.throttled));
   }
 
  private:
   Contender* contender_;
-  bool warms_up_ = false;
+  int64_t warm_up_calls_ = 0;
 };
 
 class SilentReporter : public benchmark::BenchmarkReporter {

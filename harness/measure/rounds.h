@@ -12,8 +12,9 @@ namespace plumbline {
 // A kernel or a roof probe, and the samples taken of it.
 struct Contender {
   Device* device = nullptr;
-  std::function<void()> call;   // enqueues one call
-  std::function<void()> enter;  // before each sample, untimed
+  std::function<void()> call;      // enqueues one call
+  std::function<void()> enter;     // before each sample, untimed
+  int64_t most_calls = INT64_MAX;  // after one enter(), the warm-up's included
 
   int64_t calls_per_sample = 1;
   std::vector<double> samples;  // seconds per call, one for each round

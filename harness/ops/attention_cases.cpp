@@ -99,7 +99,13 @@ void fill_attention(const Case& c, const Op& any, Random& random) {
   const auto& op = std::get<AttentionParams>(any);
   fill_lengths(c, op);
   if (op.mask) fill_mask(op.mask, random);
-  fill_random(op.sinks, random, 2);
+  // As heavy as all the visible keys together, give or take, or a fault in them would not show.
+  const auto keys = static_cast<float>(op.window > 0 ? op.window : c.number("kv_len"));
+  const std::string& probe = c.text("input");
+  const float logit = probe == "sharp" ? 22.0F : std::log(keys) + (probe == "needle" ? 2.0F : 0.0F);
+  fill_random(op.sinks, random, 2, [&](int64_t, std::span<float> sinks) {
+    for (float& sink : sinks) sink += logit;
+  });
   fill_attention_input(c.text("input"), op, random);
 }
 
@@ -112,7 +118,8 @@ OpCases attention_cases() {
                                  "strided", "far_apart"},
                                 attention_probe_names())},
           attention_layout,
-          fill_attention};
+          fill_attention,
+          {"q"}};
 }
 
 }  // namespace plumbline

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -82,16 +83,28 @@ void ramp_input(const AttentionParams& op, Random& random) {
   });
 }
 
-// Every q.k is near +-70000, past fp16's range, while the logits differ by about 1.
+// Every q.k is near +-70000, past fp16's range. In odd rows the logits differ by about 1, which
+// takes fp32 scores to tell. In even rows they step by a twentieth of their size, as the marks on a
+// ruler do: any run of keys then has one winner, by a margin that survives 16-bit scores.
 template <int kSign>
 void extreme_input(const AttentionParams& op, Random& random) {
   const uint64_t direction = random.bits();
   const double entry = std::sqrt(70000 / static_cast<double>(op.q.width()));
   const auto noise = static_cast<float>(1 / entry);
-  fill_random(op.q, random, noise,
-              [&](int64_t, Values values) { add_direction(values, direction, entry); });
-  fill_random(op.k, random, noise,
-              [&](int64_t, Values values) { add_direction(values, direction, kSign * entry); });
+  // Orthogonal to the direction: the same signs, with every other one turned.
+  const auto add_across = [&](Values values, double amount) {
+    Random signs(direction);
+    for (size_t i = 0; i < values.size() / 2 * 2; ++i)
+      values[i] += static_cast<float>((signs.below(2) + i) % 2 == 0 ? amount : -amount);
+  };
+  fill_random(op.q, random, noise, [&](int64_t row, Values values) {
+    add_direction(values, direction, entry);
+    if (row % 2 == 0) add_across(values, entry / 2);
+  });
+  fill_random(op.k, random, noise, [&](int64_t row, Values values) {
+    add_direction(values, direction, kSign * entry);
+    add_across(values, entry / 10 * std::countr_zero<uint64_t>(KeyRow(op, row).slot + 1));
+  });
   fill_random(op.v, random);
 }
 
@@ -145,7 +158,7 @@ constexpr std::array<AttentionProbe, 8> kAttentionProbes = {{
     {"sharp", sharp_input},
     {"outliers", outlier_input},
     {"flat", flat_input},
-    {"nan_unused", nan_unused_input},
+    {kNanUnused, nan_unused_input},
 }};
 
 }  // namespace

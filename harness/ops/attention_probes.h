@@ -9,6 +9,9 @@
 
 namespace plumbline {
 
+// The probe that fills the slots which no sequence owns with NaN.
+inline constexpr std::string_view kNanUnused = "nan_unused";
+
 // Inputs built so that one kind of fault moves the output far more than rounding can.
 std::vector<std::string> attention_probe_names();
 

@@ -4,6 +4,7 @@
 
 #include "harness/ops/op_cases.h"
 #include "harness/ops/problem.h"
+#include "harness/ops/rope_cases.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -133,16 +134,15 @@ OpCases attention_backward_cases() {
                                      {"needle", "ramp", "extreme_high", "extreme_low", "sharp",
                                       "outliers", "flat", "nan_unused"})},
       attention_backward_layout,
-      fill_attention_backward};
+      fill_attention_backward,
+      {"dout"}};
 }
 
 OpCases rope_backward_cases() {
-  return {
-      {"rope_backward", axes_of({"tokens", "heads", "kv_heads", "head_dim"},
-                                {"interleaved", "linear", "llama3", "yarn", "partial", "strided"},
-                                {"far", "outliers"})},
-      rope_backward_layout,
-      fill_rope_backward};
+  return {{"rope_backward",
+           rope_axes({"interleaved", "linear", "llama3", "yarn", "partial", "strided"})},
+          rope_backward_layout,
+          fill_rope_backward};
 }
 
 OpCases rmsnorm_backward_cases() {

@@ -195,7 +195,8 @@ OpCases cached_attention_cases() {
                        "additive_mask", "lse", "sinks", "strided", "rotated", "fixed_scales"},
                       attention_probe_names())},
           cached_attention_layout,
-          fill_cached_attention};
+          fill_cached_attention,
+          {"q"}};
 }
 
 AttentionParams with_plain_cache(AttentionParams op, HostTensors& storage) {

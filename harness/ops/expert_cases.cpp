@@ -171,7 +171,8 @@ OpCases experts_cases() {
                                "relu", "strided"},
                               {"large", "outliers", "crowded"})},
           experts_layout,
-          fill_experts};
+          fill_experts,
+          {"x"}};
 }
 
 }  // namespace plumbline

@@ -17,6 +17,9 @@ struct OpCases {
   Op (*layout)(const Case& c) = nullptr;
   // Null for a workload of several ops, whose `layout` is its attention's.
   void (*fill)(const Case& c, const Op& op, Random& random) = nullptr;
+  // The inputs that get new values from one timed call to the next: enough to change every output,
+  // and none that another input was derived from. If empty, all inputs of floats.
+  std::vector<std::string_view> varied;
 };
 
 OpCases attention_cases();

@@ -14,8 +14,9 @@ constexpr int64_t kSlotsBeforeAppend = 5;
 Op rope_layout(const Case& c) {
   const bool fused = c.has_variant("fused");
   // The append has an offset for each sequence, so it gets two where the tokens divide.
-  const int64_t batch = fused && c.number("tokens") % 2 == 0 ? 2 : 1;
-  const int64_t tokens = c.number("tokens") / batch;
+  const int64_t halves = fused && c.number("tokens") % 2 == 0 && c.number("batch") == 1 ? 2 : 1;
+  const int64_t batch = c.number("batch") * halves;
+  const int64_t tokens = c.number("tokens") / halves;
   const int64_t dim = c.number("head_dim");
   const int64_t kv_heads = c.number("kv_heads");
   RopeParams op{.q = case_tensor(c, {batch, tokens, c.number("heads"), dim}, 16),
@@ -58,7 +59,7 @@ void fill_rope(const Case& c, const Op& any, Random& random) {
     reference::store(op.positions, token, static_cast<double>(position));
   }
   for (int64_t b = 0; b < op.cache_offsets.elements(); ++b) {
-    reference::store(op.cache_offsets, b, static_cast<double>(kSlotsBeforeAppend - 2 * b));
+    reference::store(op.cache_offsets, b, static_cast<double>(kSlotsBeforeAppend - 2 * (b % 3)));
   }
 }
 
@@ -72,13 +73,18 @@ RopeSettings rope_settings_of(const Case& c) {
   return rope;
 }
 
+std::vector<AxisSpec> rope_axes(std::vector<std::string> variants) {
+  std::vector<AxisSpec> axes = axes_of({"batch", "tokens", "heads", "kv_heads", "head_dim"},
+                                       std::move(variants), {"far", "outliers"});
+  std::ranges::find(axes, "batch", &AxisSpec::name)->optional = true;
+  return axes;
+}
+
 OpCases rope_cases() {
-  return {
-      {"rope", axes_of({"tokens", "heads", "kv_heads", "head_dim"},
-                       {"interleaved", "fused", "linear", "llama3", "yarn", "partial", "strided"},
-                       {"far", "outliers"})},
-      rope_layout,
-      fill_rope};
+  return {{"rope",
+           rope_axes({"interleaved", "fused", "linear", "llama3", "yarn", "partial", "strided"})},
+          rope_layout,
+          fill_rope};
 }
 
 }  // namespace plumbline

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/ops/input_error.h"
 #include "harness/ops/op_cases.h"
 #include "reference/storage.h"
 
@@ -13,6 +14,16 @@ TensorView case_rows(const Case& c, int64_t gap = 8) {
   return case_tensor(c, {c.number("tokens"), c.number("hidden")}, gap);
 }
 
+// A tensor of the residual stream.
+TensorView stream_tensor(const Case& c, TensorView tensor) {
+  if (c.has_variant("wide_residual")) {
+    tensor.dtype = DType::f32;
+  } else if (c.text("input") == "overflow") {
+    throw InputError("the input overflow needs the variant wide_residual");
+  }
+  return tensor;
+}
+
 // The probes of all these ops, each a way of reshaping a row of unit noise.
 void fill_rows(const Case& c, const TensorView& tensor, Random& random) {
   const std::string& probe = c.text("input");
@@ -20,6 +31,12 @@ void fill_rows(const Case& c, const TensorView& tensor, Random& random) {
   // A mean square near eps; squares past fp16's range.
   if (probe == "tiny") return fill_random(tensor, random, 0.002F);
   if (probe == "huge") return fill_random(tensor, random, 300);
+  // A residual with channels far past fp16's range, and a branch near the end of it.
+  if (probe == "overflow") {
+    return fill_random(tensor, random, 5000, [&](int64_t, std::span<float> values) {
+      if (tensor.dtype == DType::f32) add_outliers(values, 100);
+    });
+  }
   // Far into both tails of an activation.
   if (probe == "extreme") return fill_random(tensor, random, 40);
   fill_random(tensor, random, 1, [&](int64_t row, std::span<float> values) {
@@ -43,8 +60,10 @@ Op rmsnorm_layout(const Case& c) {
                    .eps = c.text("input") == "tiny" ? 3e-6F : 1e-5F,
                    .weight_offset = c.has_variant("offset") ? 1.0F : 0.0F};
   if (c.has_variant("fused")) {
-    op.residual = rows(24);
-    op.sum = rows(32);
+    op.residual = stream_tensor(c, rows(24));
+    op.sum = stream_tensor(c, rows(32));
+  } else {
+    op.x = stream_tensor(c, op.x);
   }
   return op;
 }
@@ -89,7 +108,10 @@ void fill_gated_activation(const Case& c, const Op& op, Random& random) {
   fill_random(operand(op, "up"), random);
 }
 
-Op add_layout(const Case& c) { return AddParams{case_rows(c, 16), case_rows(c, 24), case_rows(c)}; }
+Op add_layout(const Case& c) {
+  return AddParams{stream_tensor(c, case_rows(c, 16)), case_rows(c, 24),
+                   stream_tensor(c, case_rows(c))};
+}
 
 void fill_add(const Case& c, const Op& op, Random& random) {
   fill_rows(c, operand(op, "a"), random);
@@ -131,8 +153,9 @@ void fill_embedding(const Case&, const Op& any, Random& random) {
 }  // namespace
 
 OpCases rmsnorm_cases() {
-  return {{"rmsnorm", axes_of({"tokens", "hidden"}, {"fused", "per_head", "offset", "strided"},
-                              {"tiny", "huge", "outliers", "constant"})},
+  return {{"rmsnorm", axes_of({"tokens", "hidden"},
+                              {"fused", "per_head", "offset", "strided", "wide_residual"},
+                              {"tiny", "huge", "outliers", "constant", "overflow"})},
           rmsnorm_layout,
           fill_rmsnorm};
 }
@@ -152,7 +175,10 @@ OpCases gated_activation_cases() {
 }
 
 OpCases add_cases() {
-  return {{"add", axes_of({"tokens", "hidden"}, {"strided"}, {"outliers"})}, add_layout, fill_add};
+  return {{"add",
+           axes_of({"tokens", "hidden"}, {"strided", "wide_residual"}, {"outliers", "overflow"})},
+          add_layout,
+          fill_add};
 }
 
 OpCases scale_cases() {

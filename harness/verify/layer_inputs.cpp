@@ -4,7 +4,9 @@
 #include <set>
 
 #include "harness/models/families.h"
+#include "harness/ops/fresh_values.h"
 #include "harness/ops/random.h"
+#include "harness/ops/rounding_names.h"
 #include "harness/verify/walk/reference_walk.h"
 #include "harness/verify/walk/span_judge.h"
 
@@ -66,21 +68,25 @@ LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
     fill_random(dense, random, cache == &keys_ ? 3 : 1);
     *cache = dense.transposed(1, 2);
   }
-  for (int which = 0; which < 2; ++which) {
-    fill_random(x_.emplace_back(storage_.allocate(c.dtype(), {timeline_.rows, c.number("hidden")})),
-                random);
-  }
+  fill_random(x_ = storage_.allocate(c.dtype(), {timeline_.rows, c.number("hidden")}), random);
+  fresh_x_ = storage_.allocate(x_);
   const std::set<int64_t> rows = {0, random.below(timeline_.rows), random.below(timeline_.rows),
                                   timeline_.rows - 1};
   judged_rows_.assign(rows.begin(), rows.end());
+}
+
+const TensorView& LayerInputs::x(uint64_t seed) const {
+  if (seed == 0) return x_;
+  vary(x_, fresh_x_, seed);
+  return fresh_x_;
 }
 
 WeightSource LayerInputs::weights() const {
   return [this](const Value& weight) { return weights_.at(weight.name); };
 }
 
-Finding LayerInputs::judge(size_t which, const TensorView& output, Rounding rounding) {
-  std::vector<reference::Matrix>& expected = expected_[{which, rounding}];
+Finding LayerInputs::judge(uint64_t seed, const TensorView& output, Rounding rounding) {
+  std::vector<reference::Matrix>& expected = expected_[{seed, rounding}];
   if (expected.empty()) {
     const int64_t past = timeline_.steps[0].first_slot;
     // The error of a row of thousands of channels varies little, so two emulations measure it.
@@ -91,7 +97,7 @@ Finding LayerInputs::judge(size_t which, const TensorView& output, Rounding roun
       settings.past_values = values_.slice(1, 0, past);
     }
     ReferenceWalk walk(graph_, timeline_, weights(), settings);
-    walk.set(graph_.find(kLayerInput).value(), {{x(which)}});
+    walk.set(graph_.find(kLayerInput).value(), {{x(seed)}});
     std::vector<size_t> nodes(graph_.nodes.size());
     std::iota(nodes.begin(), nodes.end(), 0);
     auto needed = walk.needed_rows(nodes, judged_rows_);
@@ -108,8 +114,10 @@ Finding LayerInputs::judge(size_t which, const TensorView& output, Rounding roun
   SpanJudge span(output.dtype);
   for (int64_t i = 0; i < actual.rows(); ++i) span.add(expected, i, actual.row(i), judged_rows_[i]);
   const Verdict verdict = span.verdict();
-  return {verdict.passed(), verdict.error_over_budget,
-          verdict.passed() ? "" : "the layer's output: " + describe(verdict)};
+  return {.passed = verdict.passed(),
+          .error_over_budget = verdict.error_over_budget,
+          .reason = verdict.passed() ? "" : "the layer's output: " + describe(verdict),
+          .coverage = {output.rows(), actual.rows(), 0, rounding_text(rounding)}};
 }
 
 }  // namespace plumbline

@@ -23,14 +23,15 @@ class LayerInputs {
 
   const Timeline& timeline() const { return timeline_; }
   WeightSource weights() const;
-  // Two different inputs, [B * T, hidden].
-  const TensorView& x(size_t which) const { return x_.at(which); }
+  // [B * T, hidden]: the case's own input for a seed of 0, and fresh values for any other, which
+  // last until the next call.
+  const TensorView& x(uint64_t seed) const;
   // Dense [B, Hkv, S, D], viewed as [B, S, Hkv, D]. The new tokens' slots hold noise.
   const TensorView& keys() const { return keys_; }
   const TensorView& values() const { return values_; }
 
-  // Judges the layer's output for x(which) as one span.
-  Finding judge(size_t which, const TensorView& output, Rounding rounding);
+  // Judges the layer's output for x(seed) as one span.
+  Finding judge(uint64_t seed, const TensorView& output, Rounding rounding);
 
  private:
   const Graph& graph_;
@@ -38,10 +39,10 @@ class LayerInputs {
   RankStarts rank_starts_;
   HostTensors storage_;
   std::map<std::string, TensorView> weights_;
-  std::vector<TensorView> x_;
+  TensorView x_, fresh_x_;
   TensorView keys_, values_;
   reference::Indices judged_rows_;
-  std::map<std::pair<size_t, Rounding>, std::vector<reference::Matrix>> expected_;
+  std::map<std::pair<uint64_t, Rounding>, std::vector<reference::Matrix>> expected_;
 };
 
 }  // namespace plumbline

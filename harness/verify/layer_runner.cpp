@@ -79,6 +79,7 @@ class GraphRunner : public LayerOnDevice {
 
   Finding run_judging_ops(uint64_t seed) override {
     Finding worst;
+    Coverage coverage;
     executor_.run([&](const Executor::Call& call) {
       // An all-reduce has its other inputs on other ranks; the layer's output judges it.
       if (!worst.passed || call.node->is<AllReduceParams>()) return;
@@ -90,11 +91,15 @@ class GraphRunner : public LayerOnDevice {
         });
       }
       Finding finding =
-          Oracle(seen, seed, call.node->rope).judge_outputs(seen.op, call.kernel->info().rounding);
+          Oracle(seen, seed, call.node->rope).judge_outputs(seen.op, call.kernel->info());
       if (!finding.passed)
         finding.reason = short_name(call) + " (" + call.kernel->info().name + ") " + finding.reason;
+      coverage.rows += finding.coverage.rows;
+      coverage.judged += finding.coverage.judged;
+      coverage.screened += finding.coverage.screened;
       if (finding.error_over_budget > worst.error_over_budget) worst = std::move(finding);
     });
+    worst.coverage = coverage;
     return worst;
   }
 

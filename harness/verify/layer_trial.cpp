@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "harness/graph/lowering.h"
 #include "harness/graph/sharding.h"
@@ -12,6 +13,7 @@
 #include "harness/verify/layer_runner.h"
 #include "harness/verify/op_trial.h"
 #include "harness/verify/ranked_findings.h"
+#include "harness/verify/timed_op.h"
 
 namespace plumbline {
 namespace {
@@ -123,17 +125,22 @@ class LayerWorkload : public Workload {
 class LayerTrial : public Trial {
  public:
   LayerTrial(LayerWorkload& workload, Backend& backend) : workload_(workload), backend_(backend) {
-    info_ = copies_.emplace_back(workload.runner(backend))->info();
+    copies_.push_back({workload.runner(backend)});
+    info_ = copies_[0].runner->info();
   }
 
   std::string kernel() const override { return info_.name; }
   int64_t state_bytes() const override { return info_.workspace_bytes; }
 
   Finding check() override {
-    Finding ops = worst_of_all(workload_.ranks(), copies_[0]->run_judging_ops(workload_.seed()));
+    Finding ops =
+        worst_of_all(workload_.ranks(), copies_[0].runner->run_judging_ops(workload_.seed()));
     if (!ops.passed) return ops;
-    Finding layer = judge_output(*copies_[0], 0);
+    Finding layer = judge_output(copies_[0]);
     layer.error_over_budget = std::max(layer.error_over_budget, ops.error_over_budget);
+    layer.coverage.rows += ops.coverage.rows;
+    layer.coverage.judged += ops.coverage.judged;
+    layer.coverage.screened += ops.coverage.screened;
     return layer;
   }
 
@@ -141,40 +148,63 @@ class LayerTrial : public Trial {
     const int64_t sharers = workload_.ranks() != nullptr ? workload_.ranks()->count() : 1;
     const int64_t count =
         cold_copies(backend_.device(), static_cast<int64_t>(workload_.work().bytes()) / sharers);
-    while (std::ssize(copies_) < count) copies_.push_back(workload_.runner(backend_));
+    while (copies() < count) copies_.push_back({workload_.runner(backend_)});
+    refresh();
+  }
+
+  int64_t copies() const override { return std::ssize(copies_); }
+
+  int64_t refresh() override {
+    int64_t bytes = 0;
+    for (Copy& copy : copies_) {
+      if (!std::exchange(copy.used, false)) continue;
+      const TensorView& x = workload_.inputs().x(copy.values = ++draws_);
+      copy.runner->set_input(x);
+      bytes += x.span_bytes();
+    }
+    return bytes;
   }
 
   void run() override { next().enqueue(); }
   std::vector<OpTime> profile() override {
+    refresh();
     return times_of_all(workload_.ranks(), next().profile());
   }
 
   Finding check_timed() override {
-    if (runs_ == 0) run();
-    LayerRunner& last = *copies_[(runs_ - 1) % copies_.size()];
-    return timed_then_fresh(judge_output(last, 0), [&] {
-      last.set_input(workload_.inputs().x(1));
-      last.enqueue();
-      Finding fresh = judge_output(last, 1);
-      last.set_input(workload_.inputs().x(0));
-      return fresh;
-    });
+    if (runs_ == 0 || !last().used) run();
+    Finding finding = judge_output(last());
+    if (!finding.passed) finding.reason = "while timed, on fresh inputs: " + finding.reason;
+    return finding;
   }
 
  private:
-  LayerRunner& next() { return *copies_[runs_++ % copies_.size()]; }
+  struct Copy {
+    std::unique_ptr<LayerRunner> runner;
+    uint64_t values = 0;  // the seed of its input
+    bool used = true;
+  };
 
-  Finding judge_output(LayerRunner& runner, size_t which) {
+  Copy& last() { return copies_[(runs_ - 1) % copies_.size()]; }
+  LayerRunner& next() {
+    ++runs_;
+    last().used = true;
+    return *last().runner;
+  }
+
+  Finding judge_output(const Copy& copy) {
     HostTensors storage;
-    return worst_of_all(workload_.ranks(),
-                        workload_.inputs().judge(which, runner.output(storage), info_.rounding));
+    return worst_of_all(
+        workload_.ranks(),
+        workload_.inputs().judge(copy.values, copy.runner->output(storage), info_.rounding));
   }
 
   LayerWorkload& workload_;
   Backend& backend_;
-  std::vector<std::unique_ptr<LayerRunner>> copies_;
+  std::vector<Copy> copies_;
   KernelInfo info_;
   size_t runs_ = 0;
+  uint64_t draws_ = 0;
 };
 
 std::unique_ptr<Trial> LayerWorkload::trial(Backend& backend) {

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "harness/backends/host_device.h"
+#include "harness/ops/attention_probes.h"
 #include "harness/ops/cache_cases.h"
-#include "harness/verify/oracle.h"
-#include "harness/verify/staged_op.h"
+#include "harness/verify/timed_op.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -35,6 +36,8 @@ class OpWorkload : public Workload {
   std::optional<std::string> refusal(Backend& backend) const override {
     const Op layout = layout_of(case_);
     if (auto reason = backend.refusal(layout)) return reason;
+    if (case_.text("input") == kNanUnused && backend.needs_finite_slots(name_of(layout)))
+      return "it needs the unused slots of a cache to be finite";
     const auto bytes = static_cast<double>(footprint_bytes(layout));
     // A few tokens read few of the experts, so it takes several copies of them all to stay cold.
     if (std::holds_alternative<ExpertsParams>(layout)) {
@@ -53,7 +56,7 @@ class OpWorkload : public Workload {
                   static_cast<double>(attention->k.shape[2] * attention->k.width())
             : 0;
     return memory_refusal(backend.device(), bytes,
-                          2.5 * bytes + gradient_reference_bytes(layout) + unquantised +
+                          3.5 * bytes + gradient_reference_bytes(layout) + unquantised +
                               160 * static_cast<double>(scores));
   }
 
@@ -64,6 +67,9 @@ class OpWorkload : public Workload {
     return cache_error_;
   }
   std::unique_ptr<Trial> trial(Backend& backend) override;
+
+  const Case& spec() const { return case_; }
+  uint64_t seed() const { return seed_; }
 
   Oracle& first() {
     if (!first_) first_.emplace(case_, seed_);
@@ -77,7 +83,7 @@ class OpWorkload : public Workload {
       for_each_tensor(problem.op, [&](std::string_view name, TensorView& view, Role role) {
         if (role == Role::weight) view = operand(first().op(), name);
       });
-      second_.emplace(std::move(problem), ~seed_, rope_of_case(case_));
+      second_.emplace(std::move(problem), ~seed_, rope_of_case(case_), Depth::screened);
     }
     return *second_;
   }
@@ -92,10 +98,11 @@ class OpWorkload : public Workload {
 
 class OpTrial : public Trial {
  public:
-  OpTrial(OpWorkload& workload, Backend& backend) : workload_(workload), backend_(backend) {
-    copies_.emplace_back(backend, workload.first().op());
-    info_ = copies_[0].kernel().info();
-  }
+  OpTrial(OpWorkload& workload, Backend& backend)
+      : workload_(workload),
+        backend_(backend),
+        staged_(std::in_place, backend, workload.first().op()),
+        info_(staged_->kernel().info()) {}
 
   std::string kernel() const override { return info_.name; }
 
@@ -110,37 +117,40 @@ class OpTrial : public Trial {
   }
 
   Finding check() override {
-    copies_[0].run();
-    return workload_.first().judge_run(copies_[0]);
+    staged_->run();
+    const auto start = std::chrono::steady_clock::now();
+    Finding finding = workload_.first().judge_run(*staged_);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    const int64_t tokens = std::min<int64_t>(reference::token_count(workload_.first().op()), 32);
+    spot_seconds_ = taken.count() / static_cast<double>(tokens);
+    return finding;
   }
 
   void prepare_timing() override {
-    const Op& op = workload_.first().op();
-    const int64_t count = cold_copies(backend_.device(), static_cast<int64_t>(work_of(op).bytes()));
-    copies_[0].load(op);
-    while (std::ssize(copies_) < count) copies_.emplace_back(backend_, op);
-    workspace_ = backend_.device().allocate(std::max<int64_t>(info_.workspace_bytes, 1));
+    timed_.emplace(backend_, workload_.spec(), workload_.first().op(), std::move(*staged_),
+                   workload_.seed(), spot_seconds_);
+    staged_.reset();
   }
 
-  void run() override { copies_[runs_++ % copies_.size()].kernel().run(workspace_.get()); }
+  int64_t copies() const override { return timed_->copies(); }
+  int64_t refresh() override { return timed_->refresh(); }
+  void run() override { timed_->run(); }
+  bool times_staging() const override { return timed_->times_staging(); }
 
   Finding check_timed() override {
-    if (runs_ == 0) run();
-    StagedOp& last = copies_[(runs_ - 1) % copies_.size()];
-    return timed_then_fresh(workload_.first().judge_run(last), [&] {
-      last.load(workload_.second().op());
-      last.run();
-      return workload_.second().judge_run(last);
-    });
+    Finding timed = timed_->judge();
+    if (!timed.passed) return timed;
+    Finding other = timed_->judge_other_inputs(workload_.second());
+    return other.passed ? timed : other;
   }
 
  private:
   OpWorkload& workload_;
   Backend& backend_;
-  std::vector<StagedOp> copies_;
+  std::optional<StagedOp> staged_;  // until it becomes the first timed copy
   KernelInfo info_;
-  DeviceMemory workspace_;
-  size_t runs_ = 0;
+  std::optional<TimedOp> timed_;
+  double spot_seconds_ = 0;
 };
 
 std::unique_ptr<Trial> OpWorkload::trial(Backend& backend) {
@@ -171,23 +181,6 @@ std::optional<std::string> memory_refusal(Device& device, double device_bytes, d
     return shortage(host_device().info(), device_bytes + host_bytes);
   if (auto reason = shortage(info, device_bytes)) return reason;
   return shortage(host_device().info(), host_bytes);
-}
-
-Finding timed_then_fresh(Finding timed, const std::function<Finding()>& run_fresh) {
-  if (!timed.passed) {
-    timed.reason = "while timed: " + timed.reason;
-    return timed;
-  }
-  Finding fresh = run_fresh();
-  if (fresh.passed) return timed;
-  fresh.reason = "on fresh inputs in the same buffers: " + fresh.reason;
-  return fresh;
-}
-
-int64_t cold_copies(Device& device, int64_t bytes) {
-  constexpr int64_t kMostCopies = 4096;
-  return std::min(kMostCopies,
-                  3 * device.info().last_level_cache_bytes / std::max<int64_t>(bytes, 1) + 1);
 }
 
 }  // namespace plumbline

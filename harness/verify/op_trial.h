@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,11 +17,5 @@ Finding check_problem(Backend& backend, const Problem& problem);
 
 // Why a case that needs this much would not fit now, if it would not.
 std::optional<std::string> memory_refusal(Device& device, double device_bytes, double host_bytes);
-
-// The two halves of Trial::check_timed(), each named if it fails.
-Finding timed_then_fresh(Finding timed, const std::function<Finding()>& run_fresh);
-
-// How many copies of `bytes` a rotation needs for each to have left the cache when its turn comes.
-int64_t cold_copies(Device& device, int64_t bytes);
 
 }  // namespace plumbline

@@ -22,7 +22,8 @@ Finding worst_of_all(Ranks* ranks, Finding mine) {
   const auto all = ranks->gather(std::array{mine.passed ? 0.0 : 1.0, mine.error_over_budget});
   const auto badness = [](const auto& found) { return found[0] > 0 ? 2 : found[1]; };
   const auto rank = static_cast<int>(std::ranges::max_element(all, {}, badness) - all.begin());
-  Finding worst{all[rank][0] == 0, all[rank][1]};
+  Finding worst{
+      .passed = all[rank][0] == 0, .error_over_budget = all[rank][1], .coverage = mine.coverage};
   if (worst.passed) return worst;
   worst.reason = fmt::format("on rank {}: {}", rank, ranks->from(rank, mine.reason));
   worst.causes.resize(ranks->gather(mine.causes.size())[rank]);

@@ -32,4 +32,11 @@ reference::Indices sample_tokens(const Op& op, uint64_t seed) {
   return {chosen.begin(), chosen.end()};
 }
 
+reference::Indices spot_tokens(const Op& op, uint64_t seed) {
+  const int64_t tokens = reference::token_count(op);
+  Random random(seed);
+  const std::set<int64_t> chosen = {random.below(tokens), random.below(tokens)};
+  return {chosen.begin(), chosen.end()};
+}
+
 }  // namespace plumbline

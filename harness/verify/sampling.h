@@ -11,4 +11,7 @@ namespace plumbline {
 // the ends of the first and last sequence and both sides of every power of two, where tiles end.
 reference::Indices sample_tokens(const Op& op, uint64_t seed);
 
+// Two at random, or the only one.
+reference::Indices spot_tokens(const Op& op, uint64_t seed);
+
 }  // namespace plumbline

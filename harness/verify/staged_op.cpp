@@ -4,6 +4,8 @@
 #include <cstring>
 #include <vector>
 
+#include "harness/ops/work.h"
+
 namespace plumbline {
 namespace {
 
@@ -62,6 +64,21 @@ bool device_holds(Device& device, const std::byte* memory, const std::byte* host
 
 }  // namespace
 
+bool same_row_bits(const TensorView& a, const TensorView& b, int64_t row) {
+  return std::memcmp(a.bytes_at(a.row_offset(row)), b.bytes_at(b.row_offset(row)),
+                     a.width() * size_of(a.dtype)) == 0;
+}
+
+bool same_output_bits(const Op& a, const Op& b) {
+  bool same = true;
+  for_each_tensor(a, [&](std::string_view name, const TensorView& ours, Role role) {
+    const TensorView& theirs = operand(b, name);
+    for (int64_t row = 0; role == Role::output && row < ours.rows(); ++row)
+      same &= same_row_bits(ours, theirs, row);
+  });
+  return same;
+}
+
 int64_t footprint_bytes(const Op& op) {
   int64_t bytes = 0;
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role) {
@@ -101,6 +118,21 @@ void StagedOp::load(const Op& host) {
   kernel_->prepare();
 }
 
+int64_t StagedOp::renew(const Op& host, std::span<const std::string_view> inputs) {
+  int64_t bytes = 0;
+  for (const std::string_view name : inputs) {
+    put(operand(host, name), operand(op_, name), Role::input);
+    bytes += operand(op_, name).span_bytes();
+  }
+  if (!written_bytes_) written_bytes_ = static_cast<int64_t>(work_of(host).bytes_written);
+  for_each_tensor(op_, [&](std::string_view, const TensorView& view, Role role) {
+    if (role != Role::output || view.span_bytes() > 4 * *written_bytes_) return;
+    put({}, view, role);
+    bytes += view.span_bytes();
+  });
+  return bytes;
+}
+
 void StagedOp::run() {
   const int64_t bytes = kernel_->info().workspace_bytes;
   const DeviceMemory workspace = device_.allocate(std::max<int64_t>(bytes, 1));
@@ -109,8 +141,8 @@ void StagedOp::run() {
   device_.synchronize();
 }
 
-StagedOp::Result StagedOp::download(const Op& host) {
-  kernel_->collect();
+StagedOp::Result StagedOp::download(const Op& host, bool collect) {
+  if (collect) kernel_->collect();
   device_.synchronize();
   Result result{{host}};
   for_each_tensor(result.problem.op, [&](std::string_view name, TensorView& view, Role role) {

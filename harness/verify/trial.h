@@ -12,6 +12,14 @@
 
 namespace plumbline {
 
+// How much of a case's outputs a verdict rests on.
+struct Coverage {
+  int64_t rows = 0;      // of all outputs
+  int64_t judged = 0;    // against their budgets
+  int64_t screened = 0;  // compared with a second result, to find the ones worth judging
+  std::string rounding;  // the declaration that the budgets follow from
+};
+
 struct Finding {
   bool passed = true;
   double error_over_budget = 0;     // the worst test's share of its limit; above 1 is wrong
@@ -19,6 +27,9 @@ struct Finding {
   std::vector<std::string> causes;  // when wrong: best first
   // Where tested: whether a sequence alone gave the same bits as among others.
   std::optional<bool> batch_invariant;
+  Coverage coverage;
+  // It passed, but so would zeros: the budget exceeds the signal, and nothing was shown.
+  bool blunt = false;
 };
 
 struct OpTime {
@@ -43,10 +54,17 @@ class Trial {
 
   // Copies the tensors until they outgrow the last-level cache, so that run() finds them cold.
   virtual void prepare_timing() = 0;
+  // How many calls refresh() provides for.
+  virtual int64_t copies() const = 0;
+  // Untimed, before each sample: the copies that have run get new values and poisoned outputs, so
+  // that no result can be reused. Returns how many bytes that wrote.
+  virtual int64_t refresh() = 0;
   // Enqueues one call on the next copy.
   virtual void run() = 0;
-  // Judges what the timed calls wrote, then one more call on fresh inputs in the same buffers.
+  // Judges what the timed calls wrote, then one more call on other inputs in the same buffers.
   virtual Finding check_timed() = 0;
+  // Whether run() has to include the kernel's prepare() or collect().
+  virtual bool times_staging() const { return false; }
 
   // For a case of several ops: runs it once, timing each op.
   virtual std::vector<OpTime> profile() { return {}; }

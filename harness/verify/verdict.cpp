@@ -16,6 +16,9 @@ using reference::Matrix;
 using reference::square;
 
 constexpr double kDeviations = 6;
+// Far below any dtype's range. The square of a smaller value's weight can underflow, and with it
+// the bias test's allowance.
+constexpr double kLeastSignal = 1e-60;
 
 // `size` may be `expected` for free, and `allowance` more.
 double share_of_limit(double size, double expected, double allowance) {
@@ -86,7 +89,7 @@ Judge::Sums Judge::add_row(const Expected& expected, const Matrix& actual, int64
       continue;
     }
     const double b = expected.bound(row, i);
-    const double w = expected.weight(row, i);
+    const double w = std::abs(r) > kLeastSignal ? expected.weight(row, i) : 0;
     const double spread = expected.spread(row, i);
     sums.count += 1;
     sums.squares += square(std::max(std::abs(y - r) - b, 0.0)) / spread;

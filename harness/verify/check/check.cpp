@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/ops/input_error.h"
+#include "harness/verify/check/edge_cases.h"
 #include "harness/verify/check/properties.h"
 
 namespace plumbline {
@@ -47,21 +47,22 @@ std::vector<Case> simpler_cases(const Case& c) {
 
 }  // namespace
 
-CheckOutcome check_case(Backend& backend, const Case& c, uint64_t seed,
+CheckOutcome check_case(Backend& backend, const Case& c, uint64_t seed, bool shrinks,
                         const std::function<void()>& alive) {
   CheckOutcome outcome{check_once(backend, c, seed, Effort::diagnose)};
   if (outcome.finding.passed) return outcome;
 
   int tries_left = 120;
   const auto fails_too = [&](const Case& candidate) {
+    if (!shrinks || !resolve_if_sound(candidate)) return false;
+    alive();
+    // A kernel may throw on a shape that it was never meant for. The case stays wrong.
     try {
-      if (make_workload(resolve(candidate), seed)->refusal(backend) || tries_left-- <= 0)
-        return false;
-    } catch (const InputError&) {
+      return !make_workload(resolve(candidate), seed)->refusal(backend) && tries_left-- > 0 &&
+             !check_once(backend, resolve(candidate), seed, Effort::verdict).passed;
+    } catch (const std::exception&) {
       return false;
     }
-    alive();
-    return !check_once(backend, candidate, seed, Effort::verdict).passed;
   };
   outcome.smallest = c;
   for (;;) {

@@ -16,6 +16,7 @@ struct CheckOutcome {
 // The verdict and the properties, for a case that the back end does not refuse. `alive` is called
 // before each of the many runs that shrinking takes.
 CheckOutcome check_case(
-    Backend& backend, const Case& c, uint64_t seed, const std::function<void()>& alive = [] {});
+    Backend& backend, const Case& c, uint64_t seed, bool shrinks = true,
+    const std::function<void()>& alive = [] {});
 
 }  // namespace plumbline

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -19,19 +17,6 @@ std::optional<SingleRun> run_if_supported(Backend& backend, const Op& op) {
   StagedOp staged(backend, op);
   staged.run();
   return SingleRun{staged.download(op).problem, staged.kernel().info().rounding};
-}
-
-bool same_output_bits(const Op& a, const Op& b) {
-  bool same = true;
-  for_each_tensor(a, [&](std::string_view name, const TensorView& ours, Role role) {
-    const TensorView& theirs = operand(b, name);
-    for (int64_t row = 0; role == Role::output && row < ours.rows(); ++row) {
-      same &=
-          std::memcmp(ours.bytes_at(ours.row_offset(row)), theirs.bytes_at(theirs.row_offset(row)),
-                      ours.width() * size_of(ours.dtype)) == 0;
-    }
-  });
-  return same;
 }
 
 bool sums_over_batch(const Op& op) {
@@ -89,7 +74,7 @@ Finding check_chunks(Backend& backend, Oracle& oracle, const Op& one_shot, Round
             if (role == Role::output)
               reference::convert(view, operand(one_shot, name).slice(1, first, end - first));
           });
-      Finding finding = oracle.judge_outputs(one_shot, rounding, Effort::verdict);
+      Finding finding = oracle.judge_outputs(one_shot, {.rounding = rounding}, Effort::verdict);
       if (!finding.passed) {
         finding.reason =
             (end == tokens
