@@ -15,9 +15,7 @@ std::vector<Case> CaseFlags::cases_to_check() const {
     pinned.push_back(CLI::detail::trim_copy(set.substr(0, set.find('='))));
   // The filter is for the cases that will run, not for those that they derive from.
   const std::string pattern = std::exchange(flags.overrides.filter, "");
-  const NameFilter wanted = name_filter(pattern);
-  std::vector<Case> cases = check_cases(flags.cases(), pinned);
-  std::erase_if(cases, [&](const Case& c) { return !wanted(c.name()); });
+  std::vector<Case> cases = check_cases(flags.cases(), pinned, name_filter(pattern));
   if (cases.empty()) throw InputError("--filter '" + pattern + "' matches no case");
   return cases;
 }

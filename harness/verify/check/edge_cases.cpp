@@ -7,6 +7,7 @@
 
 #include "harness/ops/input_error.h"
 #include "harness/ops/problem.h"
+#include "harness/verify/check/generated_cases.h"
 #include "harness/verify/staged_op.h"
 
 namespace plumbline {
@@ -47,51 +48,96 @@ std::optional<Case> pinned_edge(Case edge, const Case& source,
     const bool applies = axis == "dtype" || edge.workload == source.workload;
     if (applies && std::ranges::count(pinned, axis) > 0) edge = edge.with(axis, value);
   }
-  try {
-    return resolve(edge);
-  } catch (const InputError&) {
-    return std::nullopt;
+  return resolve_if_sound(edge);
+}
+
+// Pinned axes can make a generated case huge, and there are hundreds.
+bool outgrew(const Case& pinned, const Case& generated) {
+  constexpr int64_t kMostGrowth = 20;
+  const auto bytes = [](const Case& c) { return footprint_bytes(layout_of(resolve(c))); };
+  if (pinned.workload == "decoder_layer") return !is_quick(pinned);
+  return bytes(pinned) > kMostGrowth << 20 && bytes(pinned) > kMostGrowth * bytes(generated);
+}
+
+// One case for each combination of the pinned values.
+std::vector<Case> pinned_sources(const std::vector<Case>& suite,
+                                 const std::vector<std::string>& pinned) {
+  std::vector<Case> sources;
+  std::set<std::vector<std::pair<std::string, AxisValue>>> combinations;
+  for (const Case& c : suite) {
+    auto params = c.params;
+    std::erase_if(params,
+                  [&](const auto& param) { return std::ranges::count(pinned, param.first) == 0; });
+    if (combinations.insert(params).second) sources.push_back(c);
   }
+  return sources;
+}
+
+// In every dtype, and with the pinned axes of each source.
+std::vector<Case> pinned_forms(const Case& edge, const std::vector<Case>& sources,
+                               const std::vector<std::string>& pinned) {
+  std::vector<Case> forms;
+  for (const DType dtype : kComputeDTypes) {
+    for (const Case& source : sources) {
+      if (auto c = pinned_edge(edge.with("dtype", std::string(name_of(dtype))), source, pinned))
+        forms.push_back(*std::move(c));
+    }
+  }
+  return forms;
 }
 
 }  // namespace
 
 std::vector<Case> check_cases(const std::vector<Case>& sweep,
-                              const std::vector<std::string>& pinned) {
+                              const std::vector<std::string>& pinned,
+                              const std::function<bool(const std::string&)>& wanted) {
   std::vector<Case> cases;
-  std::set<std::string> seen;
-  const auto add = [&](const std::optional<Case>& c) {
-    if (c && seen.insert(c->name()).second) cases.push_back(*c);
+  std::set<std::string> names;
+  std::set<std::string> generated;
+  const auto add = [&](const Case& c) {
+    if (wanted(c.name()) && names.insert(c.name()).second) cases.push_back(c);
   };
   for (auto first = sweep.begin(); first != sweep.end();) {
     const auto end =
         std::find_if(first, sweep.end(), [&](const Case& c) { return c.suite != first->suite; });
     const std::vector<Case> suite(std::exchange(first, end), end);
-    const size_t before = cases.size();
-
-    // One case for each combination of the pinned values.
-    std::vector<Case> sources;
-    std::set<std::vector<std::pair<std::string, AxisValue>>> combinations;
-    for (const Case& c : suite) {
-      auto params = c.params;
-      std::erase_if(
-          params, [&](const auto& param) { return std::ranges::count(pinned, param.first) == 0; });
-      if (combinations.insert(params).second) sources.push_back(c);
-    }
+    const std::vector<Case> sources = pinned_sources(suite, pinned);
+    bool an_edge_fits = false;
     for (const std::string_view group : edge_groups(suite)) {
       for (const Case& edge : edge_cases(group)) {
-        for (const DType dtype : kComputeDTypes) {
-          for (const Case& source : sources)
-            add(pinned_edge(edge.with("dtype", std::string(name_of(dtype))), source, pinned));
+        for (const Case& c : pinned_forms(edge, sources, pinned)) {
+          an_edge_fits = true;
+          add(c);
         }
       }
     }
-    const bool no_edge_fits = cases.size() == before;
     for (const Case& c : suite) {
-      if (no_edge_fits || is_quick(c)) add(c);
+      if (!an_edge_fits || is_quick(c)) add(c);
+    }
+    for (const std::string_view group : edge_groups(suite)) {
+      for (const Case& edge : generated_cases(group)) {
+        for (const Case& c : pinned_forms(edge, sources, pinned)) {
+          if (!outgrew(c, edge) && wanted(c.name()) && generated.insert(case_text(c)).second)
+            add(c);
+        }
+      }
     }
   }
   return cases;
+}
+
+AxisValue axis_value_of(const std::string& text) {
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && *end == '\0' ? AxisValue(number) : AxisValue(text);
+}
+
+std::optional<Case> resolve_if_sound(const Case& c) {
+  try {
+    return resolve(c);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 std::string case_text(const Case& c) { return Case{c.workload, c.workload, c.params}.name(); }
@@ -106,11 +152,7 @@ Case parse_case(std::string_view text) {
     }
     const size_t colon = word.find(':');
     if (colon == std::string::npos) throw InputError("--case: '" + word + "' is not AXIS:VALUE");
-    const std::string value = word.substr(colon + 1);
-    int64_t number = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    c = c.with(word.substr(0, colon),
-               error == std::errc() && *end == '\0' ? AxisValue(number) : AxisValue(value));
+    c = c.with(word.substr(0, colon), axis_value_of(word.substr(colon + 1)));
   }
   return resolve(c);
 }

@@ -1,4 +1,3 @@
-#include <cctype>
 #include <map>
 #include <sstream>
 
@@ -221,12 +220,16 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
 
 std::vector<Case> edge_cases(std::string_view group) {
   const EdgeTable& table = edge_tables().at(group);
+  return cases_of_rows(table.workload, table.rows);
+}
+
+std::vector<Case> cases_of_rows(const std::string& workload, const std::string& text) {
   std::vector<Case> cases;
-  std::istringstream rows(table.rows + 1);
+  std::istringstream rows(text);
   for (std::string row; std::getline(rows, row);) {
     std::istringstream words(row);
-    Case c{.workload = table.workload};
-    for (const AxisSpec& axis : workload_spec(table.workload).axes) {
+    Case c{.workload = workload};
+    for (const AxisSpec& axis : workload_spec(workload).axes) {
       int64_t size = 0;
       if (axis.choices.empty() && !axis.optional && words >> size) c = c.with(axis.name, size);
     }
@@ -234,12 +237,10 @@ std::vector<Case> edge_cases(std::string_view group) {
     words >> variant;
     for (std::string word; words >> word;) {
       const size_t equals = word.find('=');
-      const std::string value = word.substr(equals + 1);
       if (equals == std::string::npos) {
         cases.push_back(c.with("variant", variant).with("input", word));
       } else {
-        c = c.with(word.substr(0, equals),
-                   std::isdigit(value[0]) != 0 ? AxisValue(std::stoll(value)) : AxisValue(value));
+        c = c.with(word.substr(0, equals), axis_value_of(word.substr(equals + 1)));
       }
     }
   }
