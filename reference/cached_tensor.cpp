@@ -14,10 +14,26 @@ int64_t CachedTensor::row(int64_t batch, int64_t slot, int64_t head) const {
 }
 
 Matrix CachedTensor::load(int64_t batch, int64_t first_slot, int64_t count, int64_t head) const {
-  Indices rows(count);
-  for (int64_t i = 0; i < count; ++i) rows[i] = row(batch, first_slot + i, head);
-  Matrix values = load_rows(data, rows);
-  if (scales) values *= repeat_columns(load_rows(scales, rows), data.width() / scales.width());
+  const auto gather = [&](const TensorView& tensor) {
+    Matrix values(count, tensor.width());
+    for (int64_t done = 0; done < count;) {
+      const int64_t slot = first_slot + done;
+      const int64_t in_page = std::min(count - done, data.shape[1] - slot % data.shape[1]);
+      const TensorView rows{tensor.bytes_at(tensor.row_offset(row(batch, slot, head))),
+                            tensor.dtype,
+                            2,
+                            {in_page, tensor.width()},
+                            {tensor.strides[1], tensor.strides[3]}};
+      for (int64_t i = 0; i < in_page; ++i) load_row(rows, i, &values(done++, 0));
+    }
+    return values;
+  };
+  Matrix values = gather(data);
+  if (scales) {
+    const Matrix factors = gather(scales);
+    Eigen::Map<Matrix>(values.data(), factors.size(), data.width() / scales.width()).colwise() *=
+        Eigen::Map<const Column>(factors.data(), factors.size());
+  }
   return values;
 }
 

@@ -1,6 +1,8 @@
 #include "reference/storage.h"
 
 #include <Eigen/Core>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 #include <vector>
@@ -21,14 +23,19 @@ class Float8 {
     bits_ |= std::isfinite(size) ? 8 * (std::ilogb(gap) + 9) + static_cast<int>(size / gap) : 0x7f;
   }
 
-  explicit operator double() const {
-    const int size = bits_ & 0x7f;
-    if (size == 0x7f) return std::numeric_limits<double>::quiet_NaN();
-    const double value = size < 8 ? size * 0x1p-9 : (8 + size % 8) * (1 << size / 8) * 0x1p-10;
-    return size == bits_ ? value : -value;
-  }
+  explicit operator double() const { return kValues[bits_]; }
 
  private:
+  static constexpr std::array<double, 256> kValues = [] {
+    std::array<double, 256> values{};
+    for (int size = 0; size < 0x7f; ++size) {
+      values[size] = size < 8 ? size * 0x1p-9 : (8 + size % 8) * (1 << size / 8) * 0x1p-10;
+      values[size | 0x80] = -values[size];
+    }
+    values[0x7f] = values[0xff] = std::numeric_limits<double>::quiet_NaN();
+    return values;
+  }();
+
   uint8_t bits_ = 0;
 };
 
@@ -54,14 +61,40 @@ void with_element_type(DType dtype, auto&& use) {
   }
 }
 
+// These two have no branch, unlike the libraries' conversions, so a row's loop takes SIMD.
+float widened(uint16_t bits, Eigen::bfloat16) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float widened(uint16_t bits, Eigen::half) {
+  const int32_t size = bits & 0x7fff;
+  // A subnormal is read with the exponent of 2^-14, which is then subtracted.
+  const int32_t subnormal = -static_cast<int32_t>(size < 0x400);
+  const int32_t bias = 112 + (112 & -static_cast<int32_t>(size >= 0x7c00)) - subnormal;
+  const float value = std::bit_cast<float>((size << 13) + (bias << 23)) -
+                      std::bit_cast<float>(subnormal & std::bit_cast<int32_t>(0x1p-14F));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | uint32_t{bits} >> 15 << 31);
+}
+
+template <class T>
+double value_at(const std::byte* bytes) {
+  std::conditional_t<sizeof(T) == 2, uint16_t, T> element{};
+  std::memcpy(static_cast<void*>(&element), bytes, sizeof(T));
+  if constexpr (sizeof(T) == 2) {
+    return widened(element, T{});
+  } else {
+    return static_cast<double>(element);
+  }
+}
+
 void load_run(const TensorView& tensor, int64_t offset, int64_t count, double* values) {
   const int64_t stride = tensor.strides[tensor.rank - 1];
   const std::byte* bytes = tensor.bytes_at(offset);
-  with_element_type(tensor.dtype, [&]<class T>(T element) {
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(static_cast<void*>(&element), bytes + i * stride * sizeof(T), sizeof(T));
-      values[i] = static_cast<double>(element);
+  with_element_type(tensor.dtype, [=]<class T>(T) {
+    if (stride != 1) {
+      for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * stride * sizeof(T));
+      return;
     }
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * sizeof(T));
   });
 }
 
@@ -76,7 +109,7 @@ void store_run(const TensorView& tensor, int64_t offset, int64_t count, const Va
         // Eigen narrows through float, which would round twice.
         element = T(static_cast<float>(format.round(values[i])));
       } else if constexpr (std::is_same_v<T, int8_t>) {
-        element = static_cast<T>(std::fmin(std::fmax(format.round(values[i]), -128), 127));
+        element = static_cast<T>(std::min(std::max(-128.0, format.round(values[i])), 127.0));
       } else {
         element = static_cast<T>(values[i]);
       }

@@ -16,12 +16,13 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::show(int64_t done, int64_t total, const std::string& label) {
   constexpr int64_t kBarWidth = 20;
+  constexpr int64_t kMostLogLines = 250;
   const auto elapsed = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_);
   const std::string status =
       fmt::format("{}/{} {:3.0f} s  {}", done + 1, total, elapsed.count(), printable(label));
   winsize window{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0) {
-    std::fputs((status + '\n').c_str(), stderr);
+    if (done % (1 + total / kMostLogLines) == 0) std::fputs((status + '\n').c_str(), stderr);
     return;
   }
   const std::string line =

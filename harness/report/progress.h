@@ -6,7 +6,8 @@
 
 namespace plumbline {
 
-// On stderr: one line redrawn in place on a terminal, and a line for each step in a log.
+// On stderr: one line redrawn in place on a terminal, and in a log a line for each step, or for
+// every few of very many.
 class ProgressBar {
  public:
   ProgressBar() = default;

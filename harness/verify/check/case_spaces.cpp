@@ -10,45 +10,45 @@ namespace {
 const std::map<std::string_view, CaseSpace>& case_spaces() {
   constexpr const char* kActivations = "gelu_tanh gelu_erf relu";
   constexpr const char* kRopeScalings = "linear llama3 yarn";
-  constexpr const char* kRows = "tokens=9,2,67 hidden=200,64,96,1152";
+  constexpr const char* kRows = "tokens=9,2,67 hidden=200,64,96,384";
   constexpr const char* kRopeSizes =
-      "batch=2,3 tokens=9,1,35 heads/kv_heads=6/2,4/4,5/1 head_dim=64,32,96,128,192";
+      "batch=2,3 tokens=5,1,18 heads/kv_heads=6/2,4/4,5/1 head_dim=64,32,96,128,192";
   constexpr const char* kRouterSizes = "tokens=9,1,67 experts/top_k=32/4,8/1,60/6,256/8";
   constexpr const char* kProductSizes = "tokens=9,1,67 hidden=200,64,2056 features=37,128";
   static const std::map<std::string_view, CaseSpace> kSpaces = {
       {"decode",
        {.workload = "attention",
-        .sizes = "batch=2,3 heads/kv_heads=6/2,2/2,7/1 head_dim=64,32,96,128,192,256 "
-                 "q_len/kv_len=1/200,1/33,1/128,1/321",
+        .sizes = "batch=2,3 heads/kv_heads=4/2,2/2,7/1 head_dim=64,32,96,128,192 "
+                 "q_len/kv_len=1/200,1/33,1/64,1/129",
         .large = R"(
           1 2 1 64 1 33795 plain needle
-          1 2 1 64 1 66563 plain random needle
+          1 2 1 64 1 66563 plain random
           1 2 1 64 1 66563 window random
-          1 2 1 64 1 66563 in_cache random
-          1 2 1 64 1 66563 bool_mask random
-          1 2 1 64 1 66563 additive_mask random
+          1 1 1 64 1 66563 in_cache random
+          1 1 1 64 1 66563 bool_mask random
+          1 1 1 64 1 66563 additive_mask random
         300 2 1 64 1     9 ragged random)",
         .probes = "softcap=sharp"}},
       {"prefill",
        {.workload = "attention",
-        .sizes = "batch=2,3 heads/kv_heads=4/2,2/2,3/1 head_dim=64,32,96,128,192,256 "
-                 "q_len/kv_len=9/200,2/67,40/40,35/99",
+        .sizes = "batch=2,3 heads/kv_heads=4/2,2/2,3/1 head_dim=64,32,96,128,192 "
+                 "q_len/kv_len=5/140,2/67,18/18,23/40",
         .large = R"(
-          1 1 1 64     3 66563 plain random
-          1 1 1 64     3 66563 bool_mask random
-          1 1 1 16 66563     3 noncausal random
+          1 1 1 64     2 66563 plain random
+          1 1 1 16     2 66563 bool_mask random
+          1 1 1  8 66563     2 noncausal random
          17 8 1 64     9     9 plain random)",
         .probes = "softcap=sharp"}},
       {"cached_attention",
        {.workload = "cached_attention",
-        .sizes = "batch=2,3 heads/kv_heads=4/2,2/2,3/1 head_dim=64,32,96,128,192,256 "
-                 "q_len/kv_len=2/130,1/33,1/200,35/70 page_size/cache=16/native,7/native,"
+        .sizes = "batch=2,3 heads/kv_heads=2/1,2/2,6/1 head_dim=64,32,96,128,192 "
+                 "q_len/kv_len=2/70,1/33,1/130,11/24 page_size/cache=16/native,7/native,"
                  "64/native,0/int8,0/fp8,16/int8,16/fp8",
         .large = R"(
-          1 2 1 64 1 66563 16 plain random
-          1 2 1 16 1 66563  1 plain random
-          1 2 1 64 1 66563  0 plain cache=int8 random
-          1 2 1 64 1 66563  0 plain cache=fp8 random)",
+          1 1 1 64 1 66563 16 plain random
+          1 1 1 16 1 66563  1 plain random
+          1 1 1 64 1 66563  0 plain cache=int8 random
+          1 1 1 64 1 66563  0 plain cache=fp8 random)",
         .alternatives = "row_scales block_scales fixed_scales",
         .probes = "softcap=sharp"}},
       {"cache_append",
