@@ -115,12 +115,17 @@ std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_ste
   const auto most = static_cast<size_t>(
       std::clamp<int64_t>((1 << 21) / walk_.graph().values[node_.output()].features(), 32, 256));
   const Timeline& timeline = walk_.timeline();
+  const auto rounding_at = [&](int64_t row) {
+    return walk_.settings().rounding_in(timeline.step_of(row));
+  };
   std::vector<Piece> pieces;
   for (const int64_t row : rows) {
     std::optional<size_t> step;
     if (by_step || node_.is<AttentionParams>()) step = timeline.step_of(row);
-    if (pieces.empty() || pieces.back().step != step || pieces.back().rows.size() == most)
+    if (pieces.empty() || pieces.back().step != step || pieces.back().rows.size() == most ||
+        rounding_at(pieces.back().rows.back()) != rounding_at(row)) {
       pieces.push_back({step});
+    }
     pieces.back().rows.push_back(row);
     pieces.back().tokens.push_back(row - (step ? timeline.steps[*step].first_row : 0));
   }

@@ -11,7 +11,7 @@
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/ranked_verify.h"
 #include "harness/verify/walk/recording.h"
-#include "harness/verify/walk/span_judge.h"
+#include "harness/verify/walk/span_replay.h"
 
 namespace plumbline {
 namespace {
@@ -76,8 +76,9 @@ CacheShape chained_cache_shape(const VerifyJob& job, const Timeline& timeline,
                     job.checkpoint.graph, backend, job.dump.header().dtype);
 }
 
-// Returns the rounding that the kernels declare.
-Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend, Spool* spool) {
+// Returns, for each step, the rounding that its kernels and those of earlier steps declare.
+std::vector<Rounding> run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend,
+                                Spool* spool) {
   const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
   Device& device = backend.device();
@@ -87,6 +88,7 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
   Rounding rounding = Rounding::none;
+  std::vector<Rounding> step_rounding;
   for (const Timeline::Step& step : timeline.steps) {
     if (std::exchange(compiled_tokens, step.tokens) != step.tokens) {
       executor =
@@ -94,6 +96,7 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
       for (const Executor::Call& call : executor->calls())
         rounding = rounding | call.kernel->info().rounding;
     }
+    step_rounding.push_back(rounding);
     const auto of_step = [&](const auto& by_row) {
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
@@ -109,7 +112,7 @@ Rounding run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
       }
     });
   }
-  return rounding;
+  return step_rounding;
 }
 
 reference::Row log_softmax(const reference::Row& logits) {
@@ -150,9 +153,9 @@ void add_chained_check(const VerifyJob& job, size_t index, size_t step, const st
   if (verdict.non_finite > 0) result.first->diagnosis.causes = {non_finite_cause()};
 }
 
-// Advances the walk over a node whose output is spooled, and compares.
-void compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index, Spool& spool,
-                     ChainedRun& run, VerifyResult& result) {
+// Advances the walk over a node whose output is spooled. Returns a judge for each step.
+std::vector<SpanJudge> compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index,
+                                       Spool& spool, ChainedRun& run) {
   const Timeline& timeline = walk.timeline();
   const Node& node = walk.graph().nodes[index];
   const Value& value = walk.graph().values[node.output()];
@@ -185,25 +188,56 @@ void compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index, Sp
 
   run.drift.push_back({value.name, backend.relative_error(), backend.relative_noise()});
   if (recorded) run.drift.back().dump = dump.relative_error();
-  for (size_t step = 0; step < steps.size(); ++step)
-    add_chained_check(job, index, step, run.backend, steps[step].verdict(), result);
+  return steps;
+}
+
+Recording spooled_choices(const ReferenceWalk& walk, const Node& node, Spool& spool) {
+  Recording choices{.has_step = std::vector(walk.timeline().steps.size(), true),
+                    .experts = walk.graph().values[node.input("logits").value].features()};
+  choices.data = spool.read(node.output(), choices.memory);
+  return choices;
 }
 
 // Judges the back end's choices of experts, and takes them: past a near tie that it settled the
 // other way, the fp64 run would be no reference for it.
-void follow_choices(const VerifyJob& job, ReferenceWalk& walk, size_t index, Spool& spool,
-                    const ChainedRun& run, VerifyResult& result) {
+std::vector<Verdict> follow_choices(ReferenceWalk& walk, size_t index, Spool& spool) {
   const Node& node = walk.graph().nodes[index];
   std::vector<size_t> steps(walk.timeline().steps.size());
   std::iota(steps.begin(), steps.end(), 0);
-  Recording choices{.has_step = std::vector(steps.size(), true),
-                    .experts = walk.graph().values[node.input("logits").value].features()};
-  choices.data = spool.read(node.output(), choices.memory);
-  const std::vector<Verdict> verdicts =
+  const Recording choices = spooled_choices(walk, node, spool);
+  std::vector<Verdict> verdicts =
       judge_node(walk, BoundNode(walk, node), walk.settings().rounding, steps, {&choices, 1})[0];
-  for (const size_t step : steps)
-    add_chained_check(job, index, step, run.backend, verdicts[step], result);
   walk.set(node.output(), as_input(choices, walk, node.output()));
+  return verdicts;
+}
+
+// By node, for each step.
+std::map<size_t, std::vector<Verdict>> judge_spool(const VerifyJob& job, ReferenceWalk walk,
+                                                   Spool& spool, ChainedRun& run) {
+  const Graph& graph = walk.graph();
+  std::map<size_t, std::vector<Verdict>> verdicts;
+  std::map<size_t, std::vector<SpanJudge>> judges;
+  std::vector<JudgedSpan> spans;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    report_layer(job, index, "chained");
+    if (graph.nodes[index].is<TopKParams>()) {
+      verdicts[index] = follow_choices(walk, index, spool);
+    } else if (spool.holds(graph.nodes[index].output())) {
+      std::vector<SpanJudge>& steps = judges[index] = compare_spooled(job, walk, index, spool, run);
+      for (size_t step = 0; step < steps.size(); ++step)
+        spans.push_back({index, step, &steps[step]});
+    } else {
+      walk.advance(index, reference::index_range(0, walk.timeline().rows));
+    }
+    walk.finish_node(index);
+  }
+  const auto choices = [&](size_t index) -> std::optional<Recording> {
+    if (!graph.nodes[index].is<TopKParams>()) return std::nullopt;
+    return spooled_choices(walk, graph.nodes[index], spool);
+  };
+  confirm_spans(walk, choices, spans);
+  for (const JudgedSpan& span : spans) verdicts[span.node].push_back(span.judge->verdict());
+  return verdicts;
 }
 
 }  // namespace
@@ -225,7 +259,10 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
                 backend, error, result);
   };
   try {
-    const auto run = [&] { settings.rounding = run_model(job, timeline, backend, &spool); };
+    const auto run = [&] {
+      settings.step_rounding = run_model(job, timeline, backend, &spool);
+      settings.rounding = settings.step_rounding.back();
+    };
     if (job.ranked != nullptr) {
       job.ranked->run_model(backend, run);
       settings.rank_starts = job.ranked->rank_starts();
@@ -243,17 +280,10 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
   ChainedRun run{backend.name()};
   run.cache = KvCache::layout(graph, settings.dtype, chained_cache_shape(job, timeline, backend))
                   .description();
-  ReferenceWalk walk(graph, timeline, job.checkpoint.weights, settings);
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    report_layer(job, index, "chained");
-    if (graph.nodes[index].is<TopKParams>()) {
-      follow_choices(job, walk, index, spool, run, result);
-    } else if (spool.holds(graph.nodes[index].output())) {
-      compare_spooled(job, walk, index, spool, run, result);
-    } else {
-      walk.advance(index, reference::index_range(0, timeline.rows));
-    }
-    walk.finish_node(index);
+  for (const auto& [index, verdicts] :
+       judge_spool(job, {graph, timeline, job.checkpoint.weights, settings}, spool, run)) {
+    for (size_t step = 0; step < verdicts.size(); ++step)
+      add_chained_check(job, index, step, run.backend, verdicts[step], result);
   }
   result.chained.push_back(std::move(run));
 }

@@ -6,7 +6,7 @@
 #include "harness/verify/walk/ranked_verify.h"
 #include "harness/verify/walk/routing.h"
 #include "harness/verify/walk/span_diagnosis.h"
-#include "harness/verify/walk/span_judge.h"
+#include "harness/verify/walk/span_replay.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
@@ -38,8 +38,9 @@ class IsolatedPass {
           recordings_.empty() ? Ensemble{} : as_input(recordings_.back(), walk_, node().output());
       if (recordings_.empty() && walk_.is_read_later(node().output(), index))
         output = walk_.blank(node().output());
-      const auto span_verdicts = compute_unknown_rows(bound, output);
-      judge_dump(bound, span_verdicts);
+      auto span_judges = compute_unknown_rows(bound, output);
+      confirm_close_spans(span_judges);
+      judge_dump(bound, span_judges);
       if (node().is<AddParams>()) rebuild_sum(bound, output);
       walk_.set(node().output(), std::move(output));
     }
@@ -128,6 +129,30 @@ class IsolatedPass {
     return judges;
   }
 
+  // Not from the step of a wrong tensor on, where it could not change the verdict.
+  void confirm_close_spans(std::vector<std::vector<SpanJudge>>& judges) const {
+    const auto& first = result_.first;
+    for (std::vector<SpanJudge>& steps : judges) {
+      std::vector<JudgedSpan> spans;
+      for (size_t step = 0; step < steps.size(); ++step) {
+        if (first && first->check.backend.empty() &&
+            first->check.step <= job_.dump.header().steps[step].number) {
+          break;
+        }
+        spans.push_back({index_, step, &steps[step]});
+      }
+      const KnownOutput known = std::bind_front(&IsolatedPass::recorded_output, this);
+      confirm_spans(walk_, known, spans);
+      for (const JudgedSpan& span : spans) judge_routed_span(walk_, known, span);
+    }
+  }
+
+  std::optional<Recording> recorded_output(size_t index) const {
+    std::vector<Recording> recordings = read_outputs(job_.dump, walk_, graph_.nodes[index]);
+    if (recordings.empty()) return std::nullopt;
+    return std::move(recordings.back());
+  }
+
   // The engine may have rounded the sum or kept it in fp32, so the next ops must allow for both.
   void rebuild_sum(const BoundNode& bound, Ensemble& sum) const {
     const auto steps = steps_where(
@@ -179,7 +204,17 @@ class IsolatedPass {
         }
         check.basis = inputs_[step] == Known::exactly ? Basis::op : Basis::span;
         check.verdict = judged_by_op(step) ? verdicts[r][step] : span_judges[r][step].verdict();
-        if (comes_first(check, result_)) blame_dump(check, step, recordings_[r]);
+        if (!comes_first(check, result_)) continue;
+        if (span_judges[r][step].fails_by_median()) {
+          // Every row is within its own limit, so every variant of an op would fit too.
+          result_.first = {.check = check,
+                           .tokens = timeline_.steps[step].tokens,
+                           .also =
+                               "any op since the last recorded tensor; record the choices of "
+                               "experts and each layer's output to find it"};
+        } else {
+          blame_dump(check, step, recordings_[r]);
+        }
       }
       if (result_.checks.size() > before) continue;
       result_.checks.emplace_back(check_of(step, value().name)).note =

@@ -69,7 +69,6 @@ Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId
 
   const reference::Grid grid{reference::Format::of(walk.dtype_of(id)),
                              reference::Format::of(recording.storage)};
-  Random random(id);
   for (int64_t row = 0; row < recording.data.rows(); ++row) {
     reference::Row values = reference::load_rows(recording.data, {&row, 1});
     values = values.isFinite().select(values, 0);
@@ -82,6 +81,7 @@ Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId
     if (coarse)
       reference::store_row(input.variance, row, reference::Row(half_gap.square() / 3).data());
     for (size_t member = 1; member < input.members.size(); ++member) {
+      Random random = walk.settings().noise(id, member, row);
       const reference::Row noisy =
           values + half_gap.unaryExpr([&](double half) { return half * random.uniform(); });
       reference::store_row(input.members[member], row, noisy.data());

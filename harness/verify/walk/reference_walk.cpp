@@ -17,17 +17,42 @@ Matrix by_token(const Matrix& rows, int64_t tokens) {
 }
 
 // Uniform noise as wide as the op's own errors and the rounding of its output.
-void add_noise(Matrix& values, const reference::Expected& budget, uint64_t seed) {
+void add_noise(Matrix& values, const reference::Expected& budget,
+               const std::function<Random(int64_t token)>& noise_of) {
+  const int64_t width = budget.heads * values.cols();
 #pragma omp parallel for if (values.size() > 1 << 16)
-  for (int64_t row = 0; row < values.rows(); ++row) {
-    Random random(seed + row);
-    for (int64_t i = 0; i < values.cols(); ++i) {
-      double& value = values(row, i);
-      const double inner = 3 * budget.variance(row, i) + reference::square(budget.bound(row, i));
+  for (int64_t token = 0; token < values.size() / width; ++token) {
+    Random random = noise_of(token);
+    for (int64_t i = token * width; i < (token + 1) * width; ++i) {
+      double& value = values(i);
+      const double draw = random.uniform();
+      const double inner = 3 * budget.variance(i) + reference::square(budget.bound(i));
       if (inner == 0 && budget.grid.round(value) == value) continue;
-      value += std::sqrt(inner + reference::square(budget.grid.ulp(value) / 2)) * random.uniform();
+      value += std::sqrt(inner + reference::square(budget.grid.ulp(value) / 2)) * draw;
     }
   }
+}
+
+// The node's output for each member after the first, before noise.
+void emulate(const BoundNode& node, const Piece& piece, reference::Request request,
+             std::vector<Matrix>& outputs) {
+  if (!node.node().is<LinearParams>()) {
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = reference::evaluate(node.op(i + 1, piece.step), request)[0].value;
+    return;
+  }
+  // As one product, which reads the weights once.
+  auto op = std::get<LinearParams>(node.op(0, piece.step));
+  const int64_t rows = std::ssize(piece.rows);
+  Matrix x(std::ssize(outputs) * rows, op.x.width());
+  for (int64_t i = 0; i < std::ssize(outputs); ++i) {
+    x.middleRows(i * rows, rows) =
+        reference::load_rows(operand(node.op(i + 1, piece.step), "x"), piece.tokens);
+  }
+  op.x = reference::view_of(x);
+  request.tokens = reference::index_range(0, x.rows());
+  const Matrix all = std::move(reference::evaluate(op, request)[0].value);
+  for (int64_t i = 0; i < std::ssize(outputs); ++i) outputs[i] = all.middleRows(i * rows, rows);
 }
 
 }  // namespace
@@ -66,7 +91,7 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
   Edit edit{node.op(0, piece.step), piece.tokens};
   if (mutation) mutation(edit);
   reference::Request request{
-      settings_.dtype, settings_.rounding, piece.tokens,
+      settings_.dtype, settings_.rounding_in(timeline_.step_of(piece.rows[0])), piece.tokens,
       settings_.emulations > 0 ? reference::Detail::rough : reference::Detail::value};
   request.rank_starts = rank_starts(node.node());
   const reference::Expected truth = std::move(reference::evaluate(edit.op, request)[0]);
@@ -76,11 +101,13 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
     return !values_.contains(input.value) || value(input.value).members.size() == 1;
   });
   request.detail = reference::Detail::value;
+  std::vector<Matrix> emulated(settings_.emulations, truth.value);
+  if (!inputs_known && !emulated.empty()) emulate(node, piece, request, emulated);
   for (size_t member = 1; member <= settings_.emulations; ++member) {
-    Matrix values = inputs_known
-                        ? truth.value
-                        : reference::evaluate(node.op(member, piece.step), request)[0].value;
-    add_noise(values, truth, random_.bits());
+    Matrix& values = emulated[member - 1];
+    add_noise(values, truth, [&](int64_t token) {
+      return settings_.noise(node.node().output(), member, piece.rows[token]);
+    });
     members.push_back(by_token(values, std::ssize(piece.rows)));
   }
   return members;
@@ -113,14 +140,17 @@ ReferenceWalk ReferenceWalk::without_emulations() const {
 std::map<ValueId, Indices> ReferenceWalk::needed_rows(std::span<const size_t> nodes,
                                                       const Indices& rows) const {
   const Timeline::Step& last = timeline_.steps[timeline_.step_of(rows.back())];
-  const Indices all = reference::index_range(0, last.first_row + last.rows);
   std::map<ValueId, Indices> needed = {{graph_.nodes[nodes.back()].output(), rows}};
   for (auto index = nodes.rbegin(); index != nodes.rend(); ++index) {
     const Node& node = graph_.nodes[*index];
     for (const Binding& input : node.inputs) {
-      const Indices& wanted =
-          node.is<AttentionParams>() && input.operand != "q" ? all : needed[node.output()];
-      if (wanted.size() > needed[input.value].size()) needed[input.value] = wanted;
+      Indices wanted = needed[node.output()];
+      if (const auto* attention = std::get_if<AttentionParams>(&node.op);
+          attention != nullptr && input.operand != "q" && !wanted.empty()) {
+        wanted = reference::index_range(
+            0, attention->causal ? rows.back() + 1 : last.first_row + last.rows);
+      }
+      if (wanted.size() > needed[input.value].size()) needed[input.value] = std::move(wanted);
     }
   }
   return needed;

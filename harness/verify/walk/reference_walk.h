@@ -46,6 +46,20 @@ struct WalkSettings {
   // The cache's slots before the first step, [B, past, Hkv, D], for a graph of one layer.
   TensorView past_keys, past_values;
   RankStarts rank_starts;  // of an engine that is split among ranks
+  // If the kernels change from step to step: `rounding` for each.
+  std::vector<Rounding> step_rounding;
+  // Walks with other numbers draw other noise.
+  uint64_t run = 0;
+  // See routing.h.
+  bool forces_turns = true;
+
+  Rounding rounding_in(size_t step) const {
+    return step_rounding.empty() ? rounding : step_rounding[step];
+  }
+  // A row's noise depends on nothing else, so neither does a step's verdict on later steps.
+  Random noise(ValueId id, size_t member, int64_t row) const {
+    return Random(Random(Random(run << 32 | member).bits() + id).bits() + row);
+  }
 };
 
 // Sees each member of a node's output on a piece's rows, as [rows, features].
@@ -102,7 +116,6 @@ class ReferenceWalk {
   WalkSettings settings_;
   std::vector<size_t> last_use_;
   std::map<ValueId, Ensemble> values_;
-  Random random_{0};
 };
 
 // A node with its weights loaded and, for attention, its keys and values gathered as a cache.

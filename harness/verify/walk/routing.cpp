@@ -67,9 +67,19 @@ std::vector<Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& 
                                     const Piece& piece) {
   const Expected truth = expect_choices(walk, node, piece, walk.settings().rounding);
   std::vector<Matrix> members = {truth.value};
-  const reference::Request request{.tokens = piece.tokens, .detail = reference::Detail::value};
-  for (size_t member = 1; member <= walk.settings().emulations; ++member)
-    members.push_back(reference::evaluate(node.op(member, piece.step), request)[0].value);
+  const Ensemble& logits = walk.value(node.node().input("logits").value);
+  const Matrix exact = reference::load_rows(logits.members[0], piece.rows);
+  const double boldness = walk.settings().forces_turns ? 1 : 2;
+  auto op = std::get<TopKParams>(node.op(0, piece.step));
+  for (size_t member = 1; member <= walk.settings().emulations; ++member) {
+    const Matrix strayed =
+        exact + boldness * (reference::load_rows(logits.member(member), piece.rows) - exact);
+    op.logits = reference::view_of(strayed);
+    members.push_back(reference::evaluate(op, {.tokens = reference::index_range(0, exact.rows()),
+                                               .detail = reference::Detail::value})[0]
+                          .value);
+  }
+  if (!walk.settings().forces_turns) return members;
 
   // An engine may take a turn that none of a few emulations takes by chance. So each one that has
   // not is made to, with another pair of experts, and the row's noise then covers the change.

@@ -13,7 +13,8 @@ namespace plumbline {
 reference::Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node,
                                    const Piece& piece, Rounding rounding);
 
-// Each member's choices on the piece's rows.
+// Each member's choices on the piece's rows. If the walk `forces_turns`, the emulations show the
+// worst that near ties can do; otherwise, somewhat more than they usually do.
 std::vector<reference::Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& node,
                                                const Piece& piece);
 

@@ -20,23 +20,54 @@ class SpanJudge {
            const reference::Row& actual, int64_t token);
   Verdict verdict() const;
 
+  // The tokens that more emulations could clear, in order. None if the verdict is not close.
+  reference::Indices doubtful_tokens() const;
+  // More emulations of one of those, in row `index` of the members after the first.
+  void add_emulations(const std::vector<reference::Matrix>& members, int64_t index, int64_t token);
+
+  // Where a near tie of experts may fall either way, every row's limit allows for all its ties, but
+  // few of them fall the other way in any one run. So the median row is held to that of whole
+  // emulated runs. True while another such run could change the verdict.
+  bool wants_whole_runs() const;
+  // Each judged row's L2 error in one run, relative to the row's size.
+  void add_whole_run(std::vector<double> errors);
+  bool fails_by_median() const;
+
   // L2 norms, relative to the fp64 value's.
-  double relative_error() const { return std::sqrt(error_ / size_); }
-  double relative_noise() const { return std::sqrt(noise_ / size_); }
+  double relative_error() const;
+  double relative_noise() const;
 
   // The last added row's limit on the error of an element, were the error spread evenly.
-  double element_limit() const { return element_limit_; }
+  double element_limit() const { return rows_.back().element_limit(); }
 
  private:
+  // The errors and sizes are sums of squares over the row.
+  struct JudgedRow {
+    double error = 0;
+    double size = 0;
+    double least_noise = 0;
+    double storage_noise = 0;
+    double emulated_errors = 0;  // summed over the emulations too
+    double emulations = 0;
+    int64_t width = 0;
+    WorstElement worst;
+
+    void add_emulations(const std::vector<reference::Matrix>& members, int64_t index);
+    double noise() const;
+    double ratio() const;
+    double element_limit() const;
+  };
+  double median_error() const;
+  double median_share() const;
+  // An error that rounding alone often reaches needs no ties to explain it.
+  double least_median_limit() const { return 8 * std::max(compute_.roundoff, storage_.roundoff); }
+  double relative(double (*part)(const JudgedRow&)) const;
+
   reference::Format compute_;
   reference::Format storage_;
-  Verdict verdict_;
-  int64_t rows_ = 0;
-  double squared_ratios_ = 0;  // of each row's error to its noise
-  double error_ = 0;           // these three are sums of squares
-  double noise_ = 0;
-  double size_ = reference::kSmallestNormal;
-  double element_limit_ = 0;
+  std::vector<JudgedRow> rows_;
+  int64_t non_finite_ = 0;
+  double worst_emulated_median_ = 0;
 };
 
 // Adds a piece's rows to both, numbering tokens from `first_row`.
