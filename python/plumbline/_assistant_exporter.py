@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from plumbline._errors import InputError
-from plumbline._recorder import _replacing, record
+from plumbline._files import replacing
+from plumbline._recorder import record
 
+ASSISTANT_TYPES = ("gemma4_assistant", "gemma4_unified_assistant")
+_TARGET_TYPES = ("gemma4_text", "gemma4_unified_text")
 _OWN_NAMES = r"pre_projection|post_projection|masked_embedding(\.centroids)?"
 
 
@@ -60,13 +63,16 @@ def export_drafts(
     """
     import h5py
 
-    if assistant.config.model_type != "gemma4_assistant":
+    if assistant.config.model_type not in ASSISTANT_TYPES:
         raise InputError("only Gemma 4's assistant is exported with its target; export this alone")
     config = model.config.get_text_config()
-    if (config.model_type, config.hidden_size) != ("gemma4_text", assistant.backbone_hidden_size):
+    if (
+        config.model_type not in _TARGET_TYPES
+        or config.hidden_size != assistant.backbone_hidden_size
+    ):
         raise InputError("the assistant was not made for this model")
 
-    with _replacing(Path(out)) as partial:
+    with replacing(Path(out)) as partial:
         options["names"] += f"|{_OWN_NAMES}"
         with record(assistant, partial, **options):
             given = _draft(model, assistant, ids, mask, steps)

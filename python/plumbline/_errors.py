@@ -1,8 +1,15 @@
 """Faults in what the user gave us."""
 
 import importlib.util
+import re
+import sys
 import traceback
 from pathlib import Path
+
+# The oldest versions that work, as pyproject.toml declares them. pip enforces them only with the
+# extra, and an older transformers gives dumps of a right model that fail.
+FLOORS = {"torch": (2, 5), "transformers": (5, 6), "h5py": (3, 8)}
+_INSTALL = "pip install 'plumbline-bench[torch]'"
 
 
 class InputError(ValueError):
@@ -13,7 +20,18 @@ def require(*modules: str) -> None:
     """Names the extra to install, which an ImportError would not."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     if missing:
-        raise InputError(f"this needs {', '.join(missing)}: pip install 'plumbline-bench[torch]'")
+        raise InputError(f"this needs {', '.join(missing)}: {_INSTALL}")
+    for name in filter(FLOORS.__contains__, modules):
+        found = importlib.import_module(name).__version__
+        if tuple(map(int, re.findall(r"\d+", found)[:2])) < FLOORS[name]:
+            floor = ".".join(map(str, FLOORS[name]))
+            raise InputError(f"this needs {name} {floor} or later, not {found}: {_INSTALL}")
+
+
+def print_error(error: object) -> None:
+    """On one line, since its text may come from a file, and must not steer a terminal."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(error))
+    print(f"plumbline: {text}", file=sys.stderr)
 
 
 def describe(error: BaseException) -> str:

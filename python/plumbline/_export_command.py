@@ -7,6 +7,7 @@ from pathlib import Path
 
 from plumbline._errors import InputError
 from plumbline._exporter import export
+from plumbline._files import model_files, refuse_overwrites
 
 _EXAMPLE = """example:
   python -m plumbline export --model HuggingFaceTB/SmolLM2-135M-Instruct \\
@@ -17,11 +18,23 @@ def token_ids(text: str) -> list[int]:
     return [int(word) for word in text.strip().strip("[]").replace(",", " ").split()]
 
 
-def _prompt_file(path: str) -> str:
+class FileText(str):
+    """A file's text, which remembers the file."""
+
+    path: str
+
+
+def prompt_file(path: str) -> FileText:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        text = FileText(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:
         raise argparse.ArgumentTypeError(f"{path}: {error}") from error
+    text.path = path
+    return text
+
+
+def files_among(*texts: object) -> list[str]:
+    return [text.path for text in texts if isinstance(text, FileText)]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", required=True, metavar="NAME|DIR", help="a hub name or a checkpoint folder")
     for flag, parse, metavar, meaning in (
         ("--prompt", str, "TEXT", "a prompt; several make a left-padded batch"),
-        ("--prompt-file", _prompt_file, "FILE", "a prompt in a UTF-8 file"),
+        ("--prompt-file", prompt_file, "FILE", "a prompt in a UTF-8 file"),
         ("--tokens", token_ids, "1,2,3", "a prompt as token ids; needs no tokenizer"),
     ):
         add(flag, dest="prompts", action="append", type=parse, metavar=metavar, help=meaning)
@@ -59,6 +72,8 @@ def run_export(arguments: list[str]) -> int:
     summary = options.pop("json")
     if not options["prompts"]:
         raise InputError("export needs --prompt, --prompt-file or --tokens")
+    models = [*model_files(options["model"]), *model_files(options["assistant"])]
+    refuse_overwrites([options["out"], summary], [*files_among(*options["prompts"]), *models])
     export(**options)
 
     from transformers.utils.hub import cached_file

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from plumbline._assistant_exporter import export_drafts
+from plumbline._assistant_exporter import ASSISTANT_TYPES, export_drafts
 from plumbline._errors import InputError, require
+from plumbline._files import model_files, refuse_overwrites
 from plumbline._gradients import LAYER_GRADIENTS, backward_rounding, run_backward
 from plumbline._recorder import dtype_name, record
 
@@ -54,8 +55,7 @@ def _producer(model: Any) -> str:
 
     config = model.config.get_text_config()
     attention = config._attn_implementation
-    form = getattr(config, "_experts_implementation", "eager")  # transformers 4 has no other
-    experts = f"{form} experts, " if _has_experts(config) else ""
+    experts = f"{config._experts_implementation} experts, " if _has_experts(config) else ""
     return (
         f"transformers {transformers.__version__}, torch {torch.__version__}, "
         f"{attention} attention, {experts}{model.device.type}"
@@ -69,9 +69,9 @@ def _load_model(name: str, dtype: str | None, attention: str, device: str) -> An
     if config.is_encoder_decoder:
         raise InputError(f"{name}: '{config.model_type}' is an encoder-decoder model")
     options: dict[str, object] = {}
-    if _has_experts(config) and hasattr(config, "_experts_implementation"):
+    if _has_experts(config):
         options["experts_implementation"] = "eager"  # whose rounding points the budget has
-    if getattr(config, "quantization_config", {}).get("quant_method") == "mxfp4":
+    if (getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
         options["quantization_config"] = Mxfp4Config(dequantize=True)
     # Converting after loading would round the RoPE frequencies too.
     model, report = _from_pretrained(
@@ -182,6 +182,7 @@ def export(
     require("torch", "transformers", "h5py")
     import torch
 
+    refuse_overwrites([out], [*model_files(model), *model_files(assistant)])
     chunk = MAX_TOKENS if prefill_chunk is None else prefill_chunk
     if chunk < 1 or decode_steps < 0:
         raise InputError("the prefill chunk must be positive, and the decode steps not negative")
@@ -198,7 +199,7 @@ def export(
     elif dtype or attention or device:
         raise InputError("a loaded model keeps its own dtype, attention and device")
 
-    if model.config.model_type == "gemma4_assistant":
+    if model.config.model_type in ASSISTANT_TYPES:
         raise InputError("the model is an assistant: give it to --assistant, its target to --model")
 
     sequences = _token_ids(model, [prompts] if isinstance(prompts, str) else prompts)

@@ -7,8 +7,9 @@ import sys
 import unicodedata
 from collections.abc import Callable
 
-from plumbline._errors import InputError
-from plumbline._export_command import _prompt_file
+from plumbline._errors import InputError, print_error
+from plumbline._export_command import files_among, prompt_file
+from plumbline._files import refuse_overwrites
 from plumbline._generator import generate_text
 
 _EXIT_FAILED = 1
@@ -28,13 +29,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--prompt", dest="prompts", action="append", default=[])
-    add("--prompt-file", dest="prompts", action="append", type=_prompt_file)
+    add("--prompt-file", dest="prompts", action="append", type=prompt_file)
     add("--system")
-    add("--system-file", dest="system", type=_prompt_file)
+    add("--system-file", dest="system", type=prompt_file)
     add("--raw", action="store_true")
     for flag in ("--model", "--assistant", "--load-cache", "--json"):
         add(flag)
     return parser
+
+
+def _written_by_the_harness(arguments: list[str]) -> list[str | None]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--logits", "--save-cache"):
+        parser.add_argument(flag)
+    return list(vars(parser.parse_known_args(arguments)[0]).values())
 
 
 def _show(text: str) -> None:
@@ -54,6 +62,8 @@ def run_generate(arguments: list[str], run_bench: Callable[[list[str]], int]) ->
         return code
     if not options.model:
         raise InputError("generate needs --model")
+    outputs = [options.json, *_written_by_the_harness(others)]
+    refuse_overwrites(outputs, files_among(*options.prompts, options.system))
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the prefill
     shown = options.json != "/dev/stdout"
@@ -70,7 +80,7 @@ def run_generate(arguments: list[str], run_bench: Callable[[list[str]], int]) ->
             on_text=(lambda _, text: _show(text)) if streamed else None,
         )
     except RuntimeError as error:
-        print(f"plumbline: {error}", file=sys.stderr)
+        print_error(error)
         return _EXIT_FAILED
     for number, sequence in enumerate(json.loads(report)["sequences"] if shown else [], 1):
         _show("\n" if streamed else f"[{number}] {sequence['text']}\n")

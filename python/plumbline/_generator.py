@@ -6,31 +6,14 @@ import functools
 import json
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from plumbline._chat import encode
 from plumbline._errors import InputError, require
 from plumbline._exporter import _from_pretrained
+from plumbline._hub import model_folder
 
 OnText = Callable[[int, str], object]
-
-_MODEL_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model", "model*.safetensors"]
-
-
-def _folder(model: str) -> str:
-    from huggingface_hub import snapshot_download
-
-    if Path(model).is_dir():
-        return model
-    if Path(model).is_file():
-        return str(Path(model).parent)
-    if model.startswith(("/", ".")):
-        raise InputError(f"{model}: no such folder")
-    try:
-        return str(snapshot_download(model, allow_patterns=_MODEL_FILES))
-    except Exception as error:  # the hub client's errors share no base class
-        raise InputError(f"{model}: neither a folder nor a model of the hub: {error}") from error
 
 
 def _streamer(tokenizer: Any, emit: Callable[[str], object]) -> Any:
@@ -66,7 +49,7 @@ def generate_text(
         "".join([system or "", *prompts]).encode()
     except UnicodeEncodeError as error:
         raise InputError("a prompt is not valid UTF-8") from error
-    folder = _folder(model)
+    folder = model_folder(model)
     tokenizer = _from_pretrained(AutoTokenizer, folder)
     start, rests = encode(tokenizer, prompts, system, raw=raw, cached=load_cache is not None)
     if not all(rests):
@@ -78,7 +61,7 @@ def generate_text(
     if load_cache is not None:
         flags.append(("--load-cache", load_cache))
     if assistant is not None:
-        flags.append(("--assistant", _folder(assistant)))
+        flags.append(("--assistant", model_folder(assistant)))
     streamers = [
         _streamer(tokenizer, functools.partial(on_text, n)) for n in range(len(rests)) if on_text
     ]

@@ -7,12 +7,12 @@ import functools
 import inspect
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plumbline._errors import InputError, require
+from plumbline._files import model_files, refuse_overwrites, replacing
 from plumbline._hooks import watch_module
 
 if TYPE_CHECKING:
@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
+_OTHER_SPELLINGS = {"f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16"}
+_LOGITS = ("lm_head", "logits")
 _CHUNK_TOKENS = 64
 
 
 def dtype_name(dtype: object) -> str:
     """The dump's spelling of "bf16", "bfloat16" or torch.bfloat16."""
-    name = str(dtype).strip().removeprefix("torch.")
-    name = DTYPES.get(name, name)
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    name = DTYPES.get(_OTHER_SPELLINGS.get(name, name), name)
     if name not in DTYPES.values():
         raise InputError(f"unknown dtype '{name}' (known: {', '.join(DTYPES)})")
     return name
@@ -66,7 +68,7 @@ class _Recorder:
         batch, tokens = first.shape[:2]
         positions = given.get("position_ids")
         if positions is None:
-            positions = torch.arange(tokens) + self._tokens_seen
+            positions = torch.arange(tokens) + self._past_tokens(root, given)
         self._tokens_seen += tokens
 
         are_ids = first.ndim == 2 and not first.is_floating_point()
@@ -77,6 +79,15 @@ class _Recorder:
         self._step = self._steps.create_group(str(len(self._steps)))
         for name, values in inputs.items():
             self._step[name] = values.expand(batch, tokens).to("cpu", torch.int32).numpy()
+        if first is given.get("inputs_embeds"):
+            self._write_tokens(self._step, False, "inputs_embeds", first)
+
+    def _past_tokens(self, root: torch.nn.Module, given: dict[str, Any]) -> int:
+        """A transformers model goes on from the cache that it is given, and else starts afresh."""
+        for argument in given.values():
+            if hasattr(argument, "get_seq_length"):
+                return int(argument.get_seq_length())
+        return 0 if hasattr(root, "generation_config") else self._tokens_seen
 
     def _end_step(self, root: torch.nn.Module, _args: object, output: object) -> None:
         config = getattr(root, "config", None)
@@ -115,6 +126,8 @@ class _Recorder:
         if tensor.shape[:2] == (batch, tokens) or flat:
             rows = tensor.reshape(batch, tokens, -1)
             self._write(step, name, rows, (1, min(tokens, _CHUNK_TOKENS), rows.shape[2]))
+        elif name in _LOGITS and tensor.shape[:2] == (batch, 1):  # as `generate` asks for them
+            self._write(step, name, tensor, True)
 
     def _write(self, step: Any, name: str, tensor: Any, chunks: object) -> None:
         import torch
@@ -130,30 +143,13 @@ class _Recorder:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only if the block succeeds."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path}: cannot write a dump there: it is not a regular file")
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix=".plumbline-", dir=path.parent)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write there: {error.strerror}") from error
-    with scratch as folder:
-        partial = Path(folder, path.name)
-        yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-
-
-@contextlib.contextmanager
 def record(
     module: torch.nn.Module,
     path: str | os.PathLike[str],
     *,
     names: str = ".*",
     dtype: str | torch.dtype | None = None,
-    rounding: str | None = None,
+    rounding: str | Sequence[str] | None = None,
     producer: str | None = None,
     compress: bool = False,
     tensor_parallel: int = 1,
@@ -171,6 +167,9 @@ def record(
     name matches the regular expression `gradients`.
     """
     require("torch", "h5py")
+    if any(type(part).__module__.startswith("transformers.") for part in module.modules()):
+        require("transformers")
+    refuse_overwrites([path], model_files(module))
     import h5py
     import torch
 
@@ -182,11 +181,11 @@ def record(
         "producer": producer or f"{type(module).__name__}, torch {torch.__version__}",
     }
     if rounding is not None:
-        attributes["rounding"] = rounding
+        attributes["rounding"] = rounding if isinstance(rounding, str) else "+".join(rounding)
     if tensor_parallel != 1:
         attributes["tensor_parallel"] = tensor_parallel
     with (
-        _replacing(Path(path)) as partial,
+        replacing(Path(path)) as partial,
         h5py.File(partial, "w", libver=("v110", "v110")) as file,  # the oldest HDF5 we build with
         contextlib.ExitStack() as hooks,
     ):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any
 
 from plumbline._backend import Backend
 from plumbline._errors import InputError
+from plumbline._files import nameless_file
 from plumbline._kernels import UserKernel, backends_of, kernel_of
 
 # A decorated function, or the name of a back end.
@@ -99,13 +100,13 @@ def _run(
     return list(json.loads(result)["cases"])
 
 
-def _suites_for(kernel: UserKernel, folder: Path) -> Sequence[PathLike]:
+def _suites_for(kernel: UserKernel, files: contextlib.ExitStack) -> Sequence[PathLike]:
     op = kernel.op
     if op in _SUITES:
         return _SUITES[op] + (["kv_cache"] if kernel.accepts else [])
-    suite = folder / f"{op}.toml"
-    suite.write_text(f'version = 1\nworkload = "{op}"\n[axes]\ndtype = ["bf16", "fp16", "fp32"]\n')
-    return [suite]
+    axes = '[axes]\ndtype = ["bf16", "fp16", "fp32"]'
+    suite = f'version = 1\nname = "{op}"\nworkload = "{op}"\n{axes}\n'
+    return [files.enter_context(nameless_file(suite))]
 
 
 def check(
@@ -122,11 +123,9 @@ def check(
     By default it runs the suites of the function's op. Each other keyword replaces an axis, as
     `--set` does: `check(attention, dtype=["bf16", "fp16"], head_dim=64)`.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    with contextlib.ExitStack() as files:
         if suite is None:
-            suite = (
-                "all" if isinstance(kernel, str) else _suites_for(kernel_of(kernel), Path(folder))
-            )
+            suite = "all" if isinstance(kernel, str) else _suites_for(kernel_of(kernel), files)
         result = CheckResult(_run([kernel], _listed(suite), model, fallback, axes, seed, 0))
     if not result.ok:
         print(result, file=sys.stderr)  # pytest shows it in full beside the failure
