@@ -142,10 +142,12 @@ void key_gradients(const AttentionPairs& head, const GradientRows& rows,
     PairBlock pairs = head.block(queries, keys);
     pairs.p.transpose();
     pairs.ds.transpose();
-    rows.store(weighted_rows(pairs.ds, head.q(queries, Eigen::all), group, forward, request), first,
-               dk);
-    rows.store(weighted_rows(pairs.p, head.dout(queries, Eigen::all), group, forward, request),
-               first, dv);
+    rows.store(
+        weighted_rows(pairs.ds, head.q(queries, Eigen::indexing::all), group, forward, request),
+        first, dk);
+    rows.store(
+        weighted_rows(pairs.p, head.dout(queries, Eigen::indexing::all), group, forward, request),
+        first, dv);
   });
 }
 

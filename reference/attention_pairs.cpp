@@ -117,9 +117,10 @@ void AttentionPairs::allow_for_own_softmax() {
       const int64_t count = std::min(kQueriesAtOnce, q.rows() - first);
       const Indices queries = index_range(first, count);
       const PairBlock pairs = block(queries, keys);
-      const Matrix products = dot_rows(dout.middleRows(first, count), v(keys, Eigen::all));
+      const Matrix products =
+          dot_rows(dout.middleRows(first, count), v(keys, Eigen::indexing::all));
       const Matrix squared_terms =
-          dot_rows(dout.middleRows(first, count).square(), v(keys, Eigen::all).square());
+          dot_rows(dout.middleRows(first, count).square(), v(keys, Eigen::indexing::all).square());
       const Matrix centred = products.colwise() - delta_.segment(first, count);
       const Matrix own_variance =
           products.binaryExpr(
@@ -154,10 +155,10 @@ PairBlock AttentionPairs::block(const Indices& queries, const Indices& keys) con
   const bool budget = request_.detail != Detail::value;
   const double scale = forward_.scale;
   const double cap = forward_.softcap;
-  const Matrix some_q = q(queries, Eigen::all) * scale;
-  const Matrix some_dout = dout(queries, Eigen::all);
-  const Matrix some_k = k(keys, Eigen::all);
-  const Matrix some_v = v(keys, Eigen::all);
+  const Matrix some_q = q(queries, Eigen::indexing::all) * scale;
+  const Matrix some_dout = dout(queries, Eigen::indexing::all);
+  const Matrix some_k = k(keys, Eigen::indexing::all);
+  const Matrix some_v = v(keys, Eigen::indexing::all);
   const Matrix scores = dot_rows(some_q, some_k);
   const Matrix products = dot_rows(some_dout, some_v);
   const Matrix score_terms = budget ? dot_rows(some_q.square(), some_k.square()) : Matrix();

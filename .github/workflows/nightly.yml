@@ -21,10 +21,10 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # the baseline is an older commit
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: build-nightly/history.db
           key: nightly-cpu-${{ github.run_id }}-${{ github.run_attempt }}
@@ -35,15 +35,34 @@ jobs:
         run: cat build-nightly/latest/summary.md >> "$GITHUB_STEP_SUMMARY"
       # A failed night is recorded too; the history knows that it is no baseline.
       - if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v6
         with:
           path: build-nightly/history.db
           key: nightly-cpu-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: nightly-cpu
           path: build-nightly/runs/
+
+  installs:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v7
+      - run: scripts/setup --test
+      - run: scripts/check-install
+
+  floors:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11" # the last that the oldest h5py has a wheel for
+      - run: scripts/test
+      - run: scripts/check-floors --torch
 
   gpu:
     # Set this repository variable once a runner with the labels below and the CUDA Toolkit exists.
@@ -51,7 +70,7 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
       - run: scripts/setup
@@ -62,7 +81,7 @@ jobs:
           cp -rL "$HOME/plumbline-nightly/latest" nightly-report
           cat nightly-report/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: nightly-gpu
           path: nightly-report/
