@@ -55,9 +55,12 @@ class FallbackBackend : public Backend {
   }
 
   std::unique_ptr<Kernel> plan(const Op& op) override {
+    used_primary_ |= primary_->implements(name_of(op));
     return std::make_unique<AttributedKernel>(
         owner(op), sliced(op) ? plan_sliced_attention(*primary_, op) : owner(op).plan(op));
   }
+
+  bool used_primary() const { return used_primary_; }
 
  private:
   Backend& owner(const Op& op) const {
@@ -80,6 +83,7 @@ class FallbackBackend : public Backend {
 
   std::shared_ptr<Backend> primary_;
   std::shared_ptr<Backend> rest_;
+  bool used_primary_ = false;
 };
 
 }  // namespace
@@ -97,6 +101,11 @@ std::shared_ptr<Backend> with_fallback(const std::shared_ptr<Backend>& primary,
                                  rest->device().info().name, primary->name(), device.name));
   }
   return std::make_shared<FallbackBackend>(primary, rest);
+}
+
+bool only_fell_back(const Backend& backend) {
+  const auto* both = dynamic_cast<const FallbackBackend*>(&backend);
+  return both != nullptr && !both->used_primary();
 }
 
 }  // namespace plumbline

@@ -14,4 +14,7 @@ namespace plumbline {
 std::shared_ptr<Backend> with_fallback(const std::shared_ptr<Backend>& primary,
                                        const std::string& fallback = "");
 
+// Whether what with_fallback returned has left every op so far to its fallback.
+bool only_fell_back(const Backend& backend);
+
 }  // namespace plumbline

@@ -11,6 +11,7 @@
 #include <limits>
 #include <new>
 
+#include "harness/backends/host_limits.h"
 #include "harness/backends/host_probes.h"
 
 namespace plumbline {
@@ -18,10 +19,8 @@ namespace {
 
 int64_t available_host_bytes() {
   const int64_t available = std::atoll(proc_field("/proc/meminfo", "MemAvailable").c_str()) * 1024;
-  // A container's limit; the file says "max" where there is none.
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(available, limit)
-                                                             : available;
+  static const ControlGroups kGroups;
+  return std::min(available, kGroups.free_bytes().value_or(available));
 }
 
 // All instances together: each thread's data may stay in its own.

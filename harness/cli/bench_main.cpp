@@ -1,16 +1,23 @@
 #include "harness/cli/bench_main.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <iostream>
 
 #include "harness/cli/command.h"
+#include "harness/cli/overwrites.h"
 #include "harness/measure/host.h"
+#include "harness/measure/kernel_watch.h"
 #include "harness/measure/worker.h"
+#include "harness/measure/worker_process.h"
 #include "harness/ops/input_error.h"
 #include "harness/report/text.h"
 
@@ -22,16 +29,20 @@ struct Command {
   const char* summary;
   const char* example;
   Action (*declare)(CLI::App&);
+  std::string_view out_files;  // what its --out writes
 };
+
+constexpr std::string_view kRunFiles = "results.json results.csv report.html";
 
 // The first has no name: it is what `bench` does by itself.
 constexpr std::array kCommands = {
     Command{"", "Check each case, time it, and place it on a measured roofline",
-            "--suite gqa_decode --set kv_len=128..32768*4 --out results", sweep_command},
+            "--suite gqa_decode --set kv_len=128..32768*4 --out results", sweep_command, kRunFiles},
     Command{"check", "Correctness only: edge shapes and probe inputs",
-            "check --suite all --backend cpu", check_command},
+            "check --suite all --backend cpu", check_command, kRunFiles},
     Command{"verify", "Judge a dump of activations, and a back end on its inputs",
-            "verify --model SmolLM2-135M --dump smol.h5 --out verdict", verify_command},
+            "verify --model SmolLM2-135M --dump smol.h5 --out verdict", verify_command,
+            "verify.json verify.html"},
     Command{"diff", "Two dumps side by side, without weights", "diff hf.h5 mine.h5", diff_command},
     Command{"generate", "Run a whole model: tokens, speed, memory and share of the roof",
             "generate --model SmolLM2-135M --tokens 1,4093,198 --max-new-tokens 64",
@@ -41,17 +52,18 @@ constexpr std::array kCommands = {
     Command{"selftest", "Planted bugs caught and false alarms raised, beside the usual rules",
             "selftest --seeds 5 --all", selftest_command},
     Command{"compare", "Regression gate over two stored results", "compare old.json new.json",
-            compare_command},
+            compare_command, "compare.json compare.html"},
     Command{"list", "Suites, axes, presets and back ends", "list --toml rope > my_rope.toml",
             list_command},
     Command{"machine", "The hardware and its measured roofs", "machine --threads 8",
             machine_command},
     Command{"merge", "Join the shards of a sweep", "merge shard-*.json --out results",
-            merge_command},
+            merge_command, kRunFiles},
     Command{"history", "Keep runs in SQLite, find step changes and draw trends",
-            "history runs.db --add results/results.json --out trends", history_command},
+            "history runs.db --add results/results.json --out trends", history_command,
+            "history.html"},
     Command{"report", "Draw a stored result again", "report results.json --out page",
-            report_command},
+            report_command, "results.json results.csv report.html verify.json verify.html"},
 };
 
 const Command& command_named(const std::string& name) {
@@ -71,12 +83,13 @@ std::string help_footer(const Command& chosen) {
     if (!command.name.empty())
       text += fmt::format("\n  bench {:<9} {}", command.name, command.summary);
   }
-  return text + "\n\nExit codes: 0 all is well; 1 wrong, errored or regressed; 2 could not run.";
+  return text +
+         "\n\nExit codes: 0 all is well; 1 wrong, errored or regressed; 2 could not run, or judged "
+         "nothing.";
 }
 
-int dispatch(std::vector<std::string> args, const std::vector<std::string>& self_command) {
-  if (args.size() == 1 && args[0] == kWorkerArgument) return run_worker();
-  Invocation invocation{self_command, "bench"};
+int dispatch(Invocation invocation) {
+  const std::vector<std::string>& args = invocation.args;
   for (const std::string& arg : args) invocation.command_line += ' ' + shell_word(arg);
 
   const bool named = !args.empty() && !args[0].starts_with('-');
@@ -96,26 +109,58 @@ int dispatch(std::vector<std::string> args, const std::vector<std::string>& self
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{} (see {} --help)", error.what(), app.get_name()));
   }
+  refuse_overwrites(app, command.out_files);
   return action(invocation);
+}
+
+// Of the first result that could not be printed, or 0.
+int stdout_error = 0;
+
+int exit_code_after(const std::function<int()>& work) {
+  int code = kExitCannotRun;
+  // The next file to be opened would take the place of a closed stdout.
+  stdout_error = fcntl(STDOUT_FILENO, F_GETFD) < 0 ? errno : 0;
+  try {
+    if (stdout_error == 0) code = work();
+  } catch (const std::bad_alloc&) {
+    print_note("not enough memory");
+  } catch (const WorkerLost& lost) {
+    print_note(lost.what());
+    code = kExitFailed;
+  } catch (const std::exception& error) {
+    print_note(error.what());
+  }
+  print_result("");  // flushes what CLI11 printed
+  if (stdout_error == 0) return code;
+  std::cout.clear();
+  print_note(
+      fmt::format("cannot write to stdout: {}", std::strerror(std::exchange(stdout_error, 0))));
+  return code == kExitOk ? kExitCannotRun : code;
 }
 
 }  // namespace
 
-void print_result(const std::string& text) { std::cout << text << std::flush; }
+int exit_code(bool failed, const std::optional<std::string>& shortfall) {
+  if (failed) return kExitFailed;
+  if (!shortfall) return kExitOk;
+  print_note(*shortfall);
+  return kExitCannotRun;
+}
 
-void print_note(const std::string& text) { std::cerr << "bench: " + text + '\n'; }
+void print_result(const std::string& text) {
+  if (!(std::cout << text << std::flush) && stdout_error == 0)
+    stdout_error = errno != 0 ? errno : EIO;
+}
+
+void print_note(const std::string& text) { std::cerr << "bench: " + printable(text) + '\n'; }
 
 int bench_main(const std::vector<std::string>& args, const std::vector<std::string>& self_command) {
-  int code = kExitCannotRun;
-  try {
-    code = dispatch(args, self_command);
-  } catch (const std::bad_alloc&) {
-    print_note("not enough memory");
-  } catch (const std::exception& error) {
-    print_note(error.what());
-  }
-  std::cout.flush();
-  return code;
+  return exit_code_after([&] {
+    if (args.empty() || args[0] != kWorkerArgument) return dispatch({self_command, "bench", args});
+    if (args.size() == 1) return run_worker();
+    const Invocation invocation{self_command, "bench", {args.begin() + 1, args.end()}, true};
+    return serve_job([&] { return exit_code_after([&] { return dispatch(invocation); }); });
+  });
 }
 
 }  // namespace plumbline

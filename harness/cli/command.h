@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ inline constexpr int kExitCannotRun = 2;  // what an exception becomes
 struct Invocation {
   std::vector<std::string> self_command;
   std::string command_line;  // as typed, for the results
+  std::vector<std::string> args;
+  bool is_worker = false;  // a supervisor runs this command, and watches its kernels
 };
 
 // Runs a command once its flags are parsed, and returns the exit code.
@@ -36,6 +39,10 @@ Action machine_command(CLI::App& app);
 Action merge_command(CLI::App& app);
 Action history_command(CLI::App& app);
 Action report_command(CLI::App& app);
+
+// Of a command that judges: 1 if it found a fault, else 2 if it left something unjudged, else 0.
+// Prints the shortfall.
+int exit_code(bool failed, const std::optional<std::string>& shortfall);
 
 // Results go to stdout; everything else goes to stderr, as "bench: ...".
 void print_result(const std::string& text);

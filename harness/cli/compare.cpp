@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
 #include <filesystem>
 #include <memory>
@@ -7,7 +5,6 @@
 #include "harness/cli/command.h"
 #include "harness/io/atomic_file.h"
 #include "harness/measure/result_file.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/comparison_report.h"
 
 namespace plumbline {
@@ -28,11 +25,8 @@ struct CompareFlags {
       write_atomically(folder / "compare.json", comparison_json(comparison));
       write_atomically(folder / "compare.html", comparison_html(comparison));
     }
-    print_result(comparison_terminal(comparison));
-    if (comparison.cases.empty()) {
-      throw InputError(fmt::format("{} and {} have no case in common", older, newer));
-    }
-    return comparison.fails() ? kExitFailed : kExitOk;
+    if (json != "/dev/stdout") print_result(comparison_terminal(comparison));
+    return exit_code(comparison.fails(), comparison.shortfall);
   }
 };
 

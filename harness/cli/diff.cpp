@@ -25,11 +25,14 @@ Action diff_command(CLI::App& app) {
   app.add_flag("--all", flags->all, "List every tensor of every step");
   app.add_option("--json", flags->json, "Write every difference as JSON")->type_name("FILE");
   return [flags](const Invocation&) {
-    const DumpDiff diff =
-        diff_dumps(*open_dump(flags->a, flags->options_a), *open_dump(flags->b, flags->options_b));
+    const std::unique_ptr<Dump> a = open_dump(flags->a, flags->options_a);
+    const std::unique_ptr<Dump> b = open_dump(flags->b, flags->options_b);
+    for (const Dump* dump : {a.get(), b.get()})
+      std::ranges::for_each(dump->header().notes, print_note);
+    const DumpDiff diff = diff_dumps(*a, *b);
     if (!flags->json.empty()) write_atomically(flags->json, diff_json(diff));
     if (flags->json != "/dev/stdout") print_result(diff_terminal(diff, flags->all));
-    return diff.divergence ? kExitFailed : kExitOk;
+    return exit_code(diff.divergence.has_value(), diff.shortfall);
   };
 }
 

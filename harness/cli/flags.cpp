@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "harness/io/atomic_file.h"
+#include "harness/io/dtype_spelling.h"
 #include "harness/measure/result_file.h"
 #include "harness/models/config.h"
 #include "harness/ops/input_error.h"
@@ -51,7 +52,8 @@ std::vector<std::pair<std::filesystem::path, RunFormat>> wanted_files(const Outp
   std::vector<std::pair<std::filesystem::path, RunFormat>> files;
   if (!flags.json.empty()) files.emplace_back(flags.json, result_json);
   if (const std::filesystem::path out = flags.out; !out.empty()) {
-    files.emplace_back(out / "results.json", result_json);
+    if (!flags.is_source(out / "results.json"))
+      files.emplace_back(out / "results.json", result_json);
     files.emplace_back(out / "results.csv", run_csv);
     files.emplace_back(out / "report.html", run_html);
   }
@@ -72,11 +74,28 @@ CLI::Validator seconds_up_to(double most) {
           ""};
 }
 
+void add_timeout_flag(CLI::App& app, double& seconds) {
+  app.add_option("--timeout", seconds,
+                 "Seconds without progress after which a kernel or a rank has hung")
+      ->capture_default_str()
+      ->check(seconds_up_to(1e6));
+}
+
+void add_dtype_flag(CLI::App& app, std::string& dtype) {
+  app.add_option("--dtype", dtype, "What to compute in; the default is the checkpoint's")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}))
+      ->transform([](const std::string& text) {
+        const std::optional<DType> spelled = dtype_spelled(text);
+        return spelled ? std::string(name_of(*spelled)) : text;
+      });
+}
+
 void add_backend_flags(CLI::App& app, BackendSelection& selection) {
   app.add_option("--backend", selection.names,
                  "A back end; repeatable. The default is cuda where a GPU answers, else cpu")
       ->type_name("NAME")
-      ->delimiter(',');
+      ->delimiter(',')
+      ->transform([](const std::string& name) { return CLI::detail::trim_copy(name); });
   app.add_option("--plugin", selection.plugins, "Add a plugin's back ends; repeatable")
       ->type_name("FILE");
   app.add_option("--fallback", selection.fallback,
@@ -84,7 +103,7 @@ void add_backend_flags(CLI::App& app, BackendSelection& selection) {
       ->type_name("NAME");
   app.add_option("--cuda-arch", selection.cuda_arch, "The emulated kernels; the default is both")
       ->check(CLI::IsMember({"80", "90a"}));
-  app.add_option("--threads", selection.threads, "CPU threads; the default is all cores")
+  app.add_option("--threads", selection.threads, "CPU threads; the default is all that it may use")
       ->check(CLI::Range(1, 1024));
 }
 
@@ -120,12 +139,22 @@ void OutputFlags::add_to(CLI::App& app) {
   app.add_option("--markdown", markdown, "Write a Markdown summary")->type_name("FILE");
 }
 
+bool OutputFlags::is_source(const std::filesystem::path& file) const {
+  std::error_code ignored;
+  return equivalent(file, source, ignored);
+}
+
 std::string OutputFlags::result_path() const {
   return out.empty() ? json : (std::filesystem::path(out) / "results.json").string();
 }
 
 void OutputFlags::require_writable() const {
   for (const auto& file : wanted_files(*this)) plumbline::require_writable(file.first);
+}
+
+void OutputFlags::mark_unfinished(RunContext context) const {
+  context.complete = false;
+  if (!junit.empty() && !is_special_file(junit)) write_atomically(junit, run_junit({context}));
 }
 
 void OutputFlags::publish(const RunResult& run, const BackendSelection& backends) const {

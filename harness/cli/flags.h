@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ namespace plumbline {
 // Flags that several commands share. Each struct must outlive the parsing of its flags.
 
 CLI::Validator seconds_up_to(double most);
+
+void add_timeout_flag(CLI::App& app, double& seconds);
+void add_dtype_flag(CLI::App& app, std::string& dtype);
 
 // --backend, --plugin, --fallback, --cuda-arch and --threads.
 void add_backend_flags(CLI::App& app, BackendSelection& selection);
@@ -40,12 +44,16 @@ struct OutputFlags {
   std::string out;
   std::string junit;
   std::string markdown;
+  std::filesystem::path source;  // of a result that is drawn again; --out leaves it alone
 
   void add_to(CLI::App& app);
+  bool is_source(const std::filesystem::path& file) const;
   // Where the result's JSON goes, if anywhere.
   std::string result_path() const;
   // Throws before the run what would otherwise be thrown after it.
   void require_writable() const;
+  // As a run starts, so that an earlier run's JUnit cannot stand for one that is killed.
+  void mark_unfinished(RunContext context) const;
   // Prints the table, and writes the files that were asked for.
   void publish(const RunResult& run, const BackendSelection& backends = {}) const;
 };

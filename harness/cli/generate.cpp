@@ -7,8 +7,9 @@
 #include <memory>
 #include <optional>
 
-#include "harness/backends/fallback_backend.h"
 #include "harness/cli/generate_flags.h"
+#include "harness/cli/model_run.h"
+#include "harness/cli/overwrites.h"
 #include "harness/cli/rank_flags.h"
 #include "harness/generate/job_checks.h"
 #include "harness/graph/sharding.h"
@@ -56,10 +57,11 @@ class LogitsFile {
 // The models and the back end of a job. With `ranks`, the model is this rank's share.
 struct OpenGeneration {
   OpenGeneration(const GenerateFlags& flags, Ranks* ranks = nullptr, ReduceIn reduce_in = {})
-      : checkpoint(open_checkpoint(flags.model)),
+      : checkpoint(open_model(flags.model)),
         selected(only_backend(flags.backends)),
-        backend(with_fallback(selected.backend, selected.fallback)) {
-    if (!flags.assistant.empty()) assistant = open_checkpoint(flags.assistant);
+        backends({selected}),
+        backend(backends.all()[0]) {
+    if (!flags.assistant.empty()) assistant = open_model(flags.assistant);
     if (ranks == nullptr) return;
     checkpoint.graph = Sharding(checkpoint.graph, ranks->count()).graph_of(ranks->rank());
     backend = across_ranks(backend, *ranks, reduce_in);
@@ -74,6 +76,7 @@ struct OpenGeneration {
   Checkpoint checkpoint;
   std::optional<Checkpoint> assistant;
   SelectedBackend selected;
+  ModelBackends backends;
   std::shared_ptr<Backend> backend;
 };
 
@@ -85,7 +88,7 @@ void require_outputs(const GenerateFlags& flags) {
 
 GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open, GenerateJob job,
                          const TextHooks& hooks) {
-  const auto& [checkpoint, assistant, selected, backend] = open;
+  const auto& [checkpoint, assistant, selected, backends, backend] = open;
   if (assistant) job.assistant = &*assistant;
   LogitsFile logits(job.prompts.size(), checkpoint.config.vocab);
   job.on_token = [&](int64_t sequence, int32_t token, const TensorView& row) {
@@ -94,6 +97,7 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
   };
   GenerationReport report{describe_host(), flags.model,  flags.assistant,
                           job.dtype,       job.sampling, generate(job)};
+  if (const auto shortfall = backends.shortfall()) throw InputError(*shortfall);
   report.peak_host_bytes = peak_resident_bytes();  // before the probes take theirs
   const DeviceInfo device = backend->device().info();
   RunContext& context = report.context;
@@ -121,7 +125,7 @@ GenerationReport run_generation(const GenerateFlags& flags, const TextHooks& hoo
 // Every rank runs the whole job on its share of the model. Only rank 0 has a report.
 std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, const RankFlags& split,
                                                         const std::string& command_line) {
-  const std::unique_ptr<Ranks> ranks = join_ranks(split.timeout_seconds);
+  const std::unique_ptr<Ranks> ranks = join_ranks(split.timeout_seconds, print_note);
   flags.no_roof = true;  // one rank's probes would take the bandwidth of all
   if (!ranks->leads()) flags.logits.clear();
   std::optional<OpenGeneration> open;
@@ -143,6 +147,28 @@ std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, con
   return ranks->leads() ? std::optional(report) : std::nullopt;
 }
 
+int publish_generation(const GenerateFlags& flags, const RankFlags& split,
+                       const std::string& command_line) {
+  GenerationReport report;
+  try {
+    const std::optional<GenerationReport> made =
+        split.wanted() ? run_generation_on_ranks(flags, split, command_line)
+                       : run_generation(flags, {});
+    if (!made) return kExitOk;
+    report = *made;
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    print_note(error.what());
+    return kExitFailed;
+  }
+  report.context.command = command_line;
+  if (!flags.json.empty()) write_atomically(flags.json, generation_json(report));
+  if (flags.json != "/dev/stdout")
+    print_result(generated_tokens_text(report.generation) + generation_terminal(report));
+  return kExitOk;
+}
+
 }  // namespace
 
 Action generate_command(CLI::App& app) {
@@ -151,24 +177,9 @@ Action generate_command(CLI::App& app) {
   const auto split = std::make_shared<RankFlags>();
   split->add_to(app);
   return [flags, split](const Invocation& invocation) {
-    GenerationReport report;
-    try {
-      const std::optional<GenerationReport> made =
-          split->wanted() ? run_generation_on_ranks(*flags, *split, invocation.command_line)
-                          : run_generation(*flags, {});
-      if (!made) return kExitOk;
-      report = *made;
-    } catch (const InputError&) {
-      throw;
-    } catch (const std::runtime_error& error) {
-      print_note(error.what());
-      return kExitFailed;
-    }
-    report.context.command = invocation.command_line;
-    if (!flags->json.empty()) write_atomically(flags->json, generation_json(report));
-    if (flags->json != "/dev/stdout")
-      print_result(generated_tokens_text(report.generation) + generation_terminal(report));
-    return kExitOk;
+    const auto job = [&] { return publish_generation(*flags, *split, invocation.command_line); };
+    if (split->wanted()) return job();
+    return in_worker(invocation, flags->backends, split->timeout_seconds, AfterLoss::give_up, job);
   };
 }
 
@@ -182,6 +193,7 @@ GenerateOutput generate_from_arguments(const std::vector<std::string>& args,
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
+  refuse_overwrites(app);
   if (launched_ranks() > 1) print_note("each process runs alone; only --tokens splits the model");
   const GenerationReport report = run_generation(flags, hooks);
   GenerateOutput output{generation_terminal(report), generation_json(report)};

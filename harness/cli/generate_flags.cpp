@@ -70,7 +70,9 @@ DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
 }
 
 void GenerateFlags::add_to(CLI::App& app) {
-  app.add_option("--model", model, "A Hugging Face folder")->type_name("DIR")->required();
+  app.add_option("--model", model, "A Hugging Face folder, or the hub name of a downloaded model")
+      ->type_name("DIR")
+      ->required();
   app.add_option("--tokens", tokens, "A prompt; several make a batch")
       ->type_name("1,2,3|@FILE")
       ->allow_extra_args(false);
@@ -118,8 +120,7 @@ void GenerateFlags::add_to(CLI::App& app) {
       ->check(whole_range(1, 64))
       ->needs(assistant_option);
 
-  app.add_option("--dtype", dtype, "What to compute in; the default is the checkpoint's")
-      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
+  add_dtype_flag(app, dtype);
   add_backend_flags(app, backends);
   app.get_option("--backend")->description("The default is cuda where a GPU answers, else cpu");
   app.get_option("--cuda-arch")->description("The emulated kernels; the default is 90a");

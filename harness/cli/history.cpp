@@ -31,7 +31,7 @@ struct HistoryFlags {
             .machine = machine.empty()
                            ? fmt::format("{} ({})", context.host_name, context.hardware())
                            : machine,
-            .passed = !failed && context.complete && !run.fails() && run.count(Status::passed) > 0};
+            .passed = !failed && !run.fails() && !run.shortfall() && run.count(Status::passed) > 0};
   }
 
   int run() const {

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
-#include "harness/cli/sweep.h"
+#include "harness/cli/flags.h"
 
 namespace plumbline {
 
@@ -15,7 +15,7 @@ Action merge_command(CLI::App& app) {
   return [shards, outputs](const Invocation&) {
     const RunResult merged = merge_shards({shards->begin(), shards->end()});
     outputs->publish(merged);
-    return exit_code_of(merged);
+    return exit_code(merged.fails(), merged.shortfall());
   };
 }
 

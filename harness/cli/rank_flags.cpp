@@ -13,10 +13,7 @@ void RankFlags::add_to(CLI::App& app) {
       ->capture_default_str()
       ->check(CLI::IsMember({"fp32", "model"}))
       ->group(group);
-  app.add_option("--timeout", timeout_seconds, "Seconds of silence after which a rank has hung")
-      ->capture_default_str()
-      ->check(seconds_up_to(1e6))
-      ->group(group);
+  add_timeout_flag(app, timeout_seconds);
   app.add_flag("--unsplit", unsplit, "Run the whole model in each process, on its own")
       ->group(group);
 }

@@ -1,23 +1,25 @@
 #include "harness/cli/sweep.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
-#include <filesystem>
 #include <memory>
 
+#include "harness/io/atomic_file.h"
 #include "harness/ops/input_error.h"
 #include "harness/report/progress.h"
-#include "harness/report/text.h"
 
 namespace plumbline {
 namespace {
 
-SweepOutcome sweep_with_progress(const SweepPlan& plan, Journal* journal) {
+SweepOutcome sweep_with_progress(const SweepPlan& plan, Journal* journal,
+                                 const OutputFlags& outputs) {
   ProgressBar bar;
-  const auto started = [](const RunContext& context) {
-    print_note(printable(
-        fmt::format("running {} on {}", fmt::join(context.backends, ", "), context.hardware())));
+  const auto started = [&](const RunContext& context) {
+    outputs.mark_unfinished(context);
+    print_note(
+        fmt::format("running {} on {}", fmt::join(context.backends, ", "), context.hardware()));
   };
   const auto progress = [&](const Case& next, int64_t done, int64_t total) {
     bar.show(done, total, next.name());
@@ -27,26 +29,13 @@ SweepOutcome sweep_with_progress(const SweepPlan& plan, Journal* journal) {
 
 }  // namespace
 
-int exit_code_of(const RunResult& run) {
-  if (run.fails()) return kExitFailed;
-  const auto ran = [](const CaseResult& result) {
-    return result.status == Status::passed || result.status == Status::wrong;
-  };
-  if (std::ranges::any_of(run.cases, ran)) return kExitOk;
-  print_note(printable("no case ran" + (run.cases.empty() ? "" : ": " + run.cases.front().reason)));
-  return kExitCannotRun;
-}
-
 void SweepFlags::add_to(CLI::App& app) {
   cases.add_to(app);
   add_backend_flags(app, plan.worker.backends);
   app.add_option("--seed", plan.seed, "Of the inputs")
       ->capture_default_str()
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 53).description(""));
-  app.add_option("--timeout", plan.worker.timeout_seconds,
-                 "Seconds without progress after which a kernel has hung")
-      ->capture_default_str()
-      ->check(seconds_up_to(1e6));
+  add_timeout_flag(app, plan.worker.timeout_seconds);
   app.add_flag("--resume", plan.resume, "Continue the run that was writing --out or --json");
   outputs.add_to(app);
 }
@@ -64,7 +53,7 @@ int SweepFlags::run(const Invocation& invocation) {
 }
 
 int SweepFlags::run_on_ranks() {
-  const std::unique_ptr<Ranks> ranks = join_ranks(plan.worker.timeout_seconds);
+  const std::unique_ptr<Ranks> ranks = join_ranks(plan.worker.timeout_seconds, print_note);
   std::optional<RankedSweep> sweep;
   const bool ready = ranks->agree([&] {
     plan.worker.ranked = &sweep.emplace(*ranks, plan.worker.backends, plan.cases, plan.seed);
@@ -88,7 +77,7 @@ int SweepFlags::run_and_publish() {
 
   std::unique_ptr<Journal> journal;
   const std::string result = outputs.result_path();
-  if (!result.empty() && !result.starts_with("/dev/") && !std::filesystem::is_other(result)) {
+  if (!result.empty() && !is_special_file(result)) {
     journal = std::make_unique<Journal>(result);
   } else if (plan.resume) {
     throw InputError("--resume needs the --out or --json of the run to continue");
@@ -97,7 +86,7 @@ int SweepFlags::run_and_publish() {
   // Only the wait for a worker can be interrupted. Ranks end at the signal, and leave the journal.
   std::optional<InterruptScope> interrupts;
   if (plan.worker.ranked == nullptr) interrupts.emplace();
-  const SweepOutcome outcome = sweep_with_progress(plan, journal.get());
+  const SweepOutcome outcome = sweep_with_progress(plan, journal.get(), outputs);
   if (!outcome.failure.empty()) print_note(outcome.failure);
   if (!outcome.run.cases.empty()) {
     outputs.publish(outcome.run, plan.worker.backends);
@@ -107,7 +96,8 @@ int SweepFlags::run_and_publish() {
     print_note(journal ? "interrupted; --resume continues from here" : "interrupted");
     return 128 + outcome.signal;
   }
-  return outcome.failure.empty() ? exit_code_of(outcome.run) : kExitCannotRun;
+  return outcome.failure.empty() ? exit_code(outcome.run.fails(), outcome.run.shortfall())
+                                 : kExitCannotRun;
 }
 
 Action sweep_command(CLI::App& app) {

@@ -20,7 +20,4 @@ struct SweepFlags {
   int run_and_publish();
 };
 
-// 1 if the run fails, and 2 if none of its cases ran.
-int exit_code_of(const RunResult& run);
-
 }  // namespace plumbline

@@ -1,15 +1,18 @@
 #include "harness/verify/walk/verify.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <filesystem>
 #include <memory>
 
-#include "harness/backends/fallback_backend.h"
 #include "harness/cli/flags.h"
+#include "harness/cli/model_run.h"
 #include "harness/cli/rank_flags.h"
 #include "harness/graph/wide_residual.h"
 #include "harness/io/atomic_file.h"
 #include "harness/report/progress.h"
+#include "harness/report/text.h"
 #include "harness/report/verify_report.h"
 #include "harness/verify/walk/gradient_pass.h"
 #include "harness/verify/walk/ranked_verify.h"
@@ -24,6 +27,7 @@ struct VerifyFlags {
   BackendSelection backends;
   RankFlags ranks;
   bool isolated_only = false;
+  double least_coverage = 0;
   std::string json;
   std::string out;
 
@@ -42,25 +46,39 @@ struct VerifyFlags {
 // The files and back ends of a job.
 struct OpenJob {
   explicit OpenJob(const VerifyFlags& flags)
-      : checkpoint(open_checkpoint(flags.model)),
+      : checkpoint(open_model(flags.model)),
         dump(open_dump(flags.dump, flags.dump_options)),
+        backends(open_selection(flags.backends)),
         job{.checkpoint = checkpoint,
             .dump = *dump,
             .model_name = flags.model,
             .dump_name = flags.dump,
+            .backends = backends.all(),
             .chained = !flags.isolated_only,
             .progress = [this](int64_t done, int64_t total, const std::string& label) {
               bar.show(done, total, label);
             }} {
-    for (const SelectedBackend& selected : open_selection(flags.backends))
-      job.backends.push_back(with_fallback(selected.backend, selected.fallback));
     // The backward ops have no wide form.
     if (!records_gradients(dump->header()))
       widen_residual(checkpoint.graph, dump->header().dtype, job.backends);
   }
 
+  // Adds what the flags asked for and the run did not give.
+  VerifyResult concluded(VerifyResult result, const VerifyFlags& flags) const {
+    if (!result.shortfall) result.shortfall = backends.shortfall();
+    const TensorTally tally = result.tally();
+    if (!result.shortfall && tally.share() < flags.least_coverage) {
+      result.shortfall = fmt::format(
+          "the dump has {} of the model's {} tensors, {}, and --min-coverage asks for {}",
+          tally.judged, tally.judged + tally.unchecked, format_percent(tally.share()),
+          format_percent(flags.least_coverage));
+    }
+    return result;
+  }
+
   Checkpoint checkpoint;
   std::unique_ptr<Dump> dump;
+  ModelBackends backends;
   ProgressBar bar;
   VerifyJob job;
 };
@@ -72,9 +90,10 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
   };
   if (!flags.ranks.wanted()) {
     require_files();
-    return verify(OpenJob(flags).job);
+    const OpenJob open(flags);
+    return open.concluded(verify(open.job), flags);
   }
-  const std::unique_ptr<Ranks> ranks = join_ranks(flags.ranks.timeout_seconds);
+  const std::unique_ptr<Ranks> ranks = join_ranks(flags.ranks.timeout_seconds, print_note);
   std::optional<OpenJob> open;
   std::optional<RankedVerify> ranked;
   const bool ready = ranks->agree([&] {
@@ -88,15 +107,39 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
     ranked.emplace(*ranks, job);
     return common;
   });
-  return ready && ranked ? ranked->run() : std::nullopt;
+  if (!ready || !ranked || !open) return std::nullopt;
+  const std::optional<VerifyResult> result = ranked->run();
+  return result ? std::optional(open->concluded(*result, flags)) : std::nullopt;
+}
+
+int publish_verify(const VerifyFlags& flags) {
+  const std::optional<VerifyResult> reported = run_verify(flags);
+  if (!reported) return kExitOk;
+  const VerifyResult& result = *reported;
+  for (const auto& [path, format] : flags.files()) write_atomically(path, format(result));
+  if (flags.json != "/dev/stdout") print_result(verify_terminal(result));
+  if (!flags.out.empty()) print_note("wrote " + flags.files().back().first.string());
+  return exit_code(result.first.has_value(), result.shortfall);
+}
+
+// "0.9" or "90%".
+double parse_share(const std::string& text) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  const double share = std::string_view(end) == "%" ? number / 100 : *end == '\0' ? number : -1;
+  if (end != text.c_str() && share >= 0 && share <= 1) return share;
+  throw CLI::ValidationError("--min-coverage", text + " is not a share, such as 0.9 or 90%");
 }
 
 }  // namespace
 
 Action verify_command(CLI::App& app) {
   const auto flags = std::make_shared<VerifyFlags>();
-  app.add_option("--model", flags->model, "A Hugging Face folder")->type_name("DIR")->required();
-  app.add_option("--dump", flags->dump, "HDF5, safetensors, or a folder of .npy files")
+  app.add_option("--model", flags->model,
+                 "A Hugging Face folder, or the hub name of a downloaded model")
+      ->type_name("DIR")
+      ->required();
+  app.add_option("--dump", flags->dump, "HDF5, safetensors, .npz, or a folder of .npy files")
       ->type_name("FILE")
       ->required();
   app.add_option("--names", flags->dump_options.names,
@@ -106,16 +149,18 @@ Action verify_command(CLI::App& app) {
   flags->ranks.add_to(app);
   app.add_flag("--isolated-only", flags->isolated_only,
                "Skip the chained pass, which holds all weights on the device");
+  app.add_option_function<std::string>(
+         "--min-coverage",
+         [flags](const std::string& text) { flags->least_coverage = parse_share(text); },
+         "Exit 2 unless this share of the model's tensors is judged: 0.9 or 90%")
+      ->type_name("SHARE");
   app.add_option("--json", flags->json, "Write the verdicts as JSON")->type_name("FILE");
   app.add_option("--out", flags->out, "Write verify.json and verify.html")->type_name("DIR");
-  return [flags](const Invocation&) {
-    const std::optional<VerifyResult> reported = run_verify(*flags);
-    if (!reported) return kExitOk;
-    const VerifyResult& result = *reported;
-    for (const auto& [path, format] : flags->files()) write_atomically(path, format(result));
-    if (flags->json != "/dev/stdout") print_result(verify_terminal(result));
-    if (!flags->out.empty()) print_note("wrote " + flags->files().back().first.string());
-    return result.first ? kExitFailed : kExitOk;
+  return [flags](const Invocation& invocation) {
+    const auto job = [&] { return publish_verify(*flags); };
+    if (flags->ranks.wanted()) return job();
+    return in_worker(invocation, flags->backends, flags->ranks.timeout_seconds, AfterLoss::replay,
+                     job);
   };
 }
 

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "harness/generate/generation_config.h"
+#include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
 #include "harness/ops/input_error.h"
 
@@ -53,7 +54,10 @@ Tokens parse_tokens(const std::string& origin, std::string_view text) {
 
 Tokens parse_token_list(const std::string& flag, const std::string& typed) {
   if (!typed.starts_with('@')) return parse_tokens(flag, typed);
-  return parse_tokens(typed.substr(1), MappedFile(typed.substr(1)).bytes());
+  const std::string path = typed.substr(1);
+  const MappedFile file(path);
+  require_text(path, file.bytes(), "a list of token ids");
+  return parse_tokens(path, file.bytes());
 }
 
 }  // namespace plumbline

@@ -1,7 +1,12 @@
 find_package(HDF5 REQUIRED COMPONENTS CXX)
+# libzip's own CMake package insists on its command-line tools.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 plumbline_component(io GLUE LINKS plumbline_ops)
-target_link_libraries(plumbline_io PRIVATE Eigen3::Eigen HDF5::HDF5 nlohmann_json::nlohmann_json)
+target_link_libraries(plumbline_io PRIVATE
+  Eigen3::Eigen HDF5::HDF5 nlohmann_json::nlohmann_json PkgConfig::libzip)
+set_target_properties(plumbline_io PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 # The one hot loop: it converts every element of a dump.
 set_source_files_properties(array_store.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                                                        COMPILE_OPTIONS -O2)

@@ -42,10 +42,14 @@ class ArrayStore {
 
   std::map<std::string, std::string> attributes;
   std::map<std::string, StoredArray> arrays;  // such as "steps/0/input_ids"
+  std::vector<std::string> steps;             // "steps/0/", where one may be there with no array
+  std::vector<std::string> others;            // entries that are not arrays
 };
 
 std::unique_ptr<ArrayStore> open_hdf5_store(const std::filesystem::path& file);
 std::unique_ptr<ArrayStore> open_safetensors_store(const std::filesystem::path& file);
+// The strings and single numbers at its top level are the attributes.
+std::unique_ptr<ArrayStore> open_npz_store(const std::filesystem::path& file);
 // dump.json holds the attributes, and steps/N/NAME.npy the arrays.
 std::unique_ptr<ArrayStore> open_npy_store(const std::filesystem::path& folder);
 

@@ -4,9 +4,13 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <random>
 #include <system_error>
 
@@ -19,11 +23,37 @@ namespace {
   throw InputError(fmt::format("cannot write {}: {}", path.string(), std::strerror(error)));
 }
 
-// Such as /dev/stdout or a pipe, which a rename would destroy.
-bool is_special_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_other(path, ignored);
-}
+constexpr std::array kEndingSignals = {SIGHUP, SIGINT, SIGTERM};
+
+// While it lives, a signal that would end the process removes the file first. One at a time.
+class RemovedOnSignal {
+ public:
+  explicit RemovedOnSignal(const char* path) {
+    doomed = path;
+    for (const int signal : kEndingSignals) replace_handler(signal, SIG_DFL, remove_and_end);
+  }
+  RemovedOnSignal(const RemovedOnSignal&) = delete;
+  RemovedOnSignal& operator=(const RemovedOnSignal&) = delete;
+  ~RemovedOnSignal() {
+    for (const int signal : kEndingSignals) replace_handler(signal, remove_and_end, SIG_DFL);
+  }
+
+ private:
+  static void replace_handler(int signal, sighandler_t from, sighandler_t to) {
+    struct sigaction action {};
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != from) return;
+    action.sa_handler = to;
+    sigaction(signal, &action, nullptr);
+  }
+
+  static void remove_and_end(int signal) {
+    unlink(doomed);
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+
+  static inline std::atomic<const char*> doomed = nullptr;
+};
 
 // A new file beside the target, removed unless it is committed.
 class PendingFile {
@@ -38,6 +68,7 @@ class PendingFile {
     }
     path_ = target_.parent_path() /
             fmt::format(".plumbline-{}-{:08x}.tmp", getpid(), std::random_device{}());
+    cleanup_.emplace(path_.c_str());
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0) fail_to_write(shown_, errno);
   }
@@ -60,10 +91,19 @@ class PendingFile {
   std::filesystem::path shown_;
   std::filesystem::path target_;
   std::filesystem::path path_;
+  std::optional<RemovedOnSignal> cleanup_;
   int descriptor_ = -1;
 };
 
 }  // namespace
+
+bool is_special_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::string name = path;
+  // A descriptor may lead to a regular file, which the shell has open.
+  return name == "/dev/stdout" || name == "/dev/stderr" || name.starts_with("/dev/fd/") ||
+         std::filesystem::is_other(path, ignored);
+}
 
 void fill_atomically(const std::filesystem::path& path,
                      const std::function<void(const std::filesystem::path&)>& fill) {

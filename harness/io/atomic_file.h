@@ -18,6 +18,9 @@ void write_pieces_atomically(const std::filesystem::path& path,
 void fill_atomically(const std::filesystem::path& path,
                      const std::function<void(const std::filesystem::path&)>& fill);
 
+// Such as /dev/stdout or a pipe, which a rename would destroy. It is appended to instead.
+bool is_special_file(const std::filesystem::path& path);
+
 // Throws what a write would throw, but before the work whose result would be lost.
 void require_writable(const std::filesystem::path& path);
 

@@ -6,28 +6,29 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <stdexcept>
 
 #include "harness/io/array_store.h"
+#include "harness/io/dump_attributes.h"
+#include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
 #include "harness/io/name_map.h"
-#include "harness/ops/input_error.h"
-#include "harness/ops/rounding_names.h"
+#include "harness/ops/nan_sign.h"
 
 namespace plumbline {
 namespace {
 
-constexpr int kDumpVersion = 1;
 constexpr int64_t kMaxDumpTokens = int64_t{1} << 24;  // over all steps and sequences
 constexpr int64_t kMaxFeatures = int64_t{1} << 24;
-constexpr int kMaxRanks = 1 << 10;
 
 std::unique_ptr<ArrayStore> open_store(const std::filesystem::path& path) {
   if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
   const MappedFile file(path);
   if (file.bytes().starts_with("\x89HDF")) return open_hdf5_store(path);
   if (file.bytes().size() > 8 && file.bytes()[8] == '{') return open_safetensors_store(path);
-  reject_file(path, "not a dump: neither HDF5, safetensors nor a folder of .npy files");
+  if (file.bytes().starts_with("PK")) return open_npz_store(path);
+  reject_kind(path, file.bytes(), "a dump: HDF5, safetensors, .npz or a folder of .npy files");
 }
 
 // The features per token, if the shape is [B, T, ...] or [B * T, ...] with or without axes of
@@ -45,10 +46,18 @@ std::optional<int64_t> features_per_token(const StoredArray& array, int64_t batc
   return std::nullopt;
 }
 
+// H, if the shape is [B, H, T, D], or [H, T, D] for one sequence.
+int64_t leading_heads(const StoredArray& array, int64_t batch, int64_t tokens) {
+  std::vector<int64_t> shape = array.shape;
+  if (shape.size() == 3) shape.insert(shape.begin(), 1);
+  const bool fits = shape.size() == 4 && shape[0] == batch && shape[2] == tokens;
+  return fits && array.elements() > 0 ? shape[1] : 0;
+}
+
 // Whether a tensor with this name is meant to be judged, so that a fault in it must not go unsaid.
 bool is_model_tensor(const std::string& name) {
   return name == "lm_head" || name == "model.embed_tokens" || name == "model.norm" ||
-         name.starts_with("model.layers.");
+         (name.starts_with("model.layers.") && name.find('/') == std::string::npos);
 }
 
 class StoredDump final : public Dump {
@@ -56,8 +65,10 @@ class StoredDump final : public Dump {
   StoredDump(const std::filesystem::path& path, const DumpOptions& options)
       : path_(path),
         names_(options.names ? NameMap(*options.names) : NameMap()),
-        store_(open_store(path)) {
-    read_attributes();
+        store_(open_store(path)),
+        header_(read_dump_attributes(store_->attributes, path)) {
+    header_.notes = names_.notes();
+    header_.strays = store_->others;
     for (const auto& [number, group] : step_groups()) read_step(number, group);
     if (header_.steps.empty()) reject_file(path_, "it has no steps: steps/0/input_ids is missing");
   }
@@ -67,16 +78,22 @@ class StoredDump final : public Dump {
   std::vector<double> read(size_t step, const std::string& name, int64_t first,
                            int64_t count) const override {
     const DumpStep& own = header_.steps.at(step);
-    const bool weight = own.weight_gradients.contains(name);
-    const DumpTensor& tensor = (weight ? own.weight_gradients : own.tensors).at(name);
-    const int64_t features = tensor.features;
-    if (first < 0 || count < 0 ||
-        first + count > (weight ? tensor.rows : header_.batch * own.tokens)) {
-      throw std::out_of_range("rows outside " + name);
+    DumpTensor tensor;
+    if (own.weight_gradients.contains(name)) {
+      tensor = own.weight_gradients.at(name);
+    } else {
+      const bool last = own.last_token.contains(name);
+      tensor = (last ? own.last_token : own.tensors).at(name);
+      tensor.rows = header_.batch * (last ? 1 : own.tokens);
     }
+    const int64_t features = tensor.features;
+    if (first < 0 || count < 0 || first + count > tensor.rows)
+      throw std::out_of_range("rows outside " + name);
     if (count * features == 0) return {};
-    const auto& [array, interleaved_head] = sources_[step].at(name);
-    std::vector<double> values = store_->read(array, first * features, count * features);
+    const auto& [array, interleaved_head, heads] = sources_[step].at(name);
+    std::vector<double> values = heads == 0
+                                     ? store_->read(array, first * features, count * features)
+                                     : read_heads_first(array, own.tokens, heads, first, count);
     if (interleaved_head == 0) return values;
     std::vector<double> halves(values.size());
     for (size_t index = 0; index < values.size(); ++index) {
@@ -90,71 +107,51 @@ class StoredDump final : public Dump {
   struct Source {
     std::string array;
     int64_t interleaved_head = 0;  // the size of a head whose pairs lie side by side, or 0
+    int64_t leading_heads = 0;     // H, if it is stored as [B, H, T, D]
   };
 
-  std::string attribute(const std::string& key) const {
-    if (!store_->attributes.contains(key)) {
-      reject_file(path_, "not a Plumbline dump: it has no attribute '" + key + "'");
+  std::vector<double> read_heads_first(const std::string& array, int64_t tokens, int64_t heads,
+                                       int64_t first, int64_t count) const {
+    const int64_t dim = store_->arrays.at(array).shape.back();
+    std::vector<double> rows(count * heads * dim);
+    for (int64_t done = 0; done < count;) {
+      const auto [sequence, token] = std::div(first + done, tokens);
+      const int64_t run = std::min(count - done, tokens - token);
+      for (int64_t head = 0; head < heads; ++head) {
+        const std::vector<double> part =
+            store_->read(array, ((sequence * heads + head) * tokens + token) * dim, run * dim);
+        for (int64_t i = 0; i < run; ++i)
+          std::copy_n(&part[i * dim], dim, &rows[((done + i) * heads + head) * dim]);
+      }
+      done += run;
     }
-    std::string text = store_->attributes.at(key);
-    text.erase(text.find_last_not_of(" \t\r\n") + 1);
-    return text.erase(0, text.find_first_not_of(" \t\r\n"));
+    return rows;
   }
 
-  void read_attributes() {
-    if (attribute("format") != "plumbline-dump") {
-      reject_file(path_, "its format is '" + attribute("format") + "', not 'plumbline-dump'");
-    }
-    if (std::strtod(attribute("version").c_str(), nullptr) != kDumpVersion) {
-      reject_file(path_, fmt::format("it is a dump of version {}; this Plumbline reads version {}",
-                                     attribute("version"), kDumpVersion));
-    }
-    static const std::map<std::string, DType> kDTypes = {
-        {"float32", DType::f32}, {"float16", DType::f16}, {"bfloat16", DType::bf16},
-        {"fp32", DType::f32},    {"fp16", DType::f16},    {"bf16", DType::bf16}};
-    std::string dtype = attribute("dtype");
-    if (dtype.starts_with("torch.")) dtype.erase(0, dtype.find('.') + 1);
-    if (!kDTypes.contains(dtype)) {
-      reject_file(path_, unknown_name("dtype", dtype, {"float32", "float16", "bfloat16"}));
-    }
-    header_.dtype = kDTypes.at(dtype);
-    if (store_->attributes.contains("producer")) header_.producer = attribute("producer");
-    if (store_->attributes.contains("tensor_parallel")) read_ranks();
-    if (!store_->attributes.contains("rounding")) return;
-    try {
-      header_.rounding = parse_rounding(attribute("rounding"));
-    } catch (const InputError& error) {
-      reject_file(path_, error.what());
-    }
-  }
-
-  void read_ranks() {
-    const std::string text = attribute("tensor_parallel");
-    char* end = nullptr;
-    const double ranks = std::strtod(text.c_str(), &end);
-    if (*end != '\0' || !(ranks >= 1 && ranks <= kMaxRanks) || ranks != std::floor(ranks)) {
-      reject_file(path_, fmt::format("tensor_parallel is '{}', not a number of ranks from 1 to {}",
-                                     text, kMaxRanks));
-    }
-    header_.ranks = static_cast<int>(ranks);
-    if (header_.ranks > 1) header_.rounding = header_.rounding | Rounding::all_reduce;
-  }
-
-  // By number: "steps/7/".
-  std::map<int64_t, std::string> step_groups() const {
+  // By number: "steps/7/". Arrays outside them become strays.
+  std::map<int64_t, std::string> step_groups() {
     constexpr std::string_view kSteps = "steps/";
+    const auto number_of = [&](const std::string& group) {
+      int64_t number = -1;
+      const char* end = std::from_chars(&group[kSteps.size()], &group.back(), number).ptr;
+      return end == &group.back() ? number : -1;
+    };
     std::map<int64_t, std::string> groups;
     for (const auto& [array, stored] : store_->arrays) {
       const std::string group = array.substr(0, array.find('/', kSteps.size()) + 1);
-      if (!group.starts_with(kSteps)) continue;
-      int64_t number = -1;
-      if (std::from_chars(&group[kSteps.size()], &group.back(), number).ptr != &group.back() ||
-          number < 0) {
-        reject_file(path_, group + " is not named by a step number");
+      if (!group.starts_with(kSteps)) {
+        header_.strays.push_back(array);
+        continue;
       }
+      const int64_t number = number_of(group);
+      if (number < 0) reject_file(path_, group + " is not named by a step number");
       if (groups.try_emplace(number, group).first->second != group) {
         reject_file(path_, fmt::format("{} and {} are the same step", groups[number], group));
       }
+    }
+    for (const std::string& group : store_->steps) {
+      if (number_of(group) >= 0 && !groups.contains(number_of(group)))
+        reject_file(path_, group + " is empty; did the engine stop there?");
     }
     return groups;
   }
@@ -164,22 +161,47 @@ class StoredDump final : public Dump {
     return store_->arrays.at(array);
   }
 
+  // As [batch, tokens]. One row stands for every sequence's.
   std::vector<int32_t> per_token(const std::string& array, int64_t tokens, int32_t max) const {
     const StoredArray& stored = required(array);
-    if (features_per_token(stored, header_.batch, tokens) != 1) {
+    const bool shared = stored.elements() == tokens && features_per_token(stored, 1, tokens) == 1;
+    if (!shared && features_per_token(stored, header_.batch, tokens) != 1) {
       reject_file(path_, fmt::format("{} has shape {}, but its step has [{}, {}] tokens", array,
                                      stored.shape, header_.batch, tokens));
     }
     if (stored.type.kind == ElementType::Kind::other) reject_file(path_, array + " is not numeric");
     std::vector<int32_t> values;
-    for (const double value : store_->read(array, 0, header_.batch * tokens)) {
+    for (const double value : store_->read(array, 0, (shared ? 1 : header_.batch) * tokens)) {
       if (value != std::floor(value) || value < 0 || value > max) {
         reject_file(path_, fmt::format("{} holds {}; it takes whole numbers from 0 to {}", array,
-                                       value, max));
+                                       without_nan_sign(value), max));
       }
       values.push_back(static_cast<int32_t>(value));
     }
+    values.resize(header_.batch * tokens);
+    for (size_t i = tokens; shared && i < values.size(); ++i) values[i] = values[i - tokens];
     return values;
+  }
+
+  // It covers the step's own tokens or, as transformers' does, all tokens so far.
+  void read_mask(const std::string& array, DumpStep& step) const {
+    const std::vector<int64_t>& shape = required(array).shape;
+    const int64_t so_far = total_tokens_ / header_.batch;
+    const int64_t given = shape.size() == 2 || header_.batch == 1
+                              ? required(array).elements().value_or(0) / header_.batch
+                              : 0;
+    if (shape.size() <= 2 && given > step.tokens && given != so_far) {
+      reject_file(path_,
+                  fmt::format("{} has shape {}, but its step has {} tokens, and there are {} "
+                              "so far; is a step missing?",
+                              array, shape, step.tokens, so_far));
+    }
+    const int64_t columns = given == so_far ? so_far : step.tokens;
+    const std::vector<int32_t> mask = per_token(array, columns, 1);
+    for (int64_t b = 0; b < header_.batch; ++b) {
+      std::copy_n(&mask[(b + 1) * columns - step.tokens], step.tokens,
+                  &step.attention_mask[b * step.tokens]);
+    }
   }
 
   void read_step(int64_t number, const std::string& group) {
@@ -203,10 +225,8 @@ class StoredDump final : public Dump {
     step.input_ids = per_token(group + "input_ids", step.tokens, INT32_MAX);
     step.position_ids = per_token(group + "position_ids", step.tokens, INT32_MAX);
     step.attention_mask.assign(step.input_ids.size(), 1);
-    if (store_->arrays.contains(group + "attention_mask")) {
-      std::ranges::copy(per_token(group + "attention_mask", step.tokens, 1),
-                        step.attention_mask.begin());
-    }
+    if (store_->arrays.contains(group + "attention_mask"))
+      read_mask(group + "attention_mask", step);
 
     sources_.emplace_back();
     for (auto entry = store_->arrays.lower_bound(group);
@@ -240,35 +260,42 @@ class StoredDump final : public Dump {
 
   void add_tensor(DumpStep& step, const std::string& array, const MappedName& mapped) {
     const StoredArray& stored = store_->arrays.at(array);
-    const auto features = features_per_token(stored, header_.batch, step.tokens);
+    const int64_t heads = leading_heads(stored, header_.batch, step.tokens);
+    std::optional<int64_t> features = features_per_token(stored, header_.batch, step.tokens);
+    Source source{array};
+    if (!features && heads > 0) {
+      source.leading_heads = heads;
+      features = heads * stored.shape.back();
+    }
+    const bool last_token = !features && !stored.shape.empty() &&
+                            features_per_token(stored, header_.batch, 1) &&
+                            stored.elements() == header_.batch * stored.shape.back();
+    if (last_token) features = stored.shape.back();
     std::optional<DType> storage = stored.type.float_dtype();
     // Choices of experts may be integers, all of which fp64 holds well enough to judge.
     if (!storage && stored.type.kind != ElementType::Kind::other &&
         mapped.name.ends_with(".router_choices"))
       storage = DType::f64;
-    if (!features || !storage || *features > kMaxFeatures) {
-      // Engines often compute the logits, or the last layer, for the last token alone.
-      const bool last_token = !features && features_per_token(stored, header_.batch, 1) &&
-                              stored.elements() == header_.batch * stored.shape.back();
+    if (!features || !storage || *features > kMaxFeatures || (last_token && mapped.interleaved)) {
       if (is_model_tensor(mapped.name) && !last_token)
         reject_tensor(step, array, storage.has_value());
       step.tensors[mapped.name + (last_token ? " (last token only)" : "")] = {};
       return;
     }
-    Source source{array};
     if (mapped.interleaved) {
       const std::vector<int64_t>& shape = stored.shape;
       const bool flattened =
           shape.size() < 3 ||
           (shape.size() == 3 && shape[0] * shape[1] == header_.batch * step.tokens);
-      source.interleaved_head = flattened ? 1 : shape.back();
+      source.interleaved_head = flattened && source.leading_heads == 0 ? 1 : shape.back();
       if (source.interleaved_head % 2 != 0 || *features % source.interleaved_head != 0) {
         reject_file(path_,
                     array + " is interleaved, so it must be [batch, tokens, heads, head_dim]");
       }
     }
     add_source(mapped.name, source);
-    step.tensors[mapped.name] = {*features, *storage};
+    (last_token ? step.last_token : step.tensors)[mapped.name] = {
+        .features = *features, .storage = *storage, .square = heads > 1 && heads == step.tokens};
   }
 
   [[noreturn]] void reject_tensor(const DumpStep& step, const std::string& array,

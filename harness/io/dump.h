@@ -17,6 +17,8 @@ struct DumpTensor {
   int64_t features = 0;  // 0 for an array under an unknown name that has no row per token
   DType storage = DType::f32;
   int64_t rows = 0;  // of a weight's gradient; other tensors have one for each token
+  // Stored as [B, T, T, D], so that its shape does not tell whether heads or tokens come first.
+  bool square = false;
 };
 
 // One forward call. The three vectors are [batch, tokens].
@@ -28,6 +30,8 @@ struct DumpStep {
   std::vector<uint8_t> attention_mask;                 // all ones if the file has none
   std::map<std::string, DumpTensor> tensors;           // by Plumbline's names, unknown ones too
   std::map<std::string, DumpTensor> weight_gradients;  // NAME.weight.grad and NAME.bias.grad
+  // Engines often compute the logits, or the last layer, for each sequence's last token alone.
+  std::map<std::string, DumpTensor> last_token;
 };
 
 struct DumpHeader {
@@ -35,8 +39,10 @@ struct DumpHeader {
   Rounding rounding = kEagerRounding;
   std::string producer;
   int64_t batch = 0;
-  std::vector<DumpStep> steps;  // in numeric order
-  int ranks = 1;                // that the engine split the model among
+  std::vector<DumpStep> steps;      // in numeric order
+  int ranks = 1;                    // that the engine split the model among
+  std::vector<std::string> strays;  // what lies outside the steps, or is no array
+  std::vector<std::string> notes;   // for the user, on how it was read
 };
 
 // Recorded activations, read on demand. Every fault is an InputError that names the file.
@@ -45,8 +51,8 @@ class Dump {
   virtual ~Dump() = default;
 
   virtual const DumpHeader& header() const = 0;
-  // Rows [first, first + count) of a tensor seen as [batch * tokens, features], or of a weight's
-  // gradient. `step` indexes header().steps.
+  // Rows [first, first + count) of a tensor seen as [batch * tokens, features], of one in
+  // `last_token` as [batch, features], or of a weight's gradient. `step` indexes header().steps.
   virtual std::vector<double> read(size_t step, const std::string& name, int64_t first,
                                    int64_t count) const = 0;
 };
@@ -55,7 +61,7 @@ struct DumpOptions {
   std::optional<std::string> names;  // a shipped name map, or the path of one
 };
 
-// HDF5, a safetensors file, or a folder of .npy files.
+// HDF5, a safetensors file, an .npz, or a folder of .npy files.
 std::unique_ptr<Dump> open_dump(const std::filesystem::path& path, const DumpOptions& options = {});
 
 }  // namespace plumbline

@@ -1,10 +1,12 @@
 #include <H5Cpp.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "harness/io/array_store.h"
 #include "harness/io/mapped_file.h"
+#include "harness/ops/nan_sign.h"
 
 namespace plumbline {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 constexpr size_t kChunkCacheBytes = size_t{256} << 20;
 constexpr size_t kChunkCacheSlots = 12421;
 constexpr size_t kMaxOpenDatasets = 8;
-constexpr int kMaxGroupDepth = 2;
+constexpr int kStepDepth = 2;  // of "steps/0/"
 
 // The C++ API's exceptions say only which call failed. The cause is at the bottom of HDF5's error
 // stack, which the next call clears, so it is kept here while this object lives.
@@ -41,6 +43,8 @@ ElementType hdf5_type(const H5::DataSet& dataset) {
   using enum ElementType::Kind;
   const H5T_class_t type_class = dataset.getTypeClass();
   if (type_class == H5T_INTEGER || type_class == H5T_ENUM) return {signed_int, 8};
+  // As h5py saves ml_dtypes.bfloat16.
+  if (type_class == H5T_OPAQUE && dataset.getDataType().getSize() == 2) return {brain_floating, 2};
   if (type_class != H5T_FLOAT) return {};
   const H5::FloatType type = dataset.getFloatType();
   size_t unused = 0;
@@ -55,6 +59,7 @@ ElementType hdf5_type(const H5::DataSet& dataset) {
 
 H5::DataType memory_type(const H5::DataSet& dataset, ElementType type) {
   if (!type.float_dtype()) return H5::IntType(H5::PredType::NATIVE_INT64);
+  if (dataset.getTypeClass() == H5T_OPAQUE) return dataset.getDataType();
   H5::FloatType native;
   if (type.bytes == 2) {
     native.copy(dataset);
@@ -65,18 +70,58 @@ H5::DataType memory_type(const H5::DataSet& dataset, ElementType type) {
   return native;
 }
 
-std::optional<std::string> attribute_text(const H5::Attribute& attribute) {
-  if (attribute.getSpace().getSimpleExtentNpoints() != 1) return std::nullopt;
-  const H5T_class_t type_class = attribute.getTypeClass();
-  if (type_class == H5T_STRING) {
-    std::string text;
-    attribute.read(attribute.getStrType(), text);
-    return text.substr(0, text.find('\0'));
+std::vector<std::string> attribute_strings(const H5::Attribute& attribute, int64_t count) {
+  const H5::StrType type = attribute.getStrType();
+  std::vector<std::string> strings;
+  if (type.isVariableStr()) {
+    std::vector<char*> pointers(count);
+    attribute.read(type, static_cast<void*>(pointers.data()));
+    for (char* text : pointers) {
+      strings.emplace_back(text != nullptr ? text : "");
+      H5free_memory(text);
+    }
+    return strings;
   }
-  if (type_class != H5T_INTEGER && type_class != H5T_FLOAT) return std::nullopt;
+  const size_t size = type.getSize();
+  std::string bytes(count * size, '\0');
+  attribute.read(type, static_cast<void*>(bytes.data()));
+  for (size_t at = 0; at < bytes.size(); at += size) {
+    const std::string padded = bytes.substr(at, size);
+    strings.push_back(padded.substr(0, padded.find('\0')));
+  }
+  return strings;
+}
+
+// Strings are joined by commas. What is neither those nor one number is not dropped, but gets a
+// text that its reader will refuse.
+std::string attribute_text(const H5::Attribute& attribute) {
+  constexpr int64_t kMostStrings = 1024;
+  const int64_t count = attribute.getSpace().getSimpleExtentNpoints();
+  const H5T_class_t type_class = attribute.getTypeClass();
+  if (count == 0) return "";
+  if (type_class == H5T_STRING && count <= kMostStrings)
+    return fmt::format("{}", fmt::join(attribute_strings(attribute, count), ","));
+  if (count != 1 || (type_class != H5T_INTEGER && type_class != H5T_FLOAT)) return "array";
   double number = 0;
   attribute.read(H5::PredType::NATIVE_DOUBLE, &number);
-  return fmt::to_string(number);
+  return fmt::to_string(without_nan_sign(number));
+}
+
+// Where HDF5's cause lies in the file's circumstances, and not in its bytes.
+std::optional<std::string> hdf5_obstacle(const std::string& cause) {
+  const auto says = [&](const char* words) { return cause.find(words) != std::string::npos; };
+  if (says("unable to lock"))
+    return "it is open for writing in another program, such as a notebook; close it there first";
+  if (says("already open for write"))
+    return "it is still open for writing, or its writer died before closing it";
+  // A bad version of an object header is what any overwritten byte there gives.
+  if (says("version") && !says("object header")) {
+    return fmt::format(
+        "its format is too new for the HDF5 {}.{} that Plumbline was built with; with h5py, write "
+        "it with libver=('earliest', 'v110')",
+        H5_VERS_MAJOR, H5_VERS_MINOR);
+  }
+  return std::nullopt;
 }
 
 // Selects the largest box that starts at element `first` and is a run of at most `count` elements.
@@ -120,7 +165,7 @@ class Hdf5Store final : public ArrayStore {
       const H5::Group root = file_.openGroup("/");
       for (int index = 0; index < root.getNumAttrs(); ++index) {
         const H5::Attribute attribute = root.openAttribute(static_cast<unsigned>(index));
-        if (const auto text = attribute_text(attribute)) attributes[attribute.getName()] = *text;
+        attributes[attribute.getName()] = attribute_text(attribute);
       }
       list(root, "", 0);
     });
@@ -153,7 +198,7 @@ class Hdf5Store final : public ArrayStore {
     try {
       work();
     } catch (const H5::Exception& error) {
-      reject_file(path_, fmt::format("{} (HDF5: {})", what,
+      reject_file(path_, fmt::format("{} (HDF5: {})", hdf5_obstacle(cause.text).value_or(what),
                                      cause.text.empty() ? error.getDetailMsg() : cause.text));
     }
   }
@@ -170,12 +215,16 @@ class Hdf5Store final : public ArrayStore {
       static_cast<std::vector<std::string>*>(list)->emplace_back(name);
       return herr_t{0};
     };
-    if (H5Literate(group.getId(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, keep, &names) < 0) {
+    // Inside a step HDF5 does the descent, since it knows which groups it has been in.
+    const hid_t id = group.getId();
+    if ((depth < kStepDepth ? H5Literate(id, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, keep, &names)
+                            : H5Lvisit(id, H5_INDEX_NAME, H5_ITER_NATIVE, keep, &names)) < 0) {
       throw H5::GroupIException("H5Literate", "cannot list " + prefix);
     }
+    if (depth == kStepDepth && prefix.starts_with("steps/")) steps.push_back(prefix);
     for (const std::string& name : names) {
       const H5O_type_t kind = group.childObjType(name);
-      if (kind == H5O_TYPE_GROUP && depth < kMaxGroupDepth) {
+      if (kind == H5O_TYPE_GROUP && depth < kStepDepth) {
         list(group.openGroup(name), prefix + name + "/", depth + 1);
       } else if (kind == H5O_TYPE_DATASET) {
         const H5::DataSet dataset = group.openDataSet(name);

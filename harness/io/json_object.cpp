@@ -1,11 +1,14 @@
 #include "harness/io/json_object.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
 
 namespace plumbline {
@@ -38,8 +41,10 @@ JsonObject::JsonObject(std::shared_ptr<const nlohmann::json> value, std::filesys
                        std::string prefix)
     : value_(std::move(value)), file_(std::move(file)), prefix_(std::move(prefix)) {}
 
-JsonObject JsonObject::read(const std::filesystem::path& path) {
-  return parse(MappedFile(path).bytes(), path);
+JsonObject JsonObject::read(const std::filesystem::path& path, std::string_view wanted) {
+  const MappedFile file(path);
+  require_json(path, file.bytes(), wanted);
+  return parse(file.bytes(), path);
 }
 
 JsonObject JsonObject::parse(std::string_view text, const std::filesystem::path& origin) {
@@ -154,13 +159,24 @@ std::vector<int64_t> JsonObject::sizes(const std::string& key) const {
   return values;
 }
 
-std::vector<std::pair<std::string, std::string>> JsonObject::scalars() const {
+std::vector<std::pair<std::string, std::string>> JsonObject::as_texts() const {
   std::vector<std::pair<std::string, std::string>> values;
   for (const std::string& key : keys()) {
-    if (value_->at(key).is_string()) values.emplace_back(key, text(key));
-    if (value_->at(key).is_number()) values.emplace_back(key, fmt::to_string(number(key)));
+    if (!has(key)) continue;
+    const nlohmann::json& value = at(key);
+    if (value.is_string()) {
+      values.emplace_back(key, text(key));
+    } else if (value.is_array() && std::ranges::all_of(value, &nlohmann::json::is_string)) {
+      values.emplace_back(key, fmt::format("{}", fmt::join(texts(key), ",")));
+    } else {
+      values.emplace_back(key, value.is_number() ? fmt::to_string(number(key)) : value.type_name());
+    }
   }
   return values;
+}
+
+bool JsonObject::equals(const std::string& key, std::string_view json) const {
+  return at(key) == nlohmann::json::parse(json);
 }
 
 }  // namespace plumbline

@@ -15,7 +15,8 @@ namespace plumbline {
 // A getter throws if its key is missing, unless it has a fallback; null counts as missing.
 class JsonObject {
  public:
-  static JsonObject read(const std::filesystem::path& path);
+  static JsonObject read(const std::filesystem::path& path,
+                         std::string_view wanted = "a JSON object");
   // Takes Python's bare Infinity and NaN too.
   static JsonObject parse(std::string_view text, const std::filesystem::path& origin);
 
@@ -39,8 +40,10 @@ class JsonObject {
   std::vector<std::string> texts(const std::string& key) const;
   // A list of integers that are not negative.
   std::vector<int64_t> sizes(const std::string& key) const;
-  // Every string and number among its values, as text.
-  std::vector<std::pair<std::string, std::string>> scalars() const;
+  // Its values as text. A list of strings is joined by commas, and what is neither that nor a
+  // scalar gives the name of its type.
+  std::vector<std::pair<std::string, std::string>> as_texts() const;
+  bool equals(const std::string& key, std::string_view json) const;
 
   [[noreturn]] void reject(const std::string& key, const std::string& cause) const;
 

@@ -18,7 +18,7 @@ JsonObject find_name_map(const std::string& name) {
   };
   if (kShipped.contains(name)) return JsonObject::parse(kShipped.at(name), name);
   if (std::error_code ignored; std::filesystem::exists(name, ignored))
-    return JsonObject::read(name);
+    return JsonObject::read(name, "a name map in JSON");
   std::vector<std::string> known;
   known.reserve(kShipped.size());
   for (const auto& [shipped, text] : kShipped) known.push_back(shipped);
@@ -33,6 +33,11 @@ NameMap::NameMap(const std::string& name_or_path) {
     file.reject("version", "written for a later Plumbline; this one reads version 1");
   }
   if (!file.has("names")) file.reject("names", "missing");
+  const std::vector<std::string> known = {"version", "names", "interleaved"};
+  for (const std::string& key : file.keys()) {
+    if (std::ranges::count(known, key) == 0)
+      notes_.push_back(name_or_path + ": ignoring the " + unknown_name("key", key, known));
+  }
   const JsonObject names = file.object("names");
   const std::vector<std::string> interleaved = file.texts("interleaved");
   for (const std::string& pattern : interleaved) {

@@ -20,6 +20,8 @@ class NameMap {
 
   // A name that no rule matches stays as it is, but for a multimodal prefix.
   MappedName translate(const std::string& name) const;
+  // On the keys of the file that mean nothing.
+  const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   struct Rule {
@@ -27,6 +29,7 @@ class NameMap {
     MappedName target;
   };
   std::vector<Rule> rules_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace plumbline

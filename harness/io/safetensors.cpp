@@ -1,7 +1,11 @@
 #include "harness/io/safetensors.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstring>
 #include <map>
 
 #include "harness/io/json_object.h"
@@ -13,6 +17,8 @@ struct Safetensors::Files {
   std::filesystem::path path;
   std::map<std::filesystem::path, SafetensorsFile> shards;
   std::map<std::string, const SafetensorsFile*> owners;
+  // An index may list a tied head that was left out of its shard, which matters only if it is read.
+  std::map<std::string, const SafetensorsFile*> only_listed;
 
   const SafetensorsFile& open(const std::filesystem::path& file) {
     return shards.try_emplace(file, file).first->second;
@@ -34,11 +40,15 @@ struct Safetensors::Files {
         reject_file(path / file, "this shard is missing; the index names it for '" + name + "'");
       }
       const SafetensorsFile& shard = open(path / file);
-      if (!shard.arrays.contains(name)) {
-        reject_file(shard.path(), "it has no tensor '" + name + "', though the index says so");
-      }
-      owners[name] = &shard;
+      (shard.arrays.contains(name) ? owners : only_listed)[name] = &shard;
     }
+  }
+
+  const SafetensorsFile& owner(const std::string& name) const {
+    if (owners.contains(name)) return *owners.at(name);
+    if (!only_listed.contains(name)) reject_file(path, "it has no tensor '" + name + "'");
+    reject_file(only_listed.at(name)->path(),
+                "it has no tensor '" + name + "', though the index says so");
   }
 
   // A dangling link counts, so that opening it gives the cause.
@@ -52,7 +62,10 @@ Safetensors::Safetensors(const std::filesystem::path& path) {
   auto files = std::make_shared<Files>(Files{.path = path});
   const auto whole = path / "model.safetensors";
   const auto index = path / "model.safetensors.index.json";
-  if (std::error_code ignored; !is_directory(path, ignored)) {
+  if (path.string().ends_with(".index.json")) {
+    files->path = path.parent_path();
+    files->add_indexed(path);
+  } else if (std::error_code ignored; !is_directory(path, ignored)) {
     files->add_whole(path);
   } else if (Files::present(whole)) {
     files->add_whole(whole);
@@ -72,12 +85,33 @@ std::vector<std::string> Safetensors::names() const {
   return names;
 }
 
+std::vector<std::filesystem::path> Safetensors::paths() const {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& [path, shard] : files_->shards) paths.push_back(path);
+  return paths;
+}
+
+bool Safetensors::are_copies(const std::string& a, const std::string& b) const {
+  const TensorView first = tensor(a);
+  const TensorView second = tensor(b);
+  if (first.dtype != second.dtype || !std::ranges::equal(first.dims(), second.dims())) return false;
+  constexpr int64_t kPiece = 1 << 22;
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  for (int64_t done = 0; done < first.span_bytes(); done += kPiece) {
+    const int64_t size = std::min(kPiece, first.span_bytes() - done);
+    char* const copy = second.as<char>() + done;
+    if (std::memcmp(first.as<char>() + done, copy, size) != 0) return false;
+    // The copy will not be read again, and would count as memory in use.
+    madvise(copy - reinterpret_cast<uintptr_t>(copy) % page, size, MADV_DONTNEED);
+  }
+  return true;
+}
+
 bool Safetensors::contains(const std::string& name) const { return files_->owners.contains(name); }
 
 std::vector<int32_t> Safetensors::indices(const std::string& name, int64_t count,
                                           int64_t limit) const {
-  if (!contains(name)) reject_file(files_->path, "it has no tensor '" + name + "'");
-  const SafetensorsFile& file = *files_->owners.at(name);
+  const SafetensorsFile& file = files_->owner(name);
   const StoredArray& array = file.arrays.at(name);
   const std::string due =
       fmt::format("tensor '{}' must be {} integers from 0 to {}", name, count, limit - 1);
@@ -92,8 +126,7 @@ std::vector<int32_t> Safetensors::indices(const std::string& name, int64_t count
 }
 
 TensorView Safetensors::tensor(const std::string& name) const {
-  if (!contains(name)) reject_file(files_->path, "it has no tensor '" + name + "'");
-  const SafetensorsFile& file = *files_->owners.at(name);
+  const SafetensorsFile& file = files_->owner(name);
   const auto& [type, shape] = file.arrays.at(name);
   const auto& [spelling, data] = file.entry(name);
 

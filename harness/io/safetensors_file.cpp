@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "harness/io/file_kind.h"
 #include "harness/io/json_object.h"
 
 namespace plumbline {
@@ -29,7 +30,7 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
   if (bytes.size() <= sizeof header_size) reject_file(path, "truncated: it has no header");
   std::memcpy(&header_size, bytes.data(), sizeof header_size);
   bytes.remove_prefix(sizeof header_size);
-  if (bytes[0] != '{') reject_file(path, "not a safetensors file");
+  if (bytes[0] != '{') reject_kind(path, mapping_.bytes(), "a safetensors file");
   if (header_size > bytes.size()) reject_file(path, "truncated inside its header");
   const JsonObject header = JsonObject::parse(bytes.substr(0, header_size), path);
   bytes.remove_prefix(header_size);
@@ -37,7 +38,7 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : path_(path
   for (const std::string& name : header.keys()) {
     const JsonObject fields = header.object(name);
     if (name == "__metadata__") {
-      for (const auto& attribute : fields.scalars()) attributes.insert(attribute);
+      for (const auto& attribute : fields.as_texts()) attributes.insert(attribute);
       continue;
     }
     const std::string dtype = fields.text("dtype");

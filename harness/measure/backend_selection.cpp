@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "harness/backends/host_limits.h"
 #include "harness/backends/plugin_loader.h"
 #include "harness/ops/input_error.h"
 
@@ -41,23 +42,28 @@ void add_baseline(const std::string& path, std::vector<SelectedBackend>& selecte
 }  // namespace
 
 std::vector<SelectedBackend> open_selection(const BackendSelection& selection) {
-  if (selection.threads > 0) omp_set_num_threads(static_cast<int>(selection.threads));
-
-  std::vector<SelectedBackend> selected;
-  const auto add = [&](const Backends& backends) {
-    for (const auto& backend : backends) {
-      if (find_named(selected, backend->name()) == selected.end()) {
-        selected.push_back({backend, backend->name()});
-      }
-    }
-  };
-  std::vector<std::string> names = selection.names;
-  if (names.empty()) names.push_back(default_backend_name());
-  for (const std::string& path : selection.plugins) {
-    const std::vector<std::string> added = load_plugin(path);
-    if (selection.names.empty()) names.insert(names.end(), added.begin(), added.end());
+  if (selection.threads > 0) {
+    omp_set_num_threads(static_cast<int>(selection.threads));
+  } else {
+    fit_threads_to_quota();
   }
-  for (const std::string& name : names) add(open_backends(name, {selection.cuda_arch}));
+
+  std::vector<std::pair<std::string, std::string>> wanted;  // a name, and the flag that gave it
+  wanted.reserve(selection.names.size());
+  for (const std::string& name : selection.names) wanted.emplace_back(name, "--backend " + name);
+  if (wanted.empty()) wanted.emplace_back(default_backend_name(), "");
+  for (const std::string& path : selection.plugins) {
+    for (const std::string& name : load_plugin(path)) {
+      if (selection.names.empty()) wanted.emplace_back(name, "--plugin " + path);
+    }
+  }
+  std::vector<SelectedBackend> selected;
+  for (const auto& [name, flag] : wanted) {
+    for (const auto& backend : open_backends(name, {selection.cuda_arch})) {
+      if (find_named(selected, backend->name()) == selected.end())
+        selected.push_back({.backend = backend, .name = backend->name(), .asked_by = flag});
+    }
+  }
   if (!selection.baseline.empty()) add_baseline(selection.baseline, selected);
   if (!selection.fallback.empty()) open_backends(selection.fallback);  // to refuse it early
   for (SelectedBackend& backend : selected) backend.fallback = selection.fallback;

@@ -26,6 +26,7 @@ struct SelectedBackend {
   std::string fallback;     // for the ops of a layer that it lacks
   // A fault can fail a thousand cases, and shrinking one takes a hundred runs.
   mutable int shrinks_left = 20;
+  std::string asked_by;  // "--backend NAME" or "--plugin FILE"; empty for the default
 
   bool is_peer() const { return !baseline_of.empty() || backend->is_peer(); }
 };

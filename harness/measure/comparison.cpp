@@ -75,10 +75,21 @@ Judgement judge_change(const Comparison& runs, const CaseResult& older, const Ca
   return judgement;
 }
 
+std::optional<std::string> comparison_shortfall(const Comparison& comparison,
+                                                const RunResult& newer) {
+  if (!comparison.older.complete) return "the older run was stopped before its last case";
+  if (const auto own = newer.shortfall()) return "in the newer result, " + *own;
+  if (comparison.cases.empty()) return "the runs have no case in common";
+  const auto passes = [](const CaseChange& c) { return c.newer.status == Status::passed; };
+  if (std::ranges::none_of(comparison.cases, passes))
+    return "no case that the runs have in common passes";
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool Comparison::fails() const {
-  return std::ranges::any_of(cases, [](const CaseChange& change) {
+  return !new_failures.empty() || std::ranges::any_of(cases, [](const CaseChange& change) {
     return !change.newer.peer && is_regression(change.judgement.change);
   });
 }
@@ -94,9 +105,11 @@ Comparison compare_runs(const RunResult& older, const RunResult& newer, double d
           {earlier, result, judge_change(comparison, earlier, result, drift)});
     } else {
       comparison.appeared.push_back(result.name());
+      if (result.fails()) comparison.new_failures.push_back(result);
     }
   }
   for (const auto& entry : unmatched) comparison.vanished.push_back(entry.first);
+  comparison.shortfall = comparison_shortfall(comparison, newer);
   return comparison;
 }
 
@@ -110,12 +123,15 @@ std::string comparison_json(const Comparison& comparison) {
     changes.push_back(std::move(json));
   }
   return json_text({{"plumbline_version", kResultVersion},
-                    {"verdict", comparison.fails() ? "fail" : "pass"},
+                    {"verdict", verdict_word(comparison.fails(), comparison.shortfall)},
+                    {"not_judged",
+                     comparison.shortfall ? ResultJson(*comparison.shortfall) : ResultJson()},
                     {"hardware_differs", comparison.hardware_differs()},
                     {"old", comparison.older},
                     {"new", comparison.newer},
                     {"changes", changes},
                     {"appeared", comparison.appeared},
+                    {"new_failures", comparison.new_failures},
                     {"vanished", comparison.vanished}},
                    2) +
          '\n';

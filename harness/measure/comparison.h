@@ -20,6 +20,8 @@ struct Comparison {
   std::vector<CaseChange> cases;
   std::vector<std::string> appeared;
   std::vector<std::string> vanished;
+  std::vector<CaseResult> new_failures;  // of the cases that appeared
+  std::optional<std::string> shortfall;  // why the lack of a regression shows nothing
 
   bool hardware_differs() const { return older.hardware() != newer.hardware(); }
   bool fails() const;

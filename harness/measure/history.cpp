@@ -7,6 +7,8 @@
 #include <map>
 
 #include "harness/io/atomic_file.h"
+#include "harness/io/file_kind.h"
+#include "harness/io/mapped_file.h"
 #include "harness/measure/result_file.h"
 #include "harness/ops/input_error.h"
 
@@ -84,6 +86,7 @@ void History::query(const char* sql, const std::vector<Value>& values,
       if (each_row) each_row(statement);
     }
   }
+  if (status == SQLITE_NOTADB) reject_kind(path_, MappedFile(path_).bytes(), "a database of runs");
   if (status != SQLITE_DONE) throw InputError(path_ + ": " + sqlite3_errmsg(database_.get()));
 }
 

@@ -45,8 +45,7 @@ RunResult parse_journal(std::string_view text, const std::string& source) {
 
 }  // namespace
 
-Journal::Journal(const std::filesystem::path& result)
-    : result_(result), path_(result.string() + ".journal") {
+Journal::Journal(const std::filesystem::path& result) : result_(result), path_(journal_of(result)) {
   while (true) {
     descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (descriptor_ < 0) fail_on_journal(path_);
@@ -73,7 +72,7 @@ std::vector<CaseResult> Journal::begin(const RunContext& context, bool resume) {
   if (!text.empty()) {
     earlier = parse_journal(text, path_);
   } else if (resume && std::filesystem::exists(result_)) {
-    earlier = read_result(result_);
+    earlier = parse_result(read_whole_file(result_), result_);
   }
   if (earlier.context.sweep_id != context.sweep_id ||
       earlier.context.shard.index != context.shard.index ||

@@ -134,6 +134,7 @@ void context_fields(auto& context, const auto& field) {
   field("threads", context.threads);
   field("devices", context.devices);
   field("backends", context.backends);
+  field("asked_for", context.asked_for);
   field("compiler", context.compiler);
   field("version", context.version);
   field("commit", context.commit);

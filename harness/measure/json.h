@@ -16,6 +16,11 @@ inline constexpr int kResultVersion = 1;
 // Bytes that are not UTF-8, as in a plugin's name, become U+FFFD.
 std::string json_text(const ResultJson& json, int indent = -1);
 
+// The `verdict` of a command that judges, which follows its exit code.
+inline const char* verdict_word(bool failed, const std::optional<std::string>& shortfall) {
+  return failed ? "fail" : shortfall ? "not_judged" : "pass";
+}
+
 void to_json(ResultJson& json, const Case& c);
 void from_json(const ResultJson& json, Case& c);
 void to_json(ResultJson& json, const Judgement& judgement);

@@ -1,6 +1,7 @@
 #include "harness/measure/merge.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -18,6 +19,10 @@ class ShardJoiner {
     const RunContext& context = shard.context;
     if (sources_.empty()) merged_.context = context;
     const RunContext& first = merged_.context;
+    if (context.timed && context.threads != first.threads) {
+      complain(fmt::format("{} ran on {} threads, but {} on {}, so their times do not compare",
+                           file, context.threads, sources_.begin()->second, first.threads));
+    }
     if (context.sweep_id != first.sweep_id || context.shard.count != first.shard.count) {
       complain(fmt::format("{} is from another sweep than {}", file, sources_.begin()->second));
       return;
@@ -50,7 +55,7 @@ class ShardJoiner {
       if (!sources_.contains(index)) complain(fmt::format("shard {} is missing", label(index)));
     }
     if (!problems_.empty()) {
-      throw InputError(fmt::format("cannot merge:\n  {}", fmt::join(problems_, "\n  ")));
+      throw InputError(fmt::format("cannot merge: {}", fmt::join(problems_, "; ")));
     }
     // Shards from unlike nodes then show as other hardware than a run on any one of them.
     context.host_name = fmt::format("{}", fmt::join(hosts_, ", "));

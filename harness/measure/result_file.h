@@ -17,7 +17,11 @@ std::string compact_result_json(const RunResult& run);
 // Throws InputError naming `source` and the cause.
 RunResult parse_result(std::string_view text, const std::string& source);
 
-// Reads a result file, or the results.json in a folder.
+// Where a run saves its cases until it writes `result`.
+std::filesystem::path journal_of(const std::filesystem::path& result);
+
+// Reads a result file, or the results.json in a folder. Refuses one that a later run has begun to
+// replace, since it says nothing of that run.
 RunResult read_result(const std::filesystem::path& path);
 
 // A whole file, of 1 GiB at most. Throws InputError with the cause.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -114,6 +115,8 @@ struct RunContext {
   int64_t threads = 0;
   std::vector<std::string> devices;
   std::vector<std::string> backends;
+  // For each --backend or --plugin, its back ends that are not peers. One of them must run a case.
+  std::map<std::string, std::vector<std::string>> asked_for;
   std::string compiler;
   std::string version;
   std::string commit;
@@ -132,6 +135,8 @@ struct RunResult {
 
   int64_t count(Status status) const;
   bool fails() const;
+  // What was asked for and not judged. A run with any is no pass, even if no case fails.
+  std::optional<std::string> shortfall() const;
 };
 
 }  // namespace plumbline

@@ -10,9 +10,6 @@
 namespace plumbline {
 namespace {
 
-// Importing PyTorch from a cold disk is slow, whatever the kernels' own timeout.
-constexpr double kLeastStartSeconds = 120;
-
 // A lost worker's reply reads as if it had reported the failure itself.
 ResultJson ask(WorkerProcess& worker, const ResultJson& request, double timeout_seconds) {
   try {
@@ -45,7 +42,7 @@ Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings))
   threads_ = host_threads();
   for (const SelectedBackend& selected : settings_.ranked->backends()) {
     backends_.push_back({selected.name, selected.baseline_of, selected.is_peer(),
-                         selected.backend->device().info().name});
+                         selected.backend->device().info().name, selected.asked_by});
   }
 }
 
@@ -72,8 +69,8 @@ void Supervisor::start_worker() {
   }
   threads_ = reply["threads"];
   for (const ResultJson& backend : reply["backends"]) {
-    backends_.push_back(
-        {backend["name"], backend["baseline_of"], backend["peer"], backend["device"]});
+    backends_.push_back({backend["name"], backend["baseline_of"], backend["peer"],
+                         backend["device"], backend["asked_by"]});
   }
 }
 

@@ -23,6 +23,7 @@ struct BackendSummary {
   std::string baseline_of;
   bool peer = false;
   std::string device;
+  std::string asked_by;
 };
 
 // Runs cases in a worker process, and outlives whatever a kernel does to it.

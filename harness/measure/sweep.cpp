@@ -1,6 +1,7 @@
 #include "harness/measure/sweep.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
@@ -39,6 +40,8 @@ RunContext describe_run(const SweepPlan& plan, const Supervisor& supervisor) {
   context.shard = plan.shard;
   for (const BackendSummary& backend : supervisor.backends()) {
     context.backends.push_back(backend.name);
+    if (!backend.peer && !backend.asked_by.empty())
+      context.asked_for[backend.asked_by].push_back(backend.name);
     if (std::ranges::count(context.devices, backend.device) == 0) {
       context.devices.push_back(backend.device);
     }

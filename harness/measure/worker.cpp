@@ -1,31 +1,15 @@
 #include "harness/measure/worker.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
 #include <new>
 
 #include "harness/measure/case_runner.h"
 #include "harness/measure/json.h"
 #include "harness/measure/worker_process.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {
-
-// Empty once the supervisor has hung up.
-std::string receive_request() {
-  std::string line;
-  std::array<char, 4096> buffer;
-  while (!line.ends_with('\n')) {
-    const ssize_t count = read(kWorkerSocket, buffer.data(), buffer.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return "";
-    line.append(buffer.data(), count);
-  }
-  return line;
-}
 
 class Worker {
  public:
@@ -54,6 +38,7 @@ class Worker {
       reply["backends"].push_back({{"name", selected.name},
                                    {"baseline_of", selected.baseline_of},
                                    {"peer", selected.is_peer()},
+                                   {"asked_by", selected.asked_by},
                                    {"device", selected.backend->device().info().name}});
     }
     return reply;
@@ -81,16 +66,13 @@ class Worker {
 }  // namespace
 
 int run_worker() {
-  Pulse* pulse = map_pulse(kWorkerPulse);
-  if (pulse == nullptr) throw InputError("--worker is for bench's own use");
-  close(kWorkerPulse);
-  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  Pulse& pulse = join_supervisor();
   // Only the supervisor ends a worker, so a signal to the whole job is not blamed on a kernel.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 
-  Worker worker(*pulse);
+  Worker worker(pulse);
   for (std::string line = receive_request(); !line.empty(); line = receive_request()) {
     if (!send_line(kWorkerSocket, json_text(worker.answer(ResultJson::parse(line))))) break;
   }

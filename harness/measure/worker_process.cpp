@@ -9,11 +9,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
 #include <system_error>
 #include <utility>
+
+#include "harness/backends/host_limits.h"
+#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {
@@ -65,11 +69,51 @@ std::string describe_exit(int status) {
   return fmt::format("crashed: {} (signal {})", strsignal(WTERMSIG(status)), WTERMSIG(status));
 }
 
-}  // namespace
-
 Pulse* map_pulse(int descriptor) {
   void* page = mmap(nullptr, sizeof(Pulse), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   return page == MAP_FAILED ? nullptr : static_cast<Pulse*>(page);
+}
+
+// While it lives, this thread and what it spawns may use every CPU of the process. OpenMP may have
+// bound it to one, and a worker would take that for all there is.
+class UnboundThread {
+ public:
+  UnboundThread() {
+    const cpu_set_t all = allowed_cpus();
+    widened_ = sched_getaffinity(0, sizeof own_, &own_) == 0 &&
+               sched_setaffinity(0, sizeof all, &all) == 0;
+  }
+  UnboundThread(const UnboundThread&) = delete;
+  UnboundThread& operator=(const UnboundThread&) = delete;
+  ~UnboundThread() {
+    if (widened_) sched_setaffinity(0, sizeof own_, &own_);
+  }
+
+ private:
+  cpu_set_t own_{};
+  bool widened_ = false;
+};
+
+}  // namespace
+
+Pulse& join_supervisor() {
+  Pulse* pulse = map_pulse(kWorkerPulse);
+  if (pulse == nullptr) throw InputError("--worker is for bench's own use");
+  close(kWorkerPulse);
+  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  return *pulse;
+}
+
+std::string receive_request() {
+  std::string line;
+  std::array<char, 4096> buffer;
+  while (!line.ends_with('\n')) {
+    const ssize_t count = read(kWorkerSocket, buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return "";
+    line.append(buffer.data(), count);
+  }
+  return line;
 }
 
 bool send_line(int socket, const std::string& line) {
@@ -97,7 +141,8 @@ InterruptScope::~InterruptScope() {
   caught_signal = 0;
 }
 
-WorkerProcess::WorkerProcess(std::vector<std::string> command, int64_t threads) {
+WorkerProcess::WorkerProcess(std::vector<std::string> command, int64_t threads,
+                             bool prints_results) {
   std::array<int, 2> ends{};
   checked_call(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   socket_ = ends[0];
@@ -111,8 +156,9 @@ WorkerProcess::WorkerProcess(std::vector<std::string> command, int64_t threads) 
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, child_socket, kWorkerSocket);
   posix_spawn_file_actions_adddup2(&actions, memory, kWorkerPulse);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  if (!prints_results) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   std::vector<std::string> environment = child_environment(threads);
+  const UnboundThread unbound;
   const int error =
       posix_spawnp(&pid_, command.front().c_str(), &actions, nullptr,
                    null_terminated(command).data(), null_terminated(environment).data());
@@ -178,9 +224,10 @@ std::string WorkerProcess::exchange(const std::string& line, double timeout_seco
     if (const std::optional<int> status = wait_status(0)) lose(describe_exit(*status));
     const uint64_t earlier = std::exchange(beats, pulse_->beats);
     silent_seconds = beats == earlier ? silent_seconds + kPollMilliseconds * 1e-3 : 0;
-    if (silent_seconds >= timeout_seconds) {
-      lose(fmt::format("hung: no progress for {} s (--timeout allows more)", timeout_seconds));
-    }
+    const double limit = std::max(timeout_seconds, pulse_->least_timeout.load());
+    // A beat comes before each change of the limit, which may have followed the reading above.
+    if (silent_seconds >= limit && beats == pulse_->beats)
+      lose(fmt::format("hung: no progress for {} s (--timeout allows more)", limit));
   }
   busy_ = false;
   return reply;

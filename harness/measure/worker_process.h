@@ -20,9 +20,17 @@ inline constexpr int kWorkerPulse = 4;
 struct Pulse {
   std::atomic<uint64_t> beats;
   std::atomic<int> backend;
+  std::atomic<int64_t> call;          // of that back end, where a worker counts them
+  std::atomic<double> least_timeout;  // in seconds, of the work in hand
 };
 
-Pulse* map_pulse(int descriptor);
+// Importing PyTorch from a cold disk is slow, whatever the kernels' own timeout.
+inline constexpr double kLeastStartSeconds = 120;
+
+// In a worker: takes over its descriptors. Throws InputError if no supervisor started this process.
+Pulse& join_supervisor();
+// In a worker. Empty once the supervisor has hung up.
+std::string receive_request();
 // False if the other side has gone.
 bool send_line(int socket, const std::string& line);
 
@@ -54,7 +62,8 @@ class InterruptScope {
 class WorkerProcess {
  public:
   // `threads`, unless 0, becomes the child's OMP_NUM_THREADS, which peers' libraries read too.
-  WorkerProcess(std::vector<std::string> command, int64_t threads);
+  // A child that `prints_results` keeps the real stdout.
+  WorkerProcess(std::vector<std::string> command, int64_t threads, bool prints_results = false);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -62,6 +71,7 @@ class WorkerProcess {
   // Sends a line and waits for one. Throws WorkerLost if the pulse stops for `timeout_seconds`.
   std::string exchange(const std::string& line, double timeout_seconds);
   int blamed_backend() const { return pulse_->backend; }
+  Pulse& pulse() const { return *pulse_; }
 
  private:
   std::optional<int> wait_status(int milliseconds);

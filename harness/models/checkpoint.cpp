@@ -8,22 +8,23 @@
 #include "harness/models/experts.h"
 #include "harness/models/families.h"
 #include "harness/models/gemma4_assistant.h"
+#include "harness/models/model_folder.h"
 #include "harness/models/stored_weights.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
 
 Checkpoint open_checkpoint(const std::filesystem::path& path) {
-  const ModelConfig config = read_model_config(path);
-  // Users also name the config.json inside the folder.
-  const std::filesystem::path folder =
-      std::filesystem::is_directory(path) ? path : std::filesystem::absolute(path).parent_path();
+  ModelConfig config = read_model_config(path);
+  const std::filesystem::path folder = model_folder(path);
   if (!config.quantisation.empty() && (config.quantisation != "mxfp4" || !config.experts.clamped)) {
     throw InputError(
         fmt::format("{}: the quantisation '{}' is not read; use an unquantised checkpoint",
                     (folder / "config.json").string(), config.quantisation));
   }
-  const StoredWeights files(folder);
+  const std::filesystem::path weights = weights_path(path);
+  const StoredWeights files(weights, config.tied_embeddings);
+  if (files.has_own_head()) config.tied_embeddings = false;
   Checkpoint checkpoint{config,
                         config.is_assistant() ? assistant_graph(config) : causal_lm_graph(config),
                         [files](const Value& weight) { return files.tensor(weight.name); }};
@@ -43,6 +44,16 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
   }
   checkpoint.folder = folder;
   checkpoint.token_ordering = read_token_ordering(files, config);
+  if (!checkpoint.token_ordering.empty()) head_weight(checkpoint);  // it is read outside the graph
+  checkpoint.unused = files.unused();
+  if (weights != folder) {
+    checkpoint.notes.push_back("reading " + weights.string() + ", as transformers_weights says");
+  }
+  if (files.has_own_head()) {
+    checkpoint.notes.emplace_back(
+        "config.json ties the head to the embedding, but the stored lm_head.weight differs from "
+        "it; using the stored head, as transformers does");
+  }
   return checkpoint;
 }
 

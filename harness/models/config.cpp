@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/models/config_keys.h"
 #include "harness/models/families.h"
+#include "harness/models/model_folder.h"
 
 namespace plumbline {
 namespace {
@@ -32,8 +35,13 @@ const Architecture& architecture_of(const JsonObject& json) {
   const Architecture& architecture =
       config_choice(json, "architectures", names[0], "architecture", architectures());
   // transformers picks the code by model_type, so a file in which the two disagree is ambiguous.
-  if (const std::string type = json.text("model_type", architecture.model_type);
-      type != architecture.model_type) {
+  const std::string type = json.text("model_type", architecture.model_type);
+  const auto means_the_same = [&](const auto& entry) {
+    const Architecture& other = entry.second;
+    return other.model_type == type && other.family.read == architecture.family.read &&
+           other.multimodal == architecture.multimodal;
+  };
+  if (std::ranges::none_of(architectures(), means_the_same)) {
     json.reject("model_type",
                 fmt::format("'{}' does not go with the architecture {}", type, names[0]));
   }
@@ -50,9 +58,7 @@ std::string quantisation_name(const JsonObject& json) {
 }  // namespace
 
 ModelConfig read_model_config(const std::filesystem::path& path) {
-  std::error_code ignored;
-  const JsonObject json =
-      JsonObject::read(is_directory(path, ignored) ? path / "config.json" : path);
+  const JsonObject json = JsonObject::read(config_path(path), "a model's folder or config.json");
   refuse_other_kinds(json);
   const Architecture& architecture = architecture_of(json);
   ModelConfig config =

@@ -19,6 +19,7 @@ const std::map<std::string, Architecture>& architectures() {
   static const std::map<std::string, Architecture> kArchitectures = {
       {"LlamaForCausalLM", {"llama", llama_family()}},
       {"MistralForCausalLM", {"mistral", mistral_family()}},
+      {"MinistralForCausalLM", {"ministral", mistral_family()}},
       {"Qwen2ForCausalLM", {"qwen2", qwen2_family()}},
       {"Qwen3ForCausalLM", {"qwen3", qwen3_family()}},
       {"Qwen3MoeForCausalLM", {"qwen3_moe", qwen3_moe_family()}},
@@ -29,6 +30,10 @@ const std::map<std::string, Architecture>& architectures() {
       {"Gemma4ForCausalLM", {"gemma4_text", gemma4_family()}},
       {"Gemma4ForConditionalGeneration", {"gemma4", gemma4_family(), true}},
       {"Gemma4AssistantForCausalLM", {"gemma4_assistant", gemma4_assistant_family()}},
+      {"Gemma4UnifiedForCausalLM", {"gemma4_unified_text", gemma4_unified_family()}},
+      {"Gemma4UnifiedForConditionalGeneration", {"gemma4_unified", gemma4_unified_family(), true}},
+      {"Gemma4UnifiedAssistantForCausalLM",
+       {"gemma4_unified_assistant", gemma4_unified_assistant_family()}},
   };
   return kArchitectures;
 }

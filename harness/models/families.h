@@ -32,6 +32,9 @@ Family gemma2_family();
 Family gemma3_family();
 Family gemma4_family();
 Family gemma4_assistant_family();
+// The same two under other defaults.
+Family gemma4_unified_family();
+Family gemma4_unified_assistant_family();
 
 struct Architecture {
   std::string model_type;

@@ -80,8 +80,9 @@ void read_gemma4_sharing(const JsonObject& json, ModelConfig& config) {
   }
 }
 
+template <Gemma4Kind kKind>
 ModelConfig read_gemma4(const JsonObject& json) {
-  ModelConfig config = read_gemma4_unshared(json);
+  ModelConfig config = read_gemma4_unshared(json, kKind);
   read_gemma4_sharing(json, config);
   return config;
 }
@@ -149,7 +150,8 @@ ValueId gemma4_layer(Modules& modules, const std::string& path, ValueId x) {
 
 }  // namespace
 
-ModelConfig read_gemma4_unshared(const JsonObject& json) {
+ModelConfig read_gemma4_unshared(const JsonObject& json, Gemma4Kind kind) {
+  const bool unified = kind == Gemma4Kind::unified;
   ModelConfig config = read_decoder(json, {.layers = 30,
                                            .hidden = 2304,
                                            .intermediate = 9216,
@@ -166,7 +168,8 @@ ModelConfig read_gemma4_unshared(const JsonObject& json) {
   config.scaled_embeddings = config.qk_norm = config.v_norm = true;
   config.attention_scale = 1;
   config.logit_softcap = read_softcap(json, "final_logit_softcapping", 0);
-  config.per_layer_input = json.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256);
+  if (!unified)
+    config.per_layer_input = json.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256);
   if (config.per_layer_input > 0) {
     config.per_layer_vocab = json.integer("vocab_size_per_layer_input", 1, kMaxConfigVocab, 262144);
     if (config.per_layer_vocab < config.vocab)
@@ -174,12 +177,13 @@ ModelConfig read_gemma4_unshared(const JsonObject& json) {
   }
 
   read_layer_types(
-      json, read_window(json, 512), [](int64_t i) { return (i + 1) % 6 != 0; }, config);
+      json, read_window(json, unified ? 1024 : 512), [](int64_t i) { return (i + 1) % 6 != 0; },
+      config);
   config.layers.back().window = 0;  // as transformers forces it
   read_gemma4_heads(json, config);
   read_gemma4_rope(json, config);
 
-  if (json.flag("enable_moe_block", false)) {
+  if (!unified && json.flag("enable_moe_block", false)) {
     read_expert_counts(json, "top_k_experts", {}, {}, config.experts);
     config.experts.intermediate = json.integer("moe_intermediate_size", 1, kMaxConfigWidth);
     for (LayerConfig& layer : config.layers) layer.experts = true;
@@ -187,6 +191,12 @@ ModelConfig read_gemma4_unshared(const JsonObject& json) {
   return config;
 }
 
-Family gemma4_family() { return {"gemma4", read_gemma4, gemma4_layer, embed_per_layer}; }
+Family gemma4_family() {
+  return {"gemma4", read_gemma4<Gemma4Kind::plain>, gemma4_layer, embed_per_layer};
+}
+
+Family gemma4_unified_family() {
+  return {"gemma4", read_gemma4<Gemma4Kind::unified>, gemma4_layer, embed_per_layer};
+}
 
 }  // namespace plumbline

@@ -26,15 +26,17 @@ std::string head_weight_name(const ModelConfig& config) {
   return config.tied_embeddings ? "model.embed_tokens.weight" : "lm_head.weight";
 }
 
+template <Gemma4Kind kKind>
 ModelConfig read_gemma4_assistant(const JsonObject& json) {
   if (!json.has("text_config")) json.reject("text_config", "missing");
   const JsonObject text = json.object("text_config");
-  if (text.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256) != 0)
+  const bool unified = kKind == Gemma4Kind::unified;
+  if (!unified && text.integer("hidden_size_per_layer_input", 0, kMaxConfigWidth, 256) != 0)
     text.reject("hidden_size_per_layer_input", "must be 0 in an assistant");
   for (const char* key : {"enable_moe_block", "use_double_wide_mlp"}) {
     if (text.flag(key, false)) text.reject(key, "must be false in an assistant");
   }
-  ModelConfig config = read_gemma4_unshared(text);
+  ModelConfig config = read_gemma4_unshared(text, kKind);
   const int64_t layers = std::ssize(config.layers);
   if (text.integer("num_kv_shared_layers", 0, layers, 0) % layers != 0)
     text.reject("num_kv_shared_layers", "must be all of an assistant's layers");
@@ -49,7 +51,8 @@ ModelConfig read_gemma4_assistant(const JsonObject& json) {
   config.tied_embeddings = json.flag("tie_word_embeddings", true);
 
   AssistantConfig& own = config.assistant;
-  own.target_hidden = json.integer("backbone_hidden_size", 1, kMaxConfigWidth, 1536);
+  own.target_hidden =
+      json.integer("backbone_hidden_size", 1, kMaxConfigWidth, unified ? 3840 : 1536);
   if (!json.flag("use_ordered_embeddings", false)) return config;
   own.clusters = json.integer("num_centroids", 1, config.vocab, 2048);
   own.best_clusters = json.integer("centroid_intermediate_top_k", 1, own.clusters, 32);
@@ -147,7 +150,11 @@ std::vector<int32_t> tokens_of_best_clusters(const AssistantConfig& config,
 }
 
 Family gemma4_assistant_family() {
-  return {"gemma4_assistant", read_gemma4_assistant, gemma4_family().layer};
+  return {"gemma4_assistant", read_gemma4_assistant<Gemma4Kind::plain>, gemma4_family().layer};
+}
+
+Family gemma4_unified_assistant_family() {
+  return {"gemma4_assistant", read_gemma4_assistant<Gemma4Kind::unified>, gemma4_family().layer};
 }
 
 }  // namespace plumbline

@@ -25,7 +25,9 @@ ValueId router_logits(Modules& modules, const std::string& path, const std::stri
 ValueId routed_mlp(Modules& modules, const std::string& path, const std::string& router, ValueId x,
                    bool bias);
 
+// The unified models have other defaults, and neither experts nor per-layer inputs.
+enum class Gemma4Kind : uint8_t { plain, unified };
 // Gemma 4's config, before any layer shares a cache.
-ModelConfig read_gemma4_unshared(const JsonObject& json);
+ModelConfig read_gemma4_unshared(const JsonObject& json, Gemma4Kind kind);
 
 }  // namespace plumbline

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <utility>
 
+#include "harness/backends/host_limits.h"
 #include "harness/backends/module_path.h"
 #include "harness/ops/input_error.h"
 
@@ -150,10 +151,12 @@ std::string visible_gpus(const char* listed, int local_rank, int local_ranks) {
   return fmt::format("{}", fmt::join(gpus, ","));
 }
 
-std::unique_ptr<Ranks> join_ranks(double timeout_seconds) {
+std::unique_ptr<Ranks> join_ranks(double timeout_seconds, void (*say)(const std::string&)) {
   const int local_ranks = std::max(launcher_number("OMPI_COMM_WORLD_LOCAL_SIZE", 1), 1);
   if (std::getenv("OMP_NUM_THREADS") == nullptr) {
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / local_ranks;
+    const int64_t cpus = std::thread::hardware_concurrency();
+    const int share =
+        static_cast<int>(std::min(cpus, ControlGroups().cpus().value_or(cpus))) / local_ranks;
     omp_set_num_threads(std::clamp(share, 1, omp_get_max_threads()));
   }
   // Plugins and Python kernels are told that their tensors lie on GPU 0.
@@ -168,8 +171,8 @@ std::unique_ptr<Ranks> join_ranks(double timeout_seconds) {
   const int rank = launcher_number("OMPI_COMM_WORLD_RANK", 0);
   return std::make_unique<Ranks>([open] { return std::unique_ptr<Transport>(open()); },
                                  timeout_seconds,
-                                 [rank](const std::string& problem, int code) {
-                                   fmt::print(stderr, "bench: rank {}: {}\n", rank, problem);
+                                 [rank, say](const std::string& problem, int code) {
+                                   say(fmt::format("rank {}: {}", rank, problem));
                                    std::_Exit(code);
                                  });
 }

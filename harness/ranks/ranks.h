@@ -79,7 +79,8 @@ int launched_ranks();
 
 // Joins them, before any back end is opened, and takes this rank's share of the host's cores and
 // GPUs. Throws InputError if MPI cannot be loaded.
-std::unique_ptr<Ranks> join_ranks(double timeout_seconds);
+// `say` prints the last words of a rank that fails.
+std::unique_ptr<Ranks> join_ranks(double timeout_seconds, void (*say)(const std::string&));
 
 // CUDA_VISIBLE_DEVICES for one of a host's ranks: its own GPU first, and its peers' after it. A
 // list with too few GPUs to go round is taken to be this rank's own already.

@@ -18,9 +18,10 @@ std::string cache_cost_terminal(const CacheCostReport& report) {
   for (const CacheCost& cost : report.costs) {
     table.rows.push_back(
         {fmt::format("{}{}", name_of(cost.format), cost.rotated ? ", rotated" : ""),
-         format_bytes(cost.bytes), fmt::format("{:.1e}", cost.kl_mean),
-         fmt::format("{:.1e}", cost.kl_max), fmt::format("{:.1f}%", 100 * cost.same_top),
-         fmt::format("{:.3f}", cost.perplexity)});
+         format_bytes(cost.bytes), fmt::format("{:.1e}", without_nan_sign(cost.kl_mean)),
+         fmt::format("{:.1e}", without_nan_sign(cost.kl_max)),
+         fmt::format("{:.1f}%", 100 * cost.same_top),
+         fmt::format("{:.3f}", without_nan_sign(cost.perplexity))});
   }
   return fmt::format(
       "{}: {} on {}\n{}\nKL is in nats, from the first row's predictions. The second row differs "

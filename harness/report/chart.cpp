@@ -131,12 +131,21 @@ class ChartPainter {
     }
     if (series.joined) add_element(group, "polyline", {{"class", "line"}, {"points", corners}});
     for (const ChartPoint& point : series.points) {
+      if (point.stem_to != 0) paint_stem(group, point);
       const pugi::xml_node mark =
           add_mark(group, x_of(point.x), y_of(point.y), series.style, point.hollow);
       add_element(mark, "title", {}, point.tooltip);
       reserve(x_of(point.x), y_of(point.y));
       ++marks_;
     }
+  }
+
+  void paint_stem(pugi::xml_node group, const ChartPoint& point) {
+    const double x = x_of(point.x);
+    const double end = y_of(point.stem_to);
+    add_line(group, "stem", {x, y_of(point.y), x, end});
+    add_line(group, "line tick", {x - 5, end, x + 5, end});
+    reserve(x, end);
   }
 
   // The nearest free place to the right or left; a label with none stays in the tooltip.
@@ -193,6 +202,7 @@ void Chart::fit() {
     for (const ChartPoint& point : one.points) {
       x.include(point.x);
       y.include(point.y);
+      if (point.stem_to != 0 && shows(y, point.stem_to)) y.include(point.stem_to);
     }
   }
 }

@@ -14,6 +14,7 @@ struct ChartPoint {
   std::string label;  // written beside it, where there is room
   std::string tooltip;
   bool hollow = false;  // not to be trusted
+  double stem_to = 0;   // if set, a stem joins it to a tick at this y
 };
 
 struct ChartSeries {

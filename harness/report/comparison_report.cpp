@@ -1,6 +1,7 @@
 #include "harness/report/comparison_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 
@@ -58,7 +59,11 @@ std::vector<std::string> comparison_notes(const Comparison& comparison) {
     notes.push_back(fmt::format("The hardware differs, so stored times decide nothing: {} then {}.",
                                 comparison.older.hardware(), comparison.newer.hardware()));
   }
-  if (!comparison.newer.complete) notes.emplace_back("The newer run was stopped early.");
+  if (comparison.shortfall) notes.push_back("Not judged: " + *comparison.shortfall + ".");
+  for (const CaseResult& result : comparison.new_failures) {
+    notes.push_back(fmt::format("new and {}: {}: {}", name_of(result.status), result.name(),
+                                result.gate ? result.gate->reason : result.reason));
+  }
   for (const std::string& name : comparison.appeared) notes.push_back("appeared: " + name);
   for (const std::string& name : comparison.vanished) notes.push_back("vanished: " + name);
   return notes;
@@ -72,8 +77,13 @@ std::string comparison_headline(const Comparison& comparison) {
   for (const auto& [change, count] : counts) {
     parts.push_back(fmt::format("{} {}", count, name_of(change)));
   }
+  if (!comparison.new_failures.empty())
+    parts.push_back(counted(std::ssize(comparison.new_failures), "new failure"));
   if (parts.empty()) return "No case in common";
-  return fmt::format("{}: {}", comparison.fails() ? "Regression" : "No regression",
+  return fmt::format("{}: {}",
+                     comparison.fails()     ? "Regression"
+                     : comparison.shortfall ? "Not judged"
+                                            : "No regression",
                      fmt::join(parts, ", "));
 }
 
@@ -91,7 +101,9 @@ std::string comparison_terminal(const Comparison& comparison) {
 
 std::string comparison_html(const Comparison& comparison) {
   Page page("Comparison", comparison_headline(comparison),
-            comparison.fails() ? Tone::bad : Tone::good);
+            comparison.fails()     ? Tone::bad
+            : comparison.shortfall ? Tone::warning
+                                   : Tone::good);
   const auto describe = [](const RunContext& run) {
     return fmt::format("{}, {}, {}", run.commit, run.date, run.hardware());
   };

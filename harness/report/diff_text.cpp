@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -50,10 +51,11 @@ std::string diff_terminal(const DumpDiff& diff, bool every_tensor) {
     const auto place = [&](int64_t index) {
       return tensor->largest > 0 ? fmt::to_string(index) : "";
     };
-    table.rows.push_back(
-        {tensor->tensor, fmt::to_string(tensor->step), fmt::format("{:.1e}", tensor->relative),
-         fmt::format("{:.2g}", tensor->largest), place(tensor->token), place(tensor->channel),
-         Cell(tensor == first ? "diverges" : "", Tone::bad)});
+    table.rows.push_back({tensor->tensor, fmt::to_string(tensor->step),
+                          fmt::format("{:.1e}", without_nan_sign(tensor->relative)),
+                          fmt::format("{:.2g}", tensor->largest), place(tensor->token),
+                          place(tensor->channel),
+                          Cell(tensor == first ? "diverges" : "", Tone::bad)});
   }
   std::string text = terminal_table(table) + '\n';
   for (const auto& [side, names] :
@@ -61,6 +63,12 @@ std::string diff_terminal(const DumpDiff& diff, bool every_tensor) {
     if (names->empty()) continue;
     text += fmt::format("Only in {}: {}, such as {}\n", side, counted(std::ssize(*names), "tensor"),
                         printable(names->front()));
+  }
+  for (const auto& [side, steps] :
+       {std::pair("B", &diff.steps_only_in_a), std::pair("A", &diff.steps_only_in_b)}) {
+    if (steps->empty()) continue;
+    text += fmt::format("Missing from {}, and so not compared: step{} {}\n", side,
+                        steps->size() > 1 ? "s" : "", fmt::join(*steps, ", "));
   }
   if (diff.rerouted_tokens > 0) {
     text += fmt::format("Left out after a near tie sent them to other experts: {}\n",
@@ -72,16 +80,20 @@ std::string diff_terminal(const DumpDiff& diff, bool every_tensor) {
                       "logits call for.\n",
                       printable(first->tensor), first->step, first->token);
   }
+  if (first == nullptr && diff.shortfall) return text + "Not judged: " + *diff.shortfall + ".\n";
   if (first == nullptr) {
     return text + fmt::format(
-                      "No divergence in {}. Without weights only a leap shows; `bench verify` "
+                      "No divergence in {}. Without weights only a leap or a difference over "
+                      "{:.2g} shows; `bench verify` "
                       "finds small faults.\n",
-                      counted(std::ssize(diff.tensors), "tensor"));
+                      counted(std::ssize(diff.tensors), "tensor"), diff.ceiling);
   }
-  return text + fmt::format(
-                    "The dumps diverge at {}, step {}: a relative difference of {:.2g}, over {} "
-                    "times any before it.\n",
-                    printable(first->tensor), first->step, first->relative, kDivergenceLeap);
+  const std::string why =
+      diff.leaps ? fmt::format("over {} times any before it", kDivergenceLeap)
+                 : fmt::format("above the {:.2g} that rounding may grow to", diff.ceiling);
+  return text +
+         fmt::format("The dumps diverge at {}, step {}: a relative difference of {:.2g}, {}.\n",
+                     printable(first->tensor), first->step, without_nan_sign(first->relative), why);
 }
 
 }  // namespace plumbline

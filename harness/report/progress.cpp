@@ -29,7 +29,7 @@ void ProgressBar::show(int64_t done, int64_t total, const std::string& label) {
       fmt::format("[{:.<{}}] {}", std::string(kBarWidth * done / total, '#'), kBarWidth, status);
   // A line that wrapped could not be redrawn.
   const size_t width = window.ws_col > 0 ? window.ws_col - 1 : 79;
-  std::fputs(("\r\033[K" + line.substr(0, width)).c_str(), stderr);
+  std::fputs(("\r\033[K" + printable(line.substr(0, width))).c_str(), stderr);
   drawn_ = true;
 }
 

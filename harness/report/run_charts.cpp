@@ -1,6 +1,7 @@
 #include "harness/report/run_charts.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -76,10 +77,10 @@ std::string roofline_label(const SuiteView& view, const std::vector<std::string>
 
 using RoofSamples = std::map<std::string, std::vector<double>>;
 
-// Each roof's best reading in G units, highest first. Roofs too close to tell apart share a line.
+// Each roof's median reading in G units, highest first. Roofs too close to tell apart share a line.
 std::vector<std::pair<std::string, double>> distinct_roofs(const RoofSamples& samples) {
   std::multimap<double, std::string, std::greater<>> sorted;
-  for (const auto& [name, rates] : samples) sorted.emplace(std::ranges::max(rates) * 1e-9, name);
+  for (const auto& [name, rates] : samples) sorted.emplace(median(rates) * 1e-9, name);
   std::vector<std::pair<std::string, double>> roofs;
   for (const auto& [rate, name] : sorted) {
     if (!roofs.empty() && rate > 0.95 * roofs.back().second) {
@@ -198,6 +199,7 @@ std::vector<Chart> roofline_charts(const std::vector<SuiteView>& views) {
       ChartPoint point = point_for(view, *result, timing);
       point.x = result->flops / result->bytes;
       point.y = result->flops / timing.median_s * 1e-9;
+      point.stem_to = result->flops / timing.roofs.seconds_for(result->flops, result->bytes) * 1e-9;
       if (views.size() == 1) point.label = roofline_label(view, sizes, result->spec);
       ChartSeries& series = device.series.of(
           device.chart, joined_parts({result->backend, views.size() == 1 ? dtype : view.name}));
@@ -208,7 +210,8 @@ std::vector<Chart> roofline_charts(const std::vector<SuiteView>& views) {
   }
   std::vector<Chart> charts;
   for (auto& [name, device] : devices) {
-    device.chart.caption = "Roofline of " + name;
+    device.chart.caption =
+        "Roofline of " + name + "; each stem ends at the roof that its case was judged by";
     add_roofs(device.chart, device.bandwidths, device.peaks);
     charts.push_back(std::move(device.chart));
   }

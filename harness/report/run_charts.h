@@ -7,7 +7,7 @@
 
 namespace plumbline {
 
-// One for each device that has timed cases, under the highest of the roofs measured beside them.
+// One for each device that has timed cases, each joined to the roof of its own rounds.
 std::vector<Chart> roofline_charts(const std::vector<SuiteView>& views);
 
 // Time and share of the roof along each size that the suite sweeps.

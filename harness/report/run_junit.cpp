@@ -16,6 +16,27 @@ std::string junit_outcome(const CaseResult& result) {
   return result.status == Status::passed ? "" : "skipped";
 }
 
+// Some viewers show only the attribute, and others only the text.
+void add_junit_problem(pugi::xml_node test, const char* tag, const std::string& message,
+                       const std::string& more = "") {
+  add_element(test, tag, {{"message", message}}, message + more);
+}
+
+void add_junit_shortfall(pugi::xml_node root, const std::string& shortfall,
+                         const RunContext& context) {
+  const std::string name = context.timed ? "sweep" : "check";
+  const pugi::xml_node suite = add_element(root, "testsuite",
+                                           {{"name", name},
+                                            {"tests", "1"},
+                                            {"failures", "0"},
+                                            {"errors", "1"},
+                                            {"skipped", "0"},
+                                            {"hostname", context.host_name}});
+  add_junit_problem(
+      add_element(suite, "testcase", {{"classname", name}, {"name", "everything was judged"}}),
+      "error", shortfall);
+}
+
 void add_junit_suite(pugi::xml_node root, const SuiteView& view, const RunContext& context) {
   std::map<std::string, int64_t> counts;
   for (const CaseResult* result : view.results) ++counts[junit_outcome(*result)];
@@ -36,7 +57,8 @@ void add_junit_suite(pugi::xml_node root, const SuiteView& view, const RunContex
       const bool regressed = result->gate && is_regression(result->gate->change);
       const std::string message =
           regressed ? result->gate->reason : name_of(result->status) + ": " + result->reason;
-      add_element(test, outcome.c_str(), {{"message", message}});
+      add_junit_problem(test, outcome.c_str(), message,
+                        result->replay.empty() ? "" : "; smallest case: " + result->replay);
     }
     if (!result->kernel.empty()) add_element(test, "system-out", {}, "kernel: " + result->kernel);
   }
@@ -48,6 +70,8 @@ std::string run_junit(const RunResult& run) {
   pugi::xml_document document;
   const pugi::xml_node root = document.append_child("testsuites");
   for (const SuiteView& view : suite_views(run.cases)) add_junit_suite(root, view, run.context);
+  if (const auto shortfall = run.shortfall(); shortfall && !(run.context.complete && run.fails()))
+    add_junit_shortfall(root, *shortfall, run.context);
   return xml_text(document, pugi::format_indent);
 }
 

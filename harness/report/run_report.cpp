@@ -1,6 +1,7 @@
 #include "harness/report/run_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "harness/report/run_charts.h"
 #include "harness/report/run_tables.h"
@@ -41,8 +42,9 @@ void add_reading_notes(Page& page, const RunResult& run) {
   add_paragraph(
       section,
       "Times are medians over interleaved rounds with cold caches, and the spread is their "
-      "interquartile range. Each case's share is of the roof measured in its own rounds; a "
-      "chart draws the highest of those roofs. A hollow marker is a flagged time or a wrong "
+      "interquartile range. Each case's share is of the roof measured in its own rounds. In "
+      "a roofline that is the tick at the end of the marker's stem, and the long lines are the "
+      "medians of those roofs. A hollow marker is a flagged time or a wrong "
       "peer. Hover over a marker for its case.");
   if (std::ranges::any_of(run.cases, [](const CaseResult& c) { return c.cache_error > 0; })) {
     add_paragraph(
@@ -86,7 +88,7 @@ std::string run_terminal(const RunResult& run) {
 
 std::string run_html(const RunResult& run) {
   const std::vector<SuiteView> views = suite_views(run.cases);
-  const bool whole = run.context.complete && run.count(Status::passed) > 0;
+  const bool whole = !run.shortfall() && run.count(Status::passed) > 0;
   Page page(run_title(run, views), run_headline(run),
             run.fails() ? Tone::bad
             : whole     ? Tone::good

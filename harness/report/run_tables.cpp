@@ -1,6 +1,7 @@
 #include "harness/report/run_tables.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -46,6 +47,16 @@ std::vector<Cell> timing_cells(const CaseResult& result) {
           {fmt::format("{}", fmt::join(timing.flags, " ")), Tone::warning}};
 }
 
+double share_of_roof(const Timing& timing, const OpResult& op) {
+  const bool placed = timing.roofs.known() && op.median_s > 0;
+  return placed ? timing.roofs.seconds_for(op.flops, op.bytes) / op.median_s : 0;
+}
+
+// Whether it moved its bytes faster than memory can.
+bool ran_from_cache(const Timing& timing, const OpResult& op) {
+  return timing.roofs.known() && op.bytes > op.median_s * timing.roofs.bytes_per_s;
+}
+
 Cell gate_cell(const std::optional<Judgement>& gate) {
   if (!gate) return {};
   Cell cell = change_cell(gate->change);
@@ -75,7 +86,11 @@ std::string run_headline(const RunResult& run) {
     return result.gate && is_regression(result.gate->change);
   });
   if (regressions > 0) parts.push_back(counted(regressions, "regression"));
-  if (!run.context.complete) parts.emplace_back("stopped early");
+  if (!run.context.complete) {
+    parts.emplace_back("stopped early");
+  } else if (!run.fails() && run.shortfall()) {
+    parts.emplace_back("but not all was judged");
+  }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
@@ -138,19 +153,20 @@ Table ops_table(const Timing& timing) {
                {"GB/s", true},
                {"GFLOP/s", true},
                {"of roof", true},
+               {""},
                {"kernel"}}};
   double total = 0;
   for (const OpResult& op : timing.ops) total += op.median_s;
   for (const OpResult& op : timing.ops) {
-    const bool placed = timing.roofs.known() && op.median_s > 0;
-    table.rows.push_back(
-        {op.name,
-         format_seconds(op.median_s),
-         share_cell(total > 0 ? op.median_s / total : 0),
-         rate_cell(op.bytes, op.median_s),
-         rate_cell(op.flops, op.median_s),
-         share_cell(placed ? timing.roofs.seconds_for(op.flops, op.bytes) / op.median_s : 0),
-         {op.kernel, Tone::muted}});
+    const double share = share_of_roof(timing, op);
+    table.rows.push_back({op.name,
+                          format_seconds(op.median_s),
+                          share_cell(total > 0 ? op.median_s / total : 0),
+                          rate_cell(op.bytes, op.median_s),
+                          rate_cell(op.flops, op.median_s),
+                          share_cell(share),
+                          {ran_from_cache(timing, op) ? "from cache" : "", Tone::warning},
+                          {op.kernel, Tone::muted}});
   }
   table.drop_empty_columns();
   return table;
@@ -179,6 +195,8 @@ Table problems_table(const RunResult& run) {
       table.rows.push_back({status_cell(*result), name, result->reason});
     }
   }
+  if (const auto shortfall = run.shortfall(); shortfall && !run.fails())
+    table.rows.push_back({{"not judged", Tone::bad}, "the run", *shortfall});
   return table;
 }
 
@@ -195,6 +213,12 @@ std::vector<std::string> flag_explanations(const RunResult& run) {
     if (std::ranges::any_of(run.cases, has_flag)) {
       used.push_back(meaning.first + ": " + meaning.second + ".");
     }
+  }
+  const auto has_ops = [](const CaseResult& r) { return r.timing && !r.timing->ops.empty(); };
+  if (std::ranges::any_of(run.cases, has_ops)) {
+    used.emplace_back(
+        "A layer's ops are timed in place, where each may find its inputs still in the cache. The "
+        "roof is that of memory, so such an op can pass 100%.");
   }
   return used;
 }

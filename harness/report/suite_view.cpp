@@ -1,6 +1,7 @@
 #include "harness/report/suite_view.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

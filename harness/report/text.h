@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "harness/measure/statistics.h"
+#include "harness/ops/nan_sign.h"
 
 namespace plumbline {
 
@@ -18,7 +20,12 @@ std::string format_time_ratio(const Ratio& ratio);
 // "1 case", "2 cases"
 std::string counted(int64_t count, std::string_view noun);
 
-// With a space for each control character, which could steer a terminal and is not legal in XML.
+// "a, b, c". A long list has a * for each name's numbers, so that every kind of name is still
+// there.
+std::string name_list(const std::vector<std::string>& names);
+
+// Valid UTF-8, with a space for each control character, which could steer a terminal and is not
+// legal in XML.
 std::string printable(std::string_view text);
 // Quoted if a shell would not read it as one word.
 std::string shell_word(const std::string& word);

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "harness/measure/json.h"
 #include "harness/report/verify_report.h"
 
@@ -10,7 +12,6 @@ ResultJson text_or_null(const std::string& text) {
 
 // A number that is not finite is written as null.
 ResultJson check_json(const TensorCheck& check) {
-  constexpr std::array<const char*, 4> kBases = {"unchecked", "op", "span", "chained"};
   const bool judged = check.basis != Basis::unchecked && !check.errored;
   ResultJson json = {
       {"step", check.step},
@@ -21,12 +22,15 @@ ResultJson check_json(const TensorCheck& check) {
                  : !judged       ? "unchecked"
                  : check.wrong() ? "wrong"
                                  : "passed"},
-      {"basis", kBases[static_cast<size_t>(check.basis)]},
+      {"basis", kBasisNames[static_cast<size_t>(check.basis)]},
       {"error_over_budget", judged ? ResultJson(check.verdict.error_over_budget) : ResultJson()},
-      {"note", text_or_null(check.note)}};
+      {"note", text_or_null(check.note)},
+      {"layer", check.layer == kNoLayer ? ResultJson() : ResultJson(check.layer)},
+      {"gradient", check.backward}};
   if (judged && check.wrong()) {
     const WorstElement& worst = check.verdict.worst;
     json["test"] = check.verdict.test;
+    json["non_finite"] = check.verdict.non_finite;
     json["worst"] = {{"token", worst.token},       {"head", worst.head},
                      {"channel", worst.channel},   {"actual", worst.actual},
                      {"expected", worst.expected}, {"allowed", worst.allowed}};
@@ -41,6 +45,16 @@ ResultJson first_json(const FirstWrong& first) {
   json["undeclared_rounding"] = first.diagnosis.undeclared_rounding;
   json["pattern"] = text_or_null(first.diagnosis.pattern);
   json["may_also_lie_in"] = text_or_null(first.also);
+  json["step_tokens"] = first.tokens;
+  json["cause_details"] = ResultJson::array();
+  for (const Cause& cause : first.diagnosis.causes) json["cause_details"].push_back(cause.detail);
+  const ErrorPicture& picture = first.diagnosis.picture;
+  // As one string, since a line for each cell would be most of the file.
+  json["picture"] = {{"tokens", picture.tokens},
+                     {"channels", picture.channels},
+                     {"heads", picture.heads},
+                     {"columns", picture.columns},
+                     {"cells", fmt::format("{}", fmt::join(picture.cells, " "))}};
   return json;
 }
 
@@ -83,13 +97,27 @@ ResultJson json_array(const std::vector<T>& items, ResultJson (*item_json)(const
 }  // namespace
 
 std::string verify_json(const VerifyResult& result) {
+  const TensorTally tally = result.tally();
+  std::vector<int64_t> step_tokens;
+  step_tokens.reserve(result.header.steps.size());
+  for (const DumpStep& step : result.header.steps) step_tokens.push_back(step.tokens);
   return json_text({{"plumbline_version", kResultVersion},
-                    {"verdict", result.first ? "fail" : "pass"},
+                    {"verdict", verdict_word(result.first.has_value(), result.shortfall)},
+                    {"not_judged", text_or_null(result.shortfall.value_or(""))},
+                    {"coverage",
+                     {{"judged", tally.judged},
+                      {"unchecked", tally.unchecked},
+                      {"share", tally.share()}}},
                     {"first", result.first ? first_json(*result.first) : ResultJson()},
                     {"model", result.model},
                     {"dump", result.dump},
                     {"dtype", name_of(result.header.dtype)},
+                    {"producer", text_or_null(result.header.producer)},
+                    {"batch", result.header.batch},
+                    {"step_tokens", step_tokens},
                     {"ranks", result.ranks},
+                    {"notes", result.notes},
+                    {"unused_weights", result.unused_weights},
                     {"unknown_tensors", result.unknown_tensors},
                     {"chained", json_array(result.chained, chained_json)},
                     {"tensors", json_array(result.checks, check_json)}},
@@ -99,11 +127,15 @@ std::string verify_json(const VerifyResult& result) {
 
 std::string diff_json(const DumpDiff& diff) {
   return json_text({{"plumbline_version", kResultVersion},
-                    {"verdict", diff.divergence ? "fail" : "pass"},
+                    {"verdict", verdict_word(diff.divergence.has_value(), diff.shortfall)},
+                    {"not_judged", text_or_null(diff.shortfall.value_or(""))},
+                    {"ceiling", diff.ceiling},
                     {"first", diff.divergence ? tensor_diff_json(diff.tensors[*diff.divergence])
                                               : ResultJson()},
                     {"only_in_a", diff.only_in_a},
                     {"only_in_b", diff.only_in_b},
+                    {"steps_only_in_a", diff.steps_only_in_a},
+                    {"steps_only_in_b", diff.steps_only_in_b},
                     {"rerouted_tokens", diff.rerouted_tokens},
                     {"tensors", json_array(diff.tensors, tensor_diff_json)}},
                    1) +

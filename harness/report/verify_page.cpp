@@ -189,7 +189,10 @@ void add_drift_chart(pugi::xml_node parent, const VerifyResult& result) {
 }  // namespace
 
 std::string verify_html(const VerifyResult& result) {
-  Page page("Verify", verify_headline(result), result.first ? Tone::bad : Tone::good);
+  Page page("Verify", verify_headline(result),
+            result.first       ? Tone::bad
+            : result.shortfall ? Tone::warning
+                               : Tone::good);
   add_facts(page.header(), verify_facts(result));
   if (result.first) {
     const pugi::xml_node section = page.add_section("The first wrong tensor");

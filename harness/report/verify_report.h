@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -13,6 +14,13 @@ namespace plumbline {
 std::string verify_terminal(const VerifyResult& result);
 std::string verify_json(const VerifyResult& result);
 std::string verify_html(const VerifyResult& result);
+// As much of a result as is drawn. Nothing if the text is not verify_json's; throws InputError
+// naming `source` if it is, but damaged or of a later version.
+std::optional<VerifyResult> parse_verify_json(std::string_view text, const std::string& source);
+
+// The JSON's words for each Basis.
+inline constexpr std::array<std::string_view, 4> kBasisNames = {"unchecked", "op", "span",
+                                                                "chained"};
 
 std::string diff_terminal(const DumpDiff& diff, bool every_tensor);
 std::string diff_json(const DumpDiff& diff);

@@ -21,8 +21,24 @@ std::string agreement_text(const std::string& side, const LogitAgreement& logits
   return fmt::format(
       "Logits of {} against fp64: KL {:.2g} on average and {:.2g} at most; the same top token for "
       "{} of {}.",
-      side, logits.kl_sum / static_cast<double>(logits.tokens), logits.kl_max, logits.same_top,
-      logits.tokens);
+      side, without_nan_sign(logits.kl_sum / static_cast<double>(logits.tokens)),
+      without_nan_sign(logits.kl_max), logits.same_top, logits.tokens);
+}
+
+// "Coverage: 40 of the model's 60 tensors in these steps (67%), in 2 of its 3 layers."
+std::string coverage_text(const VerifyResult& result) {
+  std::set<int> layers;
+  std::set<int> judged_layers;
+  for (const TensorCheck& check : result.checks) {
+    if (!check.backend.empty() || check.layer == kNoLayer) continue;
+    layers.insert(check.layer);
+    if (check.basis != Basis::unchecked) judged_layers.insert(check.layer);
+  }
+  const TensorTally tally = result.tally();
+  return fmt::format(
+      "Coverage: {} of the model's {} tensors in these steps ({}%), in {} of its {}.", tally.judged,
+      tally.judged + tally.unchecked, static_cast<int>(100 * tally.share()), judged_layers.size(),
+      counted(std::ssize(layers), "layer"));
 }
 
 void add_worst(std::vector<Cell>& row, const TensorCheck* worst, bool named) {
@@ -64,20 +80,22 @@ std::vector<std::string> checked_sides(const VerifyResult& result) {
 }
 
 std::string format_over_budget(double error_over_budget) {
-  return fmt::format(fmt::runtime(error_over_budget < 10 ? "{:.2f}" : "{:.3g}"), error_over_budget);
+  return fmt::format(fmt::runtime(error_over_budget < 10 ? "{:.2f}" : "{:.3g}"),
+                     without_nan_sign(error_over_budget));
 }
 
 std::string verify_headline(const VerifyResult& result) {
-  if (result.first) {
-    const TensorCheck& check = result.first->check;
-    return fmt::format("FAIL: the first {} tensor is {}, at step {}, in {}",
-                       check.errored ? "errored" : "wrong", check.tensor, check.step,
-                       check.backend.empty() ? "the dump" : "back end " + check.backend);
-  }
-  return fmt::format(
-      "PASS: {} of the dump within budget, {} unchecked",
-      counted(count_checks(result, Basis::op) + count_checks(result, Basis::span), "tensor"),
-      count_checks(result, Basis::unchecked));
+  const TensorTally tally = result.tally();
+  const std::string of_the_dump = fmt::format("{} of the dump within budget, {} unchecked",
+                                              counted(tally.judged, "tensor"), tally.unchecked);
+  if (!result.first)
+    return result.shortfall ? "NOT JUDGED: " + *result.shortfall : "PASS: " + of_the_dump;
+  const TensorCheck& check = result.first->check;
+  std::string side = check.backend.empty() ? "the dump" : "back end " + check.backend;
+  // The dump's faults come first, so here it has none.
+  if (!check.backend.empty() && !result.shortfall) side += "; the dump itself passes";
+  return fmt::format("FAIL: the first {} tensor is {}, at step {}, in {}",
+                     check.errored ? "errored" : "wrong", check.tensor, check.step, side);
 }
 
 Facts verify_facts(const VerifyResult& result) {
@@ -89,15 +107,18 @@ Facts verify_facts(const VerifyResult& result) {
     const bool ran = !check.backend.empty() && check.basis == Basis::op && !check.errored;
     if (ran && !check.note.empty()) kernels.insert(check.note);
   }
-  return {{"model", result.model},
-          {"dump", result.dump},
-          {"producer", result.header.producer},
-          {"run", fmt::format("{}, {} of {} in {}", name_of(result.header.dtype),
-                              counted(result.header.batch, "sequence"), counted(tokens, "token"),
-                              counted(std::ssize(result.header.steps), "step"))},
-          {"back end", fmt::format("{}", fmt::join(sides.begin() + 1, sides.end(), ", "))},
-          {"ranks", result.ranks > 1 ? std::to_string(result.ranks) : ""},
-          {"kernels", fmt::format("{}", fmt::join(kernels, ", "))}};
+  return {
+      {"model", result.model},
+      {"dump", result.dump},
+      {"producer", result.header.producer},
+      {"run", result.header.steps.empty()
+                  ? std::string(name_of(result.header.dtype))
+                  : fmt::format("{}, {} of {} in {}", name_of(result.header.dtype),
+                                counted(result.header.batch, "sequence"), counted(tokens, "token"),
+                                counted(std::ssize(result.header.steps), "step"))},
+      {"back end", fmt::format("{}", fmt::join(sides.begin() + 1, sides.end(), ", "))},
+      {"ranks", result.ranks > 1 ? std::to_string(result.ranks) : ""},
+      {"kernels", fmt::format("{}", fmt::join(kernels, ", "))}};
 }
 
 Facts first_wrong_facts(const FirstWrong& first) {
@@ -117,15 +138,18 @@ Facts first_wrong_facts(const FirstWrong& first) {
       {"worst element",
        fmt::format("{}, {}channel {}: {:.8g}, expected {:.8g} +- {:.2g}", place,
                    first.diagnosis.picture.heads > 1 ? fmt::format("head {}, ", worst.head) : "",
-                   worst.channel, worst.actual, worst.expected, worst.allowed)},
-      {"diagnosis", first.diagnosis.summary()}};
+                   worst.channel, without_nan_sign(worst.actual), without_nan_sign(worst.expected),
+                   without_nan_sign(worst.allowed))},
+      {"diagnosis",
+       first.stored_summary.empty() ? first.diagnosis.summary() : first.stored_summary}};
   for (size_t i = 1; i < first.diagnosis.causes.size(); ++i) {
     facts.emplace_back("also fits", fmt::format("{} [{}]", first.diagnosis.causes[i].detail,
                                                 first.diagnosis.causes[i].name));
   }
   if (!first.diagnosis.pattern.empty()) facts.emplace_back("pattern", first.diagnosis.pattern);
   if (!first.also.empty()) facts.emplace_back("may also lie in", first.also);
-  if (!check.note.empty()) facts.emplace_back("kernel", check.note);
+  if (!check.note.empty())
+    facts.emplace_back(check.backend.empty() ? "judged on" : "kernel", check.note);
   return facts;
 }
 
@@ -159,12 +183,14 @@ Table layer_table(const VerifyResult& result) {
     for (const ChainedRun& run : result.chained) {
       const TensorCheck* chained = worst[{label, run.backend, true}];
       if (chained == nullptr) continue;
-      const Drift& drift = *std::ranges::find(run.drift, chained->tensor, &Drift::tensor);
       add_worst(row, chained, false);
-      row.emplace_back(fmt::format("{:.1e}", drift.backend));
-      dump_drift = drift.dump;
+      // A layer's worst check may be of its choices of experts, which have no drift.
+      const auto drift = std::ranges::find(run.drift, chained->tensor, &Drift::tensor);
+      row.emplace_back(
+          drift == run.drift.end() ? "" : fmt::format("{:.1e}", without_nan_sign(drift->backend)));
+      if (drift != run.drift.end()) dump_drift = drift->dump;
     }
-    if (dump_drift) row.emplace_back(fmt::format("{:.1e}", *dump_drift));
+    if (dump_drift) row.emplace_back(fmt::format("{:.1e}", without_nan_sign(*dump_drift)));
     row.resize(table.columns.size());
   }
   table.drop_empty_columns();
@@ -190,12 +216,15 @@ std::vector<std::string> verify_remarks(const VerifyResult& result) {
                       "16 bits it can miss an error of 5%. Record more tensors to sharpen it.");
   }
   if (const auto& unknown = result.unknown_tensors; !unknown.empty()) {
-    constexpr std::ptrdiff_t kListed = 12;
-    remarks.push_back(fmt::format(
-        "Skipped {}: {}{}", counted(std::ssize(unknown), "unknown name"),
-        fmt::join(unknown.begin(), unknown.begin() + std::min(kListed, std::ssize(unknown)), ", "),
-        std::ssize(unknown) > kListed ? ", and others that --json lists" : ""));
+    remarks.push_back(fmt::format("Skipped {}: {}", counted(std::ssize(unknown), "unknown name"),
+                                  name_list(unknown)));
   }
+  if (const auto& unused = result.unused_weights; !unused.empty()) {
+    remarks.push_back(fmt::format("The model's config has no use for {}, which --json lists.",
+                                  counted(std::ssize(unused), "stored tensor")));
+  }
+  remarks.push_back(coverage_text(result));
+  remarks.insert(remarks.end(), result.notes.begin(), result.notes.end());
   return remarks;
 }
 

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
+#include <sstream>
 
+#include "harness/io/dtype_spelling.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
@@ -32,6 +35,22 @@ int64_t parse_whole_number(const AxisSpec& axis, std::string_view typed) {
         fmt::format("{}: {} is out of range ({} to {})", axis.name, typed, axis.min, axis.max));
   }
   return static_cast<int64_t>(value);
+}
+
+// "BF16" and "bfloat16" are "bf16", and "Ragged + window" is "ragged+window". What is no choice at
+// all stays as it was typed, for the message.
+std::string usual_spelling(const AxisSpec& axis, std::string_view typed) {
+  if (const size_t plus = typed.find('+'); plus != std::string_view::npos) {
+    std::string joined;
+    std::istringstream parts(std::string(typed) + '+');
+    for (std::string part; std::getline(parts, part, '+');)
+      joined += usual_spelling(axis, trimmed(part)) + '+';
+    return joined.erase(joined.size() - 1);
+  }
+  std::string name;
+  for (const unsigned char letter : typed) name += static_cast<char>(std::tolower(letter));
+  if (const auto dtype = dtype_spelled(typed)) name = name_of(*dtype);
+  return std::ranges::count(axis.choices, name) > 0 ? name : std::string(typed);
 }
 
 void append_range(const AxisSpec& axis, std::string_view text, std::vector<AxisValue>& values) {
@@ -83,7 +102,7 @@ std::vector<AxisValue> parse_axis_values(const AxisSpec& axis, std::string_view 
     begin = comma + 1;
     if (item.empty()) continue;
     if (!axis.choices.empty()) {
-      values.emplace_back(std::string(item));
+      values.emplace_back(usual_spelling(axis, item));
     } else if (item.find("..") != std::string_view::npos) {
       append_range(axis, item, values);
     } else if (item.size() == 3 && item.front() == '0' && !values.empty()) {

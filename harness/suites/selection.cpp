@@ -15,6 +15,17 @@
 namespace plumbline {
 namespace {
 
+// The shell splits "--set tokens=4, 8" in two.
+std::vector<std::string> rejoined_sets(const std::vector<std::string>& words) {
+  std::vector<std::string> sets;
+  for (const std::string& word : words) {
+    if (sets.empty() || !sets.back().ends_with(',') || word.find('=') != std::string::npos)
+      sets.emplace_back();
+    sets.back() += word;
+  }
+  return sets;
+}
+
 // Two --set flags for one axis add up.
 Axes parse_sets(const std::vector<std::string>& sets, const std::vector<Suite>& suites) {
   std::map<std::string, const AxisSpec*> specs;
@@ -25,7 +36,7 @@ Axes parse_sets(const std::vector<std::string>& sets, const std::vector<Suite>& 
     }
   }
   Axes axes;
-  for (const std::string_view set : sets) {
+  for (const std::string_view set : rejoined_sets(sets)) {
     const size_t equals = set.find('=');
     if (equals == std::string_view::npos) {
       throw InputError(fmt::format("--set {}: expected KEY=V1,V2 or KEY=128..32768*4", set));

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
+#include "harness/io/file_kind.h"
 #include "harness/ops/input_error.h"
 
 namespace plumbline {
@@ -24,9 +24,38 @@ std::vector<std::string> keys_of(const std::map<std::string, Value>& map) {
   return keys;
 }
 
+// Past the string or the comment that starts at `at`, or else past that one character.
+size_t skip_toml_item(std::string_view text, size_t at) {
+  const char first = text[at];
+  if (first == '#') return std::min(text.find('\n', at), text.size());
+  if (first != '"' && first != '\'') return at + 1;
+  const bool multiline = text.substr(at, 3) == std::string(3, first);
+  const std::string quotes(multiline ? 3 : 1, first);
+  for (at += quotes.size(); at < text.size() && text.substr(at, quotes.size()) != quotes; ++at) {
+    if (first == '"' && text[at] == '\\') ++at;
+  }
+  // Up to two more quotes before the closing three belong to the string.
+  return multiline ? std::min(text.find_first_not_of(first, at), text.size()) : at + 1;
+}
+
+// toml++ limits the nesting of values, but recurses through a dotted key of any length.
+void refuse_deep_keys(std::string_view text, const std::string& source) {
+  constexpr int kMostKeyParts = 8;
+  int parts = 1;
+  for (size_t at = 0; at < text.size(); at = skip_toml_item(text, at)) {
+    if (text[at] == '\n' || text[at] == '=' || text[at] == ',') parts = 1;
+    if (text[at] == '.' && ++parts > kMostKeyParts) {
+      throw InputError(fmt::format("{}:{}: a dotted key has more than {} parts", source,
+                                   1 + std::ranges::count(text.substr(0, at), '\n'),
+                                   kMostKeyParts));
+    }
+  }
+}
+
 class SuiteParser {
  public:
   Suite parse(std::string_view text, const std::string& source) {
+    refuse_deep_keys(text, source);
     try {
       root_ = toml::parse(text);
       return read_suite(source);
@@ -156,10 +185,11 @@ Suite load_suite_file(const std::string& path) {
     throw InputError(fmt::format("cannot read the suite {}: {}", path,
                                  error ? error.message() : "Permission denied"));
   }
+  std::string text(std::min(bytes, kMaxSuiteBytes), '\0');
+  file.read(text.data(), std::ssize(text));
+  if (binary_kind(text) || text.starts_with('{')) reject_kind(path, text, "a suite in TOML");
   if (bytes > kMaxSuiteBytes) throw InputError(fmt::format("{}: a suite is 1 MiB at most", path));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return parse_suite(text.str(), path);
+  return parse_suite(text, path);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/ops/nan_sign.h"
 #include "harness/verify/choice_verdict.h"
 
 namespace plumbline {
@@ -148,11 +149,12 @@ std::string describe(const Verdict& verdict) {
   const std::string summary =
       verdict.non_finite > 0
           ? fmt::format("{} of {} elements are not finite", verdict.non_finite, verdict.elements)
-          : fmt::format("error is {:.3g} times its budget ({})", verdict.error_over_budget,
-                        verdict.test);
+          : fmt::format("error is {:.3g} times its budget ({})",
+                        without_nan_sign(verdict.error_over_budget), verdict.test);
   return fmt::format(
       "{}; worst at token {}, head {}, channel {}: {:.8g}, expected {:.8g} +- {:.2g}", summary,
-      worst.token, worst.head, worst.channel, worst.actual, worst.expected, worst.allowed);
+      worst.token, worst.head, worst.channel, without_nan_sign(worst.actual),
+      without_nan_sign(worst.expected), without_nan_sign(worst.allowed));
 }
 
 }  // namespace plumbline

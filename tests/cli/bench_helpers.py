@@ -10,6 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BENCH = Path(os.environ.get("PLUMBLINE_BENCH", ROOT / "build/bin/bench")).resolve()
+MODEL = ROOT / "data/fixtures/llama-6x2"
 TOY_SUITE = ["--suite", HERE / "toy.toml", "--threads", "1"]
 TOY_SWEEP = [*TOY_SUITE, "--seconds", "0.01"]
 COMPILE = ["cc", "-O2", "-shared", "-fPIC", f"-I{ROOT / 'kernels/api'}"]
@@ -22,7 +23,7 @@ MPIRUN = shlex.split(
 
 def bench(*args, code=0, **options):
     done = subprocess.run([BENCH, *args], capture_output=True, text=True, **options)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert code in (None, done.returncode), done.stdout + done.stderr
     return done
 
 
@@ -45,6 +46,13 @@ def only(library, name="toy"):
 
 def cases(path):
     return json.loads(path.read_text())["cases"]
+
+
+def edited(result, path, change):
+    run = json.loads(result.read_text())
+    change(run)
+    path.write_text(json.dumps(run, sort_keys=True))
+    return path
 
 
 def wait_until(condition):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import random
 import re
 import resource
@@ -14,7 +15,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from bench_helpers import ROOT, TOY_SWEEP, bench, cases, only, start_bench, toy
+from bench_helpers import ROOT, TOY_SWEEP, bench, cases, edited, only, start_bench, toy
 
 HOSTILE = '<b>&"=1+1'
 COMPARE_PY = Path("/usr/share/benchmark/compare.py")
@@ -25,13 +26,6 @@ def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("result")
     bench(*TOY_SWEEP, "--plugin", toy(folder, name=HOSTILE), "--backend", HOSTILE, "--out", folder)
     return folder / "results.json"
-
-
-def edited(result, path, change):
-    run = json.loads(result.read_text())
-    change(run)
-    path.write_text(json.dumps(run, sort_keys=True))
-    return path
 
 
 def slowed(run, factor=4):
@@ -103,6 +97,47 @@ def test_google_benchmarks_compare_py_reads_a_result(result):
     assert len(re.findall(r"_median +\+0\.0000", text)) == 3 and "U Test" in text
 
 
+@pytest.mark.skipif(not COMPARE_PY.exists(), reason="needs libbenchmark-tools")
+def test_its_overall_figure_does_not_depend_on_the_numbers_of_rounds(result, tmp_path):
+    def stored(name, factor, rounds):
+        def change(run):
+            for case, seconds, count in zip(run["cases"], (1e-6, 1e-3, 1), rounds, strict=True):
+                case.update(median_s=factor * seconds, samples_s=[factor * seconds] * count)
+
+        bench("report", edited(result, tmp_path / "r.json", change), "--json", tmp_path / name)
+        return tmp_path / name
+
+    files = stored("old", 1, (100, 20, 3)), stored("new", 0.75, (7, 20, 100))
+    command = ["/usr/bin/python3", COMPARE_PY, "--no-color", "benchmarks", *files]
+    assert re.search(r"OVERALL_GEOMEAN +-0\.2500", subprocess.check_output(command, text=True))
+
+
+def test_the_roofline_joins_each_case_to_its_own_roof(result, tmp_path):
+    def change(run):
+        for case, share, roof in zip(
+            run["cases"], (0.8, 0.8, 0.4), (1e10, 2e10, 4e10), strict=True
+        ):
+            case.update(roof_bytes_per_s=roof, roof_flops_per_s=1e12, roofline_fraction=share)
+            case.update(median_s=case["bytes"] / roof / share)
+
+    bench("report", edited(result, tmp_path / "r.json", change), "--out", tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    stems = re.findall(r'class="stem" d="M[\d.]+ ([\d.]+)L[\d.]+ ([\d.]+)', page)
+    first, second, third = (float(bottom) - float(top) for bottom, top in stems)
+    assert first == pytest.approx(second, abs=0.2)
+    assert third / first == pytest.approx(math.log(0.4) / math.log(0.8), rel=0.05)
+
+
+def test_an_op_that_beats_memory_is_said_to_run_from_cache(result):
+    def change(run):
+        roof = run["cases"][0]["roof_bytes_per_s"]
+        ops = [("warm", 1.37), ("cold", 0.9)]
+        run["cases"][0]["ops"] = [{"name": n, "median_s": 1, "bytes": s * roof} for n, s in ops]
+
+    said = bench("report", edited(result, result.with_name("ops.json"), change)).stdout
+    assert re.search(r"137% +from cache", said) and said.count("from cache") == 1
+
+
 def test_compare_names_what_changed(result, tmp_path):
     def change(run):
         slowed(run)
@@ -131,6 +166,8 @@ def test_shards_merge_into_the_whole_sweep(tmp_path):
     complaint = bench("merge", one, one, other, "--json", merged, code=2).stderr
     for problem in ("shard 1/2 is doubled", "shard 2/2 is missing", "other.json is from another"):
         assert problem in complaint
+    unequal = edited(two, other, lambda run: run["context"].update(threads=4))
+    assert "ran on 4 threads" in bench("merge", one, unequal, "--json", merged, code=2).stderr
     assert not merged.exists()
     bench("merge", two, one, "--json", merged)
     assert [c["params"]["tokens"] for c in cases(merged)] == [8, 16, 32]

@@ -3,10 +3,11 @@
 import json
 import os
 import signal
+import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from bench_helpers import ROOT, TOY_SWEEP, bench, cases, only, start_bench, toy, wait_until
+from bench_helpers import HERE, ROOT, TOY_SWEEP, bench, cases, only, start_bench, toy, wait_until
 
 
 def test_a_decode_case_has_the_documented_fields(tmp_path):
@@ -171,3 +172,45 @@ def test_machine_measures_every_roof(tmp_path):
     assert [roof["name"] for roof in roofs] == ["read", "copy", "fp32", "fp16", "bf16"]
     assert all(roof.get("bytes_per_s") or roof["flops_per_s"] for roof in roofs)
     assert machine["context"]["threads"] == 1
+
+
+def test_usual_spellings_and_spaces_after_commas():
+    def listed(*sets):
+        return bench("list", "--suite", "rmsnorm", "--set", *sets).stdout
+
+    assert (
+        listed("dtype=bfloat16, half")
+        == listed("dtype=BF16,", "float16")
+        == listed("dtype=bf16,fp16")
+    )
+    done = bench(*TOY_SWEEP, "--set", "tokens=8", "--backend", "cpu, reference")
+    assert "Ran cpu, reference" in done.stdout
+
+
+def test_a_huge_dotted_key_is_refused(tmp_path):
+    (tmp_path / "deep.toml").write_text("version = 1\n" + "a." * 400_000 + "a = 1\n")
+    assert (
+        "deep.toml:2: a dotted key"
+        in bench("list", "--suite", tmp_path / "deep.toml", code=2).stderr
+    )
+
+
+def test_a_kernels_error_stays_legal_inside_its_junit_element(tmp_path):
+    bad = toy(tmp_path, FLAW=r'return "a\xef\xbf\xbf\x1b\xc2\x9b\xe9z"')
+    done = bench(*TOY_SWEEP, *only(bad), "--junit", tmp_path / "j.xml", code=1)
+    error = ET.parse(tmp_path / "j.xml").find(".//error")
+    assert error.text == error.get("message") and error.text.endswith("a\ufffd  \ufffdz")
+    assert error.text[-6:] in done.stdout
+
+
+@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"])
+def test_a_binding_of_threads_leaves_the_worker_every_cpu(variable):
+    def threads(**variables):
+        flags = ["--suite", HERE / "toy.toml", "--filter", "tokens:8/", "--json", "/dev/stdout"]
+        env = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+        done = bench(*flags, "--seconds", "0.001", "--backend", "cpu", env=env | variables)
+        return json.loads(done.stdout)["context"]["threads"]
+
+    cpus = " ".join(map(str, sorted(os.sched_getaffinity(0))))
+    value = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "GOMP_CPU_AFFINITY": cpus}[variable]
+    assert threads(**{variable: value}) == threads()

@@ -8,6 +8,9 @@
 #ifndef NAME
 #define NAME "toy"
 #endif
+#ifndef OP /* that it claims to be */
+#define OP "add"
+#endif
 #ifndef MICROSECONDS /* that a call takes at least */
 #define MICROSECONDS 100
 #endif
@@ -55,7 +58,7 @@ static const char* plan(const PlumblineOp* op, PlumblinePlan* planned) {
 
 const PlumblinePlugin* plumbline_plugin(void) {
   static const PlumblineKernel kKernel = {
-      .backend = NAME, .op = "add", .run = add, .refuse = refuse, .plan = plan};
+      .backend = NAME, .op = OP, .run = add, .refuse = refuse, .plan = plan};
   static const PlumblinePlugin kPlugin = {PLUMBLINE_PLUGIN_VERSION, 1, &kKernel};
   return &kPlugin;
 }

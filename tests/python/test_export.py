@@ -1,15 +1,20 @@
 import collections
+import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.models.llama import modeling_llama
 
 import plumbline
+from plumbline.__main__ import main
 from plumbline._export_command import run_export
 
 
@@ -151,3 +156,80 @@ def test_numpy_and_safetensors_write_dumps_that_verify(container, folder, tmp_pa
     outcome = command("verify", "--model", folder, "--dump", "dump")
     assert outcome.returncode == 0, outcome.stderr
     assert outcome.json["tensors"] == same.json["tensors"]
+
+
+def separate_prompts(model):
+    model(torch.tensor([[3, 4, 5, 6]]))
+    model(torch.tensor([[7, 8, 9]]))
+
+
+def generation(model, **options):
+    model.generate(torch.tensor([[3, 4, 5]]), max_new_tokens=3, do_sample=False, **options)
+
+
+def embeddings(model):
+    model(inputs_embeds=torch.randn(1, 4, model.config.hidden_size))
+
+
+def own_decode_loop(model):
+    cache = DynamicCache(config=model.config)
+    model(torch.tensor([[3, 4, 5]]), None, None, cache)
+    model(torch.tensor([[6]]), None, None, cache)
+
+
+@pytest.mark.parametrize(
+    ("calls", "mistake"),
+    [
+        (separate_prompts, "separate prompts in separate dumps"),
+        (lambda model: generation(model, use_cache=False), "use_cache=True"),
+        (embeddings, "was run on inputs_embeds"),
+        (generation, None),
+        (own_decode_loop, None),
+    ],
+)
+def test_a_right_model_is_not_blamed(model, folder, tmp_path, build, command, calls, mistake):
+    with (
+        torch.no_grad(),
+        plumbline.record(model, tmp_path / "dump.h5", dtype="Float", rounding=["eager"]),
+    ):
+        calls(model)
+    bench = [build / "bin/bench"]
+    outcome = command("verify", "--model", folder, "--dump", "dump.h5", program=bench)
+    if mistake:
+        assert outcome.returncode == 2 and mistake in outcome.stderr
+    else:
+        assert outcome.returncode == 0 and outcome.json["coverage"]["share"] == 1
+    assert command("diff", "dump.h5", "dump.h5", program=bench).returncode == 0
+
+
+def test_sigterm_leaves_no_scratch(root, tmp_path):
+    program = (
+        "import pathlib, signal, plumbline._files as files\n"
+        "with files.replacing(pathlib.Path('dump.h5')) as partial:\n"
+        "    partial.write_text('half')\n"
+        "    signal.raise_signal(signal.SIGTERM)\n"
+    )
+    env = os.environ | {"PYTHONPATH": str(root / "python")}
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env)
+    assert done.returncode == -signal.SIGTERM and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export --model model --tokens 1 --out model/config.json",
+        "export --model model --prompt-file text --out text",
+        "export --model model --tokens 1 --out report.json",
+        "generate --model model --prompt-file text --logits text",
+        "cache-cost --model model --text-file report.json",
+    ],
+)
+def test_python_commands_overwrite_no_input(tmp_path, monkeypatch, capfd, line):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    files = [tmp_path / name for name in ("model/config.json", "text", "report.json")]
+    for file in files:
+        file.write_text("mine")
+    monkeypatch.setattr(sys, "argv", ["plumbline", *line.split(), "--json", "report.json"])
+    assert main() == 2 and "would overwrite" in capfd.readouterr().err
+    assert [file.read_text() for file in files] == ["mine"] * 3

@@ -49,6 +49,7 @@ VISION = {
 FAMILIES = {
     "llama": ("llama", SHAPE),
     "mistral": ("mistral", SLIDING),
+    "ministral": ("ministral", SLIDING | {"layer_types": ALTERNATING}),
     "qwen2": ("qwen2", SLIDING | {"use_sliding_window": True, "max_window_layers": 1}),
     "qwen3": ("qwen3", SHAPE | {"tie_word_embeddings": True}),
     "qwen3_moe": (
@@ -83,6 +84,16 @@ FAMILIES = {
         | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
         | {"hidden_size_per_layer_input": 12, "vocab_size_per_layer_input": VOCAB},
     ),
+    # Like 12B.
+    "gemma4_unified": (
+        "gemma4_unified",
+        {
+            "text_config": SLIDING
+            | {"layer_types": ALTERNATING, "global_head_dim": 32, "final_logit_softcapping": 3.0}
+            | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+            "image_token_id": VOCAB - 1,
+        },
+    ),
     # Like 26B-A4B: K = V, and experts beside the MLP, inside a multimodal checkpoint.
     "gemma4_moe": (
         "gemma4",
@@ -106,7 +117,7 @@ def randomise(model, seed=0):
             noise *= 0.5
         elif tensor.ndim <= 1:
             noise = noise / 4 + (0 if family in ("gemma2", "gemma3_text") else 1)
-            if family == "gemma4_text" and "q_norm" in name:  # its softmax scale is 1
+            if family.startswith("gemma4") and "q_norm" in name:  # its softmax scale is 1
                 noise /= len(tensor) ** 0.5 / 2
         elif family == "gpt_oss" and name.endswith("gate_up_proj"):
             noise *= 4 / tensor.shape[1] ** 0.5

@@ -22,13 +22,18 @@ struct DumpDiff {
   std::vector<TensorDiff> tensors;  // by step, then in the order of execution
   std::vector<std::string> only_in_a;
   std::vector<std::string> only_in_b;
-  // The first tensor whose difference is a leap, and not the slow growth of rounding error.
+  std::vector<int64_t> steps_only_in_a;
+  std::vector<int64_t> steps_only_in_b;
+  // The first tensor whose difference is a leap, or is above the ceiling.
   std::optional<size_t> divergence;
+  bool leaps = false;  // which of the two
+  double ceiling = 0;  // what rounding may grow to, at that tensor or else at the last
+  std::optional<std::string> shortfall;  // why the lack of a divergence shows nothing
   int64_t rerouted_tokens = 0;  // sent to other experts by a near tie, and left out from there on
 };
 
 // A leap is a relative difference this many times the coarser dump's roundoff, and this many times
-// every earlier tensor's.
+// that of every tensor that it may depend on.
 inline constexpr double kDivergenceLeap = 16;
 
 // Throws InputError if the dumps are not of the same tokens and shapes.

@@ -41,7 +41,9 @@ void GradientSum::add(const GradientSum& other) {
 
 reference::Expected GradientSum::expected(const reference::Request& request) const {
   reference::Expected sum("out", request.tokens, 1, value_.cols(), request);
-  const auto rows = [&](const Matrix& whole) { return Matrix(whole(request.tokens, Eigen::all)); };
+  const auto rows = [&](const Matrix& whole) {
+    return Matrix(whole(request.tokens, Eigen::indexing::all));
+  };
   const reference::Format format = request.format();
   sum.value = rows(value_);
   // The terms may be added in any order, and each partial sum rounded. In fp32, autograd also adds

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/verify/walk/last_tokens.h"
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/ranked_verify.h"
@@ -47,6 +48,17 @@ class IsolatedPass {
     for (const auto& backend : job_.backends) judge_backend(*backend);
     known_[node().output()] = known_output();
     walk_.finish_node(index);
+  }
+
+  // Visits the nodes from `index` on for the last tokens alone, from what this pass knows by then.
+  void visit_tail(size_t index, LastTokens& last) const {
+    IsolatedPass tail(last.job, last.timeline, last.result);
+    tail.known_ = known_;
+    for (const auto& entry : known_) {
+      if (walk_.is_read_later(entry.first, index - 1))
+        tail.walk_.set(entry.first, LastTokens::rows_of(walk_.value(entry.first), timeline_));
+    }
+    for (; index < graph_.nodes.size(); ++index) tail.visit(index);
   }
 
  private:
@@ -299,10 +311,14 @@ class IsolatedPass {
 void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyResult& result) {
   IsolatedPass pass(job, timeline, result);
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
+  std::optional<LastTokens> last;
   for (size_t index = 0; index < nodes.size(); ++index) {
     report_layer(job, index, "isolated");
+    if (index == tail_start(job.checkpoint.graph) && LastTokens::are_recorded(job))
+      pass.visit_tail(index, last.emplace(job));
     pass.visit(index);
   }
+  if (last) last->merge_into(job.dump.header(), result);
 }
 
 }  // namespace plumbline

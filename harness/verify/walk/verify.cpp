@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -11,6 +12,8 @@
 #include "harness/ops/input_error.h"
 #include "harness/verify/walk/draft_steps.h"
 #include "harness/verify/walk/gradient_pass.h"
+#include "harness/verify/walk/last_tokens.h"
+#include "harness/verify/walk/misreadings.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/ranked_verify.h"
 #include "reference/number.h"
@@ -33,10 +36,27 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
   }
 
   constexpr std::string_view kLayers = "model.layers.";
-  std::set<std::string> unknown;
+  const std::set<std::string> in_tail = tail_names(job.checkpoint.graph);
+  std::set<std::string> unknown(job.dump.header().strays.begin(), job.dump.header().strays.end());
   bool any_known = false;
   for (const DumpStep& step : job.dump.header().steps) {
-    for (const auto& [name, tensor] : step.tensors) {
+    // The recorder leaves the ids 0 where a model was given none.
+    if (step.tensors.contains("inputs_embeds") &&
+        std::ranges::count(step.input_ids, 0) == std::ssize(step.input_ids)) {
+      throw InputError(fmt::format(
+          "{}: step {} was run on inputs_embeds, and verify starts from token ids; call the model "
+          "with input_ids, or compare two such dumps with `bench diff`",
+          job.dump_name, step.number));
+    }
+    std::map<std::string, DumpTensor> tensors = step.tensors;
+    for (const auto& [name, tensor] : step.last_token) {
+      if (in_tail.contains(name)) {
+        tensors[name] = tensor;
+      } else {
+        unknown.insert(features.contains(name) ? name + " (last token only)" : name);
+      }
+    }
+    for (const auto& [name, tensor] : tensors) {
       if (name.starts_with(kLayers) &&
           std::atoll(name.c_str() + kLayers.size()) >= std::ssize(config.layers)) {
         throw another_model(
@@ -77,6 +97,31 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
   return {unknown.begin(), unknown.end()};
 }
 
+// The embedding is only a lookup, and shows nothing of an engine.
+std::optional<std::string> unjudged_step(const VerifyJob& job, const Timeline& timeline,
+                                         const VerifyResult& result) {
+  const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
+  const size_t first_layer = std::ranges::find(nodes, 0, &Node::layer) - nodes.begin();
+  std::set<int64_t> judged;
+  for (const TensorCheck& check : result.checks) {
+    const bool past_the_lookup = check.backward || check.node >= first_layer;
+    if (check.backend.empty() && check.basis != Basis::unchecked && past_the_lookup)
+      judged.insert(check.step);
+  }
+  if (judged.empty()) {
+    return std::string(
+               "no layer was judged, since the dump has no known tensor past the embedding") +
+           (result.unknown_tensors.empty() ? "" : "; --names maps an engine's own names");
+  }
+  for (size_t index = 0; index < timeline.steps.size(); ++index) {
+    const int64_t number = job.dump.header().steps[index].number;
+    if (!judged.contains(number) && !timeline.real_rows(index).empty())
+      return fmt::format(
+          "step {} has no known tensor past the embedding; did the engine stop there?", number);
+  }
+  return std::nullopt;
+}
+
 // Before any work, so that a refusal does not come minutes late.
 void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
                             const Backend& backend) {
@@ -95,6 +140,14 @@ void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
 }
 
 }  // namespace
+
+TensorTally VerifyResult::tally() const {
+  TensorTally tally;
+  for (const TensorCheck& check : checks) {
+    if (check.backend.empty()) ++(check.basis == Basis::unchecked ? tally.unchecked : tally.judged);
+  }
+  return tally;
+}
 
 const Graph& backend_graph(const VerifyJob& job) {
   return job.ranked != nullptr ? job.ranked->graph() : job.checkpoint.graph;
@@ -127,11 +180,13 @@ void report_layer(const VerifyJob& job, size_t index, const std::string& pass) {
 
 VerifyResult verify(const VerifyJob& job) {
   if (job.checkpoint.config.is_assistant()) return verify_drafts(job);
-  return verify_timeline(job, Timeline(job.dump.header()));
+  return reconsidered(job, verify_timeline(job, Timeline(job.dump.header())));
 }
 
 VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   VerifyResult result{job.model_name, job.dump_name, job.dump.header(), check_dump_fits(job)};
+  result.notes = job.dump.header().notes;
+  result.unused_weights = job.checkpoint.unused;
   if (const auto reason = sharding_refusal(job.checkpoint.graph, job.dump.header().ranks))
     throw InputError(job.dump_name + ": tensor_parallel: " + *reason);
   if (std::ranges::count(timeline.real, 0) == timeline.rows) {
@@ -141,6 +196,7 @@ VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   const std::optional<BackwardGraph> backward = recorded_backward_pass(job, timeline, result);
   run_isolated_pass(job, timeline, result);
   if (backward) run_gradient_pass(job, timeline, *backward, result);
+  result.shortfall = unjudged_step(job, timeline, result);
   if (job.chained) {
     for (const auto& backend : job.backends) run_chained_pass(job, timeline, *backend, result);
   }

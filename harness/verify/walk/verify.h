@@ -42,7 +42,8 @@ struct FirstWrong {
   TensorCheck check;
   int64_t tokens = 1;  // of each sequence in that step; 0 for a weight's gradient
   Diagnosis diagnosis;
-  std::string also;  // what else the fault may lie in
+  std::string also;            // what else the fault may lie in
+  std::string stored_summary;  // of the diagnosis, in a result that was read back from its JSON
 };
 
 // The L2 distance of a tensor from the fp64 run of the whole model, relative to its size.
@@ -69,6 +70,16 @@ struct ChainedRun {
   std::string cache;  // KvCache::description()
 };
 
+// Of the model's tensors in all steps: those that the dump has and were judged, and the others.
+struct TensorTally {
+  int64_t judged = 0;
+  int64_t unchecked = 0;
+
+  double share() const {
+    return judged == 0 ? 0 : static_cast<double>(judged) / static_cast<double>(judged + unchecked);
+  }
+};
+
 struct VerifyResult {
   std::string model;
   std::string dump;
@@ -77,7 +88,13 @@ struct VerifyResult {
   std::vector<TensorCheck> checks;
   std::vector<ChainedRun> chained;
   std::optional<FirstWrong> first;
-  int ranks = 1;  // that the back ends were split among
+  int ranks = 1;                   // that the back ends were split among
+  std::vector<std::string> notes;  // on how the files were read
+  std::vector<std::string> unused_weights;
+  // What was asked for and not judged. With any it is no pass, even if no tensor is wrong.
+  std::optional<std::string> shortfall;
+
+  TensorTally tally() const;
 };
 
 using Progress = std::function<void(int64_t done, int64_t total, const std::string& label)>;

@@ -1,0 +1,53 @@
+#include "harness/cli/model_run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/backends/fallback_backend.h"
+#include "harness/measure/worker.h"
+#include "harness/report/text.h"
+
+namespace plumbline {
+
+Checkpoint open_model(const std::string& model) {
+  Checkpoint checkpoint = open_checkpoint(model);
+  for (const std::string& note : checkpoint.notes) print_note(model + ": " + note);
+  if (!checkpoint.unused.empty()) {
+    print_note(fmt::format("{}: its config has no use for {}: {}", model,
+                           counted(std::ssize(checkpoint.unused), "stored tensor"),
+                           name_list(checkpoint.unused)));
+  }
+  return checkpoint;
+}
+
+ModelBackends::ModelBackends(std::vector<SelectedBackend> selected)
+    : selected_(std::move(selected)) {
+  for (SelectedBackend& one : selected_) {
+    one.backend = with_fallback(one.backend, one.fallback);
+    watched_.push_back(watched(one.backend));
+  }
+}
+
+std::optional<std::string> ModelBackends::shortfall() const {
+  for (const SelectedBackend& one : selected_) {
+    const auto ran_for_it = [&](const SelectedBackend& other) {
+      return other.asked_by == one.asked_by && !only_fell_back(*other.backend);
+    };
+    if (!one.is_peer() && std::ranges::none_of(selected_, ran_for_it))
+      return one.asked_by + " has no kernel for any op of this model, so only its fallback ran";
+  }
+  return std::nullopt;
+}
+
+int in_worker(const Invocation& invocation, const BackendSelection& backends,
+              double timeout_seconds, AfterLoss after_loss, const std::function<int()>& job) {
+  if (invocation.is_worker) return job();
+  std::vector<std::string> command = invocation.self_command;
+  command.emplace_back(kWorkerArgument);
+  command.insert(command.end(), invocation.args.begin(), invocation.args.end());
+  return supervise_job({command, backends.threads, timeout_seconds, after_loss, print_note})
+      .value_or(kExitFailed);
+}
+
+}  // namespace plumbline
