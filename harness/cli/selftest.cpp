@@ -13,6 +13,7 @@ Action selftest_command(CLI::App& app) {
     int64_t seed = 1;
     int64_t seeds = 1;
     bool all = false;
+    bool every_case = false;
     std::string json;
   };
   const auto flags = std::make_shared<Flags>();
@@ -23,11 +24,13 @@ Action selftest_command(CLI::App& app) {
       ->capture_default_str()
       ->check(CLI::Range(1, 10000));
   app.add_flag("--all", flags->all, "List every bug, with the rules that caught it");
+  app.add_flag("--every-case", flags->every_case,
+               "Diagnose every wrong case of each bug, not two of them");
   app.add_option("--json", flags->json, "Write every kernel's score as JSON")->type_name("FILE");
   return [flags](const Invocation&) {
     if (!flags->json.empty()) require_writable(flags->json);
     const SelftestResult result =
-        run_selftest(flags->seed, flags->seeds,
+        run_selftest(flags->seed, flags->seeds, flags->every_case,
                      [bar = std::make_shared<ProgressBar>()](int64_t done, int64_t total,
                                                              const std::string& label) {
                        bar->show(done, total, label);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "harness/measure/json.h"
@@ -13,6 +15,9 @@ namespace {
 
 void add_score(const SpecimenScore& score, SpecimenScore& total) {
   total.trials += score.trials;
+  total.diagnosed += score.diagnosed;
+  total.true_causes += score.true_causes;
+  std::ranges::copy(score.false_causes, std::back_inserter(total.false_causes));
   total.worst_over_budget = std::max(total.worst_over_budget, score.worst_over_budget);
   for (size_t rule = 0; rule < kRuleNames.size(); ++rule) {
     total.rejected[rule] += score.rejected[rule];
@@ -48,10 +53,13 @@ Table rules_table(const SpecimenScore& bugs, const SpecimenScore& honest) {
 Table bugs_table(const std::map<std::string, SpecimenScore>& bugs) {
   Table table{{{"bug"}, {"trials", true}}};
   for (const std::string_view rule : kRuleNames) table.columns.push_back({std::string(rule), true});
+  table.columns.insert(table.columns.end(), {{"diagnosed", true}, {"named", true}});
   for (const auto& [name, score] : bugs) {
     std::vector<Cell> row = {name, fmt::to_string(score.trials)};
     for (const int64_t caught : score.rejected)
       row.emplace_back(fmt::to_string(caught), caught < score.trials ? Tone::bad : Tone::plain);
+    row.emplace_back(fmt::to_string(score.diagnosed));
+    row.emplace_back(fmt::to_string(score.true_causes));
     table.rows.push_back(std::move(row));
   }
   return table;
@@ -76,17 +84,22 @@ std::string selftest_terminal(const SelftestResult& result, bool every_bug) {
     } else {
       note("MISSED", score.trials - score.rejected[0],
            "on " + counted(score.trials - score.rejected[0], "seed"));
+      for (const std::string& claim : score.false_causes) note("FALSE CAUSE", 1, "on " + claim);
       note("changes no bit", score.unchanged, "on " + counted(score.unchanged, "seed"));
     }
   }
   const SpecimenScore honest = total_score(result, true);
+  const SpecimenScore wrong = total_score(result, false);
+  notes += fmt::format("Of {} diagnosed, {} got a true cause and {} a false one.\n",
+                       counted(wrong.diagnosed, "wrong case"), wrong.true_causes,
+                       wrong.false_causes.size());
   return fmt::format(
       "{} planted bugs and {} honest kernels, in 3 dtypes, on {} from {}\n\n{}{}\n{}{}: the honest "
       "kernels used at most {:.2f} of their budget.\n",
       bugs.size(), honest_kernels.size(), counted(result.seeds, "seed"), result.first_seed,
       every_bug ? terminal_table(bugs_table(bugs)) + '\n' : "",
-      terminal_table(rules_table(total_score(result, false), honest)), notes,
-      result.passed() ? "PASS" : "FAIL", honest.worst_over_budget);
+      terminal_table(rules_table(wrong, honest)), notes, result.passed() ? "PASS" : "FAIL",
+      honest.worst_over_budget);
 }
 
 std::string selftest_json(const SelftestResult& result) {
@@ -105,7 +118,10 @@ std::string selftest_json(const SelftestResult& result) {
                        {"trials", score.trials},
                        {"unchanged", score.unchanged},
                        {"rejected", by_rule(score.rejected)},
-                       {"rejected_on_random", by_rule(score.rejected_on_random)}});
+                       {"rejected_on_random", by_rule(score.rejected_on_random)},
+                       {"diagnosed", score.diagnosed},
+                       {"true_causes", score.true_causes},
+                       {"false_causes", score.false_causes.size()}});
   }
   return json_text({{"plumbline_version", kResultVersion},
                     {"verdict", result.passed() ? "pass" : "fail"},

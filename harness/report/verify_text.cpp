@@ -7,6 +7,7 @@
 
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
+#include "harness/verify/walk/recording_advice.h"
 
 namespace plumbline {
 namespace {
@@ -142,10 +143,6 @@ Facts first_wrong_facts(const FirstWrong& first) {
                    without_nan_sign(worst.allowed))},
       {"diagnosis",
        first.stored_summary.empty() ? first.diagnosis.summary() : first.stored_summary}};
-  for (size_t i = 1; i < first.diagnosis.causes.size(); ++i) {
-    facts.emplace_back("also fits", fmt::format("{} [{}]", first.diagnosis.causes[i].detail,
-                                                first.diagnosis.causes[i].name));
-  }
   if (!first.diagnosis.pattern.empty()) facts.emplace_back("pattern", first.diagnosis.pattern);
   if (!first.also.empty()) facts.emplace_back("may also lie in", first.also);
   if (!check.note.empty())
@@ -210,11 +207,7 @@ std::vector<std::string> verify_remarks(const VerifyResult& result) {
   if (!result.chained.empty() && result.chained[0].dump_logits.tokens > 0) {
     remarks.push_back(agreement_text("the dump", result.chained[0].dump_logits));
   }
-  if (const int64_t spans = count_checks(result, Basis::span); spans > 0) {
-    remarks.push_back(counted(spans, "tensor") +
-                      " could only be judged across several ops, which is a much weaker test: in "
-                      "16 bits it can miss an error of 5%. Record more tensors to sharpen it.");
-  }
+  for (const std::string& advice : recording_advice(result)) remarks.push_back(advice);
   if (const auto& unknown = result.unknown_tensors; !unknown.empty()) {
     remarks.push_back(fmt::format("Skipped {}: {}", counted(std::ssize(unknown), "unknown name"),
                                   name_list(unknown)));

@@ -92,14 +92,17 @@ Finding Oracle::judge_tokens(const Op& result, const reference::Indices& tokens,
     finding.passed = false;
     finding.reason = fmt::format("{}: {}", output.operand, describe(verdict));
     if (effort == Effort::diagnose) {
-      const Diagnosis diagnosis = diagnose({.context = {op(), rope_},
-                                            .operand = output.operand,
-                                            .request = {dtype_of(op()), rounding, tokens},
-                                            .sequences = sequences_of(op(), produced),
-                                            .non_finite = verdict.non_finite > 0,
-                                            .actual = [&](const reference::Expected& rows) {
-                                              return reference::load_rows(produced, rows.rows);
-                                            }});
+      const WrongOutput wrong{.context = {op(), rope_},
+                              .operand = output.operand,
+                              .request = {dtype_of(op()), rounding, tokens},
+                              .sequences = sequences_of(op(), produced),
+                              .non_finite = verdict.non_finite > 0,
+                              .actual = [&](const reference::Expected& rows) {
+                                return reference::load_rows(produced, rows.rows);
+                              }};
+      std::vector<Witness> witnesses = witnesses_;
+      witnesses.insert(witnesses.begin(), other_outputs(wrong, result));
+      const Diagnosis diagnosis = diagnose(wrong, witnesses);
       finding.reason += fmt::format("; {}; {}", diagnosis.summary(), diagnosis.pattern);
       finding.causes = diagnosis.cause_names();
     }

@@ -7,6 +7,7 @@
 
 #include "harness/ops/problem.h"
 #include "harness/ops/rope_frequencies.h"
+#include "harness/verify/diagnosis/inquiry.h"
 #include "harness/verify/staged_op.h"
 #include "harness/verify/trial.h"
 #include "reference/expected.h"
@@ -35,6 +36,8 @@ class Oracle {
   Oracle(const Case& c, uint64_t seed);
 
   const Op& op() const { return problem_.op; }
+  // A cause is then claimed only if it holds on these too.
+  void confirm_causes_on(std::vector<Witness> witnesses) { witnesses_ = std::move(witnesses); }
 
   // After a run on this problem: its outputs, what else it wrote, and its inputs. `collect` is as
   // for StagedOp::download.
@@ -57,6 +60,7 @@ class Oracle {
   bool nan_in_unused_slots_ = false;
   std::optional<RopeSettings> rope_;
   reference::Indices tokens_;
+  std::vector<Witness> witnesses_;
   std::map<Rounding, std::vector<reference::Expected>> expected_;
 };
 

@@ -5,10 +5,13 @@ Run on a real checkpoint: python tests/python/hf_bugs.py MODEL_DIR DTYPE LAYER B
 
 import copy
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 from transformers.models.llama import modeling_llama as llama
 
 
@@ -202,6 +205,62 @@ def bias_dropped(model, layer):
 def weight_transposed(model, layer):
     weight = layer.self_attn.o_proj.weight
     weight.data = weight.data.reshape(weight.shape[::-1]).T.contiguous()
+
+
+@bug("wrong_weight", "mlp.up_proj", says="the weights of layer 0")
+def weight_of_another_layer(model: Module, layer: Module) -> None:
+    layer.mlp.up_proj.load_state_dict(model.model.layers[0].mlp.up_proj.state_dict())
+
+
+@bug("wrong_weight", "input_layernorm", says="the weights of layer 2")
+def layer_of_another_layer(model: Module, layer: Module) -> None:
+    layer.load_state_dict(model.model.layers[2].state_dict())
+
+
+@bug("wrong_weight", "post_attention_layernorm", says="input_layernorm.weight in place of")
+def weight_of_the_other_norm(model: Module, layer: Module) -> None:
+    layer.post_attention_layernorm.load_state_dict(layer.input_layernorm.state_dict())
+
+
+@bug("wrong_input", "mlp.gate_proj", says="input_layernorm read in place of")
+def parallel_blocks(model: Module, layer: Module) -> None:
+    normed = []
+    layer.input_layernorm.register_forward_hook(lambda _, x, y: normed.append(y))
+    layer.mlp.register_forward_pre_hook(lambda *_: normed[-1])
+
+
+def replace_first_sum(layer: Module, add: Callable[[Tensor, Tensor], Tensor]) -> None:
+    def forward(x: Tensor, **options: object) -> Tensor:
+        h = add(x, layer.self_attn(layer.input_layernorm(x), **options)[0])
+        return h + layer.mlp(layer.post_attention_layernorm(h))
+
+    layer.forward = forward
+
+
+@bug("residual_dropped", "post_attention_layernorm")
+def residual_dropped(model: Module, layer: Module) -> None:
+    replace_first_sum(layer, lambda x, attended: attended)
+
+
+@bug("term_factor", "post_attention_layernorm")
+def residual_added_twice(model: Module, layer: Module) -> None:
+    replace_first_sum(layer, lambda x, attended: x + attended + x)
+
+
+@bug("k_cached_before_rope", "self_attn.sdpa", step=1)
+def k_cached_before_rope(model: Module, layer: Module) -> None:
+    unrotated = []
+    layer.self_attn.k_proj.register_forward_hook(lambda _, x, k: unrotated.append(k))
+
+    def wrap(attend: Callable[..., object]) -> Callable[..., object]:
+        def stale(module: Module, q: Tensor, k: Tensor, *rest: Tensor, **options: object) -> object:
+            keys = torch.cat(unrotated, 1).unflatten(2, (k.shape[1], -1)).transpose(1, 2)
+            keys[:, :, -q.shape[2] :] = k[:, :, -q.shape[2] :]
+            return attend(module, q, keys, *rest, **options)
+
+        return stale
+
+    replace_in_attention(layer, "eager_attention_forward", wrap)
 
 
 @bug("non_finite", "mlp.down_proj")

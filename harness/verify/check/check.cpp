@@ -4,17 +4,20 @@
 
 #include "harness/verify/check/edge_cases.h"
 #include "harness/verify/check/properties.h"
+#include "harness/verify/diagnosis/sibling_cases.h"
 
 namespace plumbline {
 namespace {
 
-Finding check_once(Backend& backend, const Case& c, uint64_t seed, Effort effort) {
+Finding check_once(Backend& backend, const Case& c, uint64_t seed, Effort effort,
+                   const std::function<void()>& alive) {
   if (c.workload == "decoder_layer") {
     const auto workload = make_workload(c, seed);
     const auto trial = workload->trial(backend);
     return trial->check();
   }
   Oracle oracle(c, seed);
+  if (effort == Effort::diagnose) oracle.confirm_causes_on(sibling_cases(backend, c, seed, alive));
   return check_with_properties(backend, oracle, effort);
 }
 
@@ -49,7 +52,7 @@ std::vector<Case> simpler_cases(const Case& c) {
 
 CheckOutcome check_case(Backend& backend, const Case& c, uint64_t seed, bool shrinks,
                         const std::function<void()>& alive) {
-  CheckOutcome outcome{check_once(backend, c, seed, Effort::diagnose)};
+  CheckOutcome outcome{check_once(backend, c, seed, Effort::diagnose, alive)};
   if (outcome.finding.passed) return outcome;
 
   int tries_left = 120;
@@ -59,7 +62,7 @@ CheckOutcome check_case(Backend& backend, const Case& c, uint64_t seed, bool shr
     // A kernel may throw on a shape that it was never meant for. The case stays wrong.
     try {
       return !make_workload(resolve(candidate), seed)->refusal(backend) && tries_left-- > 0 &&
-             !check_once(backend, resolve(candidate), seed, Effort::verdict).passed;
+             !check_once(backend, resolve(candidate), seed, Effort::verdict, alive).passed;
     } catch (const std::exception&) {
       return false;
     }

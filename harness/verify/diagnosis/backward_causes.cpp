@@ -40,6 +40,21 @@ void gradient_scale(Suspect& suspect, const std::vector<std::string_view>& incom
               });
 }
 
+// For the gradient of a weight, which sums over the tokens.
+void last_tokens_dropped(Suspect& suspect, const TensorView& dout) {
+  const int64_t tokens = dout.shape[0];
+  const OutputSample* sample = suspect.evidence().sample();
+  if (sample == nullptr || sample->honest.operand == "dx") return;
+  suspect.fit("sum_cut_short", fmt::format("a sum without the last {{}} of its {} tokens", tokens),
+              {.low = 1, .high = static_cast<double>(tokens - 1), .integer = true},
+              [&](Edit& edit, double count) {
+                const int64_t end = (tokens - static_cast<int64_t>(count)) * (dout.rows() / tokens);
+                rewrite_input(edit, "dout", [=](int64_t row, Matrix& values) {
+                  if (row >= end) values = 0;
+                });
+              });
+}
+
 void group_sum(Suspect& suspect, const AttentionBackwardParams& op) {
   const int64_t group = op.q.shape[2] / op.k.shape[2];
   if (group == 1) return;
@@ -93,6 +108,20 @@ void try_causes(Suspect& suspect, const AttentionBackwardParams& op) {
     suspect.consider("sliding_window", "a backward pass without its window",
                      changing([](AttentionBackwardParams& p) { p.window = 0; }));
   }
+  for (const int64_t near : {op.window - 1, op.window + 1}) {
+    if (op.window == 0 || near == 0) continue;
+    suspect.consider("sliding_window", fmt::format("a window of {} keys, not {}", near, op.window),
+                     [=](Edit& edit) { std::get<AttentionBackwardParams>(edit.op).window = near; });
+  }
+  if (op.kv_starts) {
+    suspect.consider("padding_ignored", "a backward pass that sees the left padding",
+                     changing([](AttentionBackwardParams& p) { p.kv_starts = {}; }));
+  }
+  suspect.fit("attention_scale",
+              fmt::format("a backward pass with {{}} times the scale of {:.6g}", op.scale),
+              {.low = 1.0 / 64, .high = 64}, [](Edit& edit, double factor) {
+                std::get<AttentionBackwardParams>(edit.op).scale *= static_cast<float>(factor);
+              });
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "a backward pass without its soft-cap",
                      changing([](AttentionBackwardParams& p) { p.softcap = 0; }));
@@ -117,18 +146,27 @@ void try_causes(Suspect& suspect, const RmsNormBackwardParams& op) {
     with_scaled("weight", 0)(edit);
     std::get<RmsNormBackwardParams>(edit.op).weight_offset = 1;
   });
+  suspect.consider("norm_weight_offset",
+                   op.weight_offset == 0 ? "a gradient through (w + 1), not w"
+                                         : "a gradient without the weight's offset",
+                   [](Edit& edit) {
+                     float& offset = std::get<RmsNormBackwardParams>(edit.op).weight_offset;
+                     offset = offset == 0 ? 1 : 0;
+                   });
   if (op.dsum) {
     suspect.consider("residual_dropped", "a gradient without the residual's share",
                      [](Edit& edit) { operand(edit.op, "dsum") = {}; });
   }
   suspect.fit("norm_eps", fmt::format("a gradient with eps {{}}, not {:.6g}", op.eps),
-              {.low = 1e-8, .high = 1}, [](Edit& edit, double eps) {
+              {.low = 1e-8, .high = 1, .claim = Claim::doubtful}, [](Edit& edit, double eps) {
                 std::get<RmsNormBackwardParams>(edit.op).eps = static_cast<float>(eps);
               });
+  last_tokens_dropped(suspect, op.dout);
   gradient_scale(suspect, {"dout"});
 }
 
-void try_causes(Suspect& suspect, const LinearBackwardParams&) {
+void try_causes(Suspect& suspect, const LinearBackwardParams& op) {
+  last_tokens_dropped(suspect, op.dout);
   gradient_scale(suspect, {"dout"});
 }
 

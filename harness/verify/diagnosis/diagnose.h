@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string_view>
+#include <vector>
 
-#include "harness/verify/diagnosis/diagnosis.h"
+#include "harness/verify/diagnosis/inquiry.h"
 #include "harness/verify/diagnosis/suspect.h"
 #include "reference/expected.h"
 
@@ -17,12 +19,20 @@ struct WrongOutput {
   bool non_finite = false;
   // The rows that `expected` describes, as they were produced.
   std::function<reference::Matrix(const reference::Expected& expected)> actual;
+  std::shared_ptr<void> owner;  // of the tensors above, unless the caller holds them
 };
 
-// Tries the known wrong variants of the op on the same inputs.
-Diagnosis diagnose(const WrongOutput& wrong);
-// The same for a choice of experts, which is not close to one variant and far from another.
-Diagnosis diagnose_choices(const WrongOutput& wrong);
+// Tries the known wrong variants of the op, and the general shapes of error, on the same inputs.
+Diagnosis diagnose(const WrongOutput& wrong, const std::vector<Witness>& witnesses = {});
+
+// For a witness. Leaves out what is not finite, which says nothing about a cause.
+Exhibits exhibits_of(const std::vector<WrongOutput>& outputs);
+
+// Of the context's op, whose outputs `result` holds.
+std::vector<WrongOutput> wrong_outputs(const OpContext& context, const Op& result,
+                                       const reference::Request& request);
+// The outputs in `result` that are wrong besides this one.
+Witness other_outputs(const WrongOutput& wrong, const Op& result);
 
 Cause non_finite_cause();
 

@@ -1,15 +1,12 @@
 // The known wrong variants of the router and of the experts.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <set>
+#include <utility>
 
-#include "harness/verify/choice_verdict.h"
-#include "harness/verify/diagnosis/diagnose.h"
-#include "harness/verify/verdict.h"
-#include "reference/reference.h"
+#include "harness/verify/diagnosis/variants.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -17,36 +14,6 @@ namespace {
 
 Mutation of_experts(void (*change)(ExpertsParams&)) {
   return [change](Edit& edit) { change(std::get<ExpertsParams>(edit.op)); };
-}
-
-// Replaces each of the operands by a copy that fill(from, to) writes, an expert at a time. Experts
-// that the tokens did not choose stay zeros, which take no memory.
-Mutation rewriting(std::vector<std::string_view> operands,
-                   std::function<void(const TensorView&, const TensorView&)> fill) {
-  return [operands = std::move(operands), fill = std::move(fill)](Edit& edit) {
-    const reference::Matrix choices =
-        reference::load_rows(operand(edit.op, "choices"), edit.tokens);
-    const std::set<int64_t> experts(choices.data(), choices.data() + choices.size());
-    for (const std::string_view name : operands) {
-      TensorView& view = operand(edit.op, name);
-      if (!view) continue;
-      const TensorView from = std::exchange(view, edit.storage.allocate(view));
-      for (const int64_t expert : experts) fill(from.slice(0, expert, 1), view.slice(0, expert, 1));
-    }
-  };
-}
-
-// The same, for each run of bytes along the last axis.
-Mutation rewriting_bytes(std::vector<std::string_view> operands,
-                         std::function<uint8_t(const uint8_t* run, int64_t i)> byte_at) {
-  return rewriting(std::move(operands),
-                   [byte_at = std::move(byte_at)](const TensorView& from, const TensorView& to) {
-                     for (int64_t row = 0; row < from.rows(); ++row) {
-                       const int64_t offset = from.row_offset(row);
-                       for (int64_t i = 0; i < from.width(); ++i)
-                         to.as<uint8_t>()[offset + i] = byte_at(from.as<uint8_t>() + offset, i);
-                     }
-                   });
 }
 
 // Replaces an operand with a row for each token by a copy that `change` has edited.
@@ -68,16 +35,17 @@ void expert_layout(Suspect& suspect, const ExpertsParams& op) {
                                   : "gate and up read as alternating rows, though they are halves",
                    of_experts([](ExpertsParams& p) { p.interleaved = !p.interleaved; }));
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
-                   rewriting({"gate_up", "gate_up_bias", "gate_up_scales"},
-                             [&op](const TensorView& from, const TensorView& to) {
-                               const auto copy = [&](int64_t row, int64_t place) {
-                                 reference::convert(from.slice(1, row, 1), to.slice(1, place, 1));
-                               };
-                               for (int64_t i = 0; i < op.inner(); ++i) {
-                                 copy(op.gate_row(i), op.up_row(i));
-                                 copy(op.up_row(i), op.gate_row(i));
-                               }
-                             }));
+                   rewriting_experts({"gate_up", "gate_up_bias", "gate_up_scales"},
+                                     [&op](const TensorView& from, const TensorView& to) {
+                                       const auto copy = [&](int64_t row, int64_t place) {
+                                         reference::convert(from.slice(1, row, 1),
+                                                            to.slice(1, place, 1));
+                                       };
+                                       for (int64_t i = 0; i < op.inner(); ++i) {
+                                         copy(op.gate_row(i), op.up_row(i));
+                                         copy(op.up_row(i), op.gate_row(i));
+                                       }
+                                     }));
   if (op.down_scales || op.x.width() != op.inner()) return;
   suspect.consider("weight_transposed", "each expert's down projection transposed",
                    of_experts([](ExpertsParams& p) { p.down = p.down.transposed(1, 2); }));
@@ -121,28 +89,6 @@ void expert_biases(Suspect& suspect) {
                    of_experts([](ExpertsParams& p) { p.gate_up_bias = p.down_bias = {}; }));
 }
 
-void mxfp4_decoding(Suspect& suspect) {
-  suspect.consider("mxfp4_nibble_order", "MXFP4 read with the high half of each byte first",
-                   rewriting_bytes({"gate_up", "down"}, [](const uint8_t* block, int64_t i) {
-                     return block[i] << 4 | block[i] >> 4;
-                   }));
-  suspect.consider("mxfp4_nibble_order",
-                   "MXFP4 read as GGUF packs it: a block's low halves, then its high halves",
-                   rewriting_bytes({"gate_up", "down"}, [](const uint8_t* block, int64_t i) {
-                     const auto code = [&](int64_t value) {
-                       return block[value % kMxfp4BlockBytes] >> value / kMxfp4BlockBytes * 4 & 15;
-                     };
-                     return code(2 * i) | code(2 * i + 1) << 4;
-                   }));
-  for (const int shift : {-1, 1}) {
-    suspect.consider(
-        "mxfp4_scale", fmt::format("MXFP4 scales read as 2^(s - {})", 127 - shift),
-        rewriting_bytes({"gate_up_scales", "down_scales"}, [=](const uint8_t* scales, int64_t i) {
-          return std::max(scales[i] + shift, 0);
-        }));
-  }
-}
-
 void expert_weighting(Suspect& suspect) {
   using reference::Row;
   suspect.consider("router_weights_ignored", "the experts added up without their weights",
@@ -151,6 +97,86 @@ void expert_weighting(Suspect& suspect) {
                    rewriting_rows("choices", [](Row& row) { std::sort(row.begin(), row.end()); }));
   suspect.consider("expert_dropped", "the sum without each token's last expert",
                    rewriting_rows("weights", [](Row& row) { row(row.size() - 1) = 0; }));
+  suspect.consider("term_factor", "the experts times their weights twice",
+                   rewriting_rows("weights", [](Row& row) { row = row.square(); }));
+  suspect.consider("router_weights_ignored", "the mean of the experts, without their weights",
+                   rewriting_rows("weights", [](Row& row) {
+                     row.setConstant(1 / static_cast<double>(row.size()));
+                   }));
+}
+
+void add_bias_unweighted(Edit& edit) {
+  const TensorView& biases = operand(edit.op, "down_bias");
+  const reference::Matrix choices = token_rows(edit, "choices");
+  const reference::Matrix weights = token_rows(edit, "weights");
+  edit.offsets = reference::Matrix::Zero(choices.rows(), biases.width());
+  for (int64_t i = 0; i < choices.size(); ++i) {
+    const auto expert = static_cast<int64_t>(choices(i));
+    edit.offsets.row(i / choices.cols()) +=
+        (1 - weights(i)) * reference::load_rows(biases, {&expert, 1}).row(0);
+  }
+  edit.more_rounding = Rounding::expert_products | Rounding::expert_sum;
+}
+
+void expert_bias_terms(Suspect& suspect, const ExpertsParams& op) {
+  try_term_factor(suspect, "gate_up_bias", "the bias of gate and up");
+  try_term_factor(suspect, "down_bias", "the bias of the down projection");
+  if (!op.down_bias) return;
+  suspect.consider("term_unweighted", "the down projection's bias added without the routing weight",
+                   add_bias_unweighted);
+}
+
+// A factor on the terms of each place in a token's choices, or of each expert.
+void expert_terms(Suspect& suspect, const ExpertsParams& op, bool by_place) {
+  constexpr int64_t kMostFitted = 32;
+  const int64_t count = by_place ? op.choices.width() : op.down.shape[0];
+  if (count == 1 || count > kMostFitted) return;
+  const auto describe = [=](const std::vector<double>& factors) {
+    std::vector<std::string> terms;
+    for (int64_t i = 0; i < count; ++i) {
+      if (factors[i] == 1) continue;
+      terms.push_back(fmt::format("{} {} {}", by_place ? "each token's choice" : "expert", i,
+                                  times_text(factors[i])));
+    }
+    return fmt::format("the sum with {}", fmt::join(terms, ", and "));
+  };
+  const auto mutate = [=](Edit& edit, const std::vector<double>& factors) {
+    const reference::Matrix choices = token_rows(edit, "choices");
+    rewrite_token_rows(edit, "weights", [&](reference::Matrix& weights) {
+      for (int64_t i = 0; i < weights.size(); ++i)
+        weights(i) *= factors[by_place ? i % count : static_cast<int64_t>(choices(i))];
+    });
+    edit.more_rounding = Rounding::route_weights | Rounding::expert_products;
+  };
+  suspect.solve("term_factor", {std::vector<double>(count, 1), Claim::shape, describe, mutate});
+}
+
+// Each term is kept or left out on its own, as when an expert has room for only so many tokens.
+void dropped_expert_terms(Suspect& suspect, const ExpertsParams& op) {
+  Evidence& evidence = suspect.evidence();
+  if (evidence.sample() == nullptr || !suspect.wants("expert_dropped", Claim::shape)) return;
+  const auto keeping = [](const reference::Matrix& kept) {
+    return [&kept](Edit& edit) {
+      rewrite_token_rows(edit, "weights", [&](reference::Matrix& weights) { weights *= kept; });
+    };
+  };
+  reference::Matrix kept =
+      reference::Matrix::Ones(evidence.sample()->actual.rows(), op.choices.width());
+  reference::Column least = evidence.honest_residual().square().rowwise().sum();
+  // The second pass undoes what a term that was still wrong had suggested.
+  for (int64_t turn = 0; turn < 2 * kept.cols(); ++turn) {
+    reference::Matrix other = kept;
+    other.col(turn % kept.cols()) = 1 - kept.col(turn % kept.cols());
+    const reference::Column misfits = evidence.residual(keeping(other)).square().rowwise().sum();
+    for (int64_t row = 0; row < kept.rows(); ++row) {
+      if (misfits(row) < least(row)) kept.row(row) = other.row(row);
+    }
+    least = least.min(misfits);
+  }
+  const int64_t dropped = (kept == 0).count();
+  suspect.consider("expert_dropped",
+                   fmt::format("the sum without {} of the {} terms examined", dropped, kept.size()),
+                   keeping(kept), Claim::shape, (kept == 0).rowwise().any().count());
 }
 
 }  // namespace
@@ -172,39 +198,11 @@ void try_causes(Suspect& suspect, const ExpertsParams& op) {
   expert_layout(suspect, op);
   expert_activation(suspect, op);
   if (op.gate_up_bias || op.down_bias) expert_biases(suspect);
-  if (op.down_scales) mxfp4_decoding(suspect);
+  expert_bias_terms(suspect, op);
+  if (op.down_scales) try_mxfp4_causes(suspect, op);
   expert_weighting(suspect);
-}
-
-Diagnosis diagnose_choices(const WrongOutput& wrong) {
-  const auto& op = std::get<TopKParams>(wrong.context.op);
-  const reference::Indices& tokens = wrong.request.tokens;
-  const reference::Expected honest = reference::evaluate(op, wrong.request)[0];
-  const reference::Matrix actual = wrong.actual(honest);
-  ErrorMap map(wrong.sequences, op.choices.rows() / wrong.sequences, 1, actual.cols());
-  for (int64_t i = 0; i < actual.rows(); ++i) {
-    const Verdict verdict = judge_choices(honest, i, actual.row(i), tokens[i]);
-    std::vector<double> shares(actual.cols());
-    shares[verdict.worst.channel] = verdict.error_over_budget;
-    map.add(tokens[i], shares);
-  }
-
-  Diagnosis diagnosis{.pattern = map.pattern(), .picture = map.picture()};
-  const auto consider = [&](const Cause& cause, const auto& misread) {
-    const reference::Matrix logits = reference::load_all(op.logits).unaryExpr(misread);
-    const Op variant = TopKParams{reference::view_of(logits), op.choices};
-    if (judge(reference::evaluate(variant, wrong.request)[0], actual, tokens).passed())
-      diagnosis.causes.push_back(cause);
-  };
-  consider({"router_ranking", "the smallest logits chosen"}, [](double x) { return -x; });
-  consider({"router_ranking", "the logits of largest magnitude chosen"},
-           [](double x) { return std::abs(x); });
-  for (const DType narrow : {DType::f16, DType::bf16}) {
-    consider({"router_low_precision", fmt::format("the logits ranked in {}", name_of(narrow))},
-             [&](double x) { return reference::Format::of(narrow).round(x); });
-  }
-  rank_causes(diagnosis.causes);
-  return diagnosis;
+  for (const bool by_place : {true, false}) expert_terms(suspect, op, by_place);
+  dropped_expert_terms(suspect, op);
 }
 
 }  // namespace plumbline

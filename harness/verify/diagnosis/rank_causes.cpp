@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <set>
 #include <utility>
 
-#include "harness/verify/diagnosis/suspect.h"
+#include "harness/verify/diagnosis/variants.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -22,37 +21,37 @@ int64_t channels_of(const std::vector<int64_t>& starts, int64_t rank, int64_t wi
   return (rank + 1 < std::ssize(starts) ? starts[rank + 1] : width) - starts[rank];
 }
 
-void consider_shares(Suspect& suspect, int64_t ranks, const std::string& note,
+void consider_shares(Suspect& suspect, int64_t ranks, bool known, const std::string& note,
                      const std::function<void(Edit&, const RankShare&)>& weigh) {
-  const auto consider = [&](const char* cause, const std::string& detail, const RankShare& share) {
-    suspect.consider(cause, detail + note, [&](Edit& edit) { weigh(edit, share); });
+  // Where the ranks are a guess, their mean is just a factor, and their sum without the last just
+  // one cut short.
+  const Claim if_known = known ? Claim::exact : Claim::doubtful;
+  const auto consider = [&](const char* cause, const std::string& detail, Claim claim,
+                            const RankShare& share) {
+    suspect.consider(
+        cause, detail + note, [&](Edit& edit) { weigh(edit, share); }, claim);
   };
   for (int64_t odd = 0; odd < ranks; ++odd) {
-    consider("all_reduce_dropped", dropped_detail(odd, ranks),
+    consider("all_reduce_dropped", dropped_detail(odd, ranks), Claim::exact,
              [=](int64_t rank) { return rank == odd ? 1 : 0; });
     if (ranks == 2) continue;
     consider("rank_missing", fmt::format("an all-reduce without rank {} of {}", odd, ranks),
+             odd == ranks - 1 ? if_known : Claim::exact,
              [=](int64_t rank) { return rank == odd ? 0 : 1; });
   }
   consider("all_reduce_averaged", fmt::format("the mean of {} ranks, not their sum", ranks),
-           [=](int64_t) { return 1 / static_cast<double>(ranks); });
+           if_known, [=](int64_t) { return 1 / static_cast<double>(ranks); });
 }
 
 void weigh_channels(Edit& edit, const std::vector<int64_t>& starts, const RankShare& share) {
-  TensorView& x = operand(edit.op, "x");
-  reference::Matrix rows = reference::load_rows(x, edit.tokens);
-  for (int64_t rank = 0; rank < std::ssize(starts); ++rank) {
-    rows.middleCols(starts[rank], channels_of(starts, rank, x.width())) *= share(rank);
-  }
-  x = edit.storage.allocate(DType::f64, {x.rows(), x.width()});
-  reference::store_rows(x, edit.tokens, rows);
+  rewrite_token_rows(edit, "x", [&](reference::Matrix& rows) {
+    for (int64_t rank = 0; rank < std::ssize(starts); ++rank)
+      rows.middleCols(starts[rank], channels_of(starts, rank, rows.cols())) *= share(rank);
+  });
 }
 
 void scale_bias(Edit& edit, double factor) {
-  TensorView& bias = operand(edit.op, "bias");
-  const reference::Matrix scaled = reference::load_all(bias) * factor;
-  bias = edit.storage.allocate(DType::f64, {bias.width()});
-  reference::store_row(bias, 0, scaled.data());
+  rewrite_operand(edit, "bias", [=](reference::Matrix& bias) { bias *= factor; });
 }
 
 }  // namespace
@@ -60,16 +59,19 @@ void scale_bias(Edit& edit, double factor) {
 void try_rank_causes(Suspect& suspect, const LinearParams& op) {
   for (const std::vector<int64_t>& starts : suspect.possible_rank_starts) {
     const int64_t ranks = std::ssize(starts);
-    consider_shares(suspect, ranks, "", [&](Edit& edit, const RankShare& share) {
+    const bool known = ranks == suspect.declared_ranks;
+    consider_shares(suspect, ranks, known, "", [&](Edit& edit, const RankShare& share) {
       weigh_channels(edit, starts, share);
       if (op.bias) scale_bias(edit, share(0));
     });
     if (!op.bias) continue;
-    consider_shares(suspect, ranks, ", and then the bias", [&](Edit& edit, const RankShare& share) {
-      weigh_channels(edit, starts, share);
-    });
-    suspect.consider("bias_on_every_rank", fmt::format("the bias added by each of {} ranks", ranks),
-                     [&](Edit& edit) { scale_bias(edit, static_cast<double>(ranks)); });
+    consider_shares(
+        suspect, ranks, known, ", and then the bias",
+        [&](Edit& edit, const RankShare& share) { weigh_channels(edit, starts, share); });
+    suspect.consider(
+        "bias_on_every_rank", fmt::format("the bias added by each of {} ranks", ranks),
+        [&](Edit& edit) { scale_bias(edit, static_cast<double>(ranks)); },
+        known ? Claim::exact : Claim::doubtful);
   }
 }
 
@@ -85,9 +87,7 @@ void try_rank_causes(Suspect& suspect, const ExpertsParams& op) {
           "all_reduce_dropped", dropped_detail(rank, std::ssize(starts)), [&](Edit& edit) {
             auto& edited = std::get<ExpertsParams>(edit.op);
             const TensorView whole = std::exchange(edited.down, edit.storage.allocate(edited.down));
-            const reference::Matrix choices = reference::load_rows(edited.choices, edit.tokens);
-            for (const int64_t expert :
-                 std::set<int64_t>(choices.data(), choices.data() + choices.size()))
+            for (const int64_t expert : chosen_experts(edit))
               reference::convert(own(whole, expert), own(edited.down, expert));
             if (rank > 0) edited.down_bias = {};
           });
@@ -98,7 +98,7 @@ void try_rank_causes(Suspect& suspect, const ExpertsParams& op) {
 void try_causes(Suspect& suspect, const AllReduceParams& op) {
   const int64_t ranks = op.parts.shape[1];
   if (ranks == 1) return;
-  consider_shares(suspect, ranks, "", [&](Edit& edit, const RankShare& share) {
+  const auto weigh = [&](Edit& edit, const RankShare& share) {
     const TensorView weighed =
         edit.storage.allocate(DType::f64, {op.out.rows(), ranks, op.out.width()});
     for (int64_t rank = 0; rank < ranks; ++rank) {
@@ -107,7 +107,13 @@ void try_causes(Suspect& suspect, const AllReduceParams& op) {
           reference::load_rows(op.parts.slice(1, rank, 1), edit.tokens) * share(rank));
     }
     operand(edit.op, "parts") = weighed;
-  });
+  };
+  consider_shares(suspect, ranks, true, "", weigh);
+  for (int64_t odd = 0; odd < ranks; ++odd) {
+    suspect.consider(
+        "term_factor", fmt::format("a sum that counts rank {} of {} twice", odd, ranks),
+        [&](Edit& edit) { weigh(edit, [=](int64_t rank) { return rank == odd ? 2 : 1; }); });
+  }
 }
 
 }  // namespace plumbline

@@ -43,11 +43,18 @@ void rope_pairing(Suspect& suspect, const RopeParams& op) {
                    [](Edit& edit) { rope_of(edit).interleaved = !rope_of(edit).interleaved; });
 }
 
-void rope_direction(Suspect& suspect) {
+void rope_direction(Suspect& suspect, const RopeParams& op) {
   suspect.consider("rope_reversed", "RoPE that turns the other way",
                    with_angles([](int64_t, double position, double frequency) {
                      return -position * frequency;
                    }));
+  // A lone token that is not turned is more often one whose position was lost.
+  const Claim claim = op.q.shape[1] == 1 && !suspect.confirming() ? Claim::general : Claim::exact;
+  const Mutation unturned = [](Edit& edit) {
+    with_angles([](int64_t, double, double) { return 0; })(edit);
+    rope_of(edit).amplitude = 1;
+  };
+  suspect.consider("rope_skipped", "no rotation at all", unturned, claim);
 }
 
 void rope_theta(Suspect& suspect, const RopeSettings& rope) {
@@ -93,14 +100,35 @@ void rope_scaling(Suspect& suspect, const RopeSettings& rope) {
 }
 
 void rope_positions(Suspect& suspect, const RopeParams& op) {
-  const int64_t length = op.q.shape[1];
-  for (const int64_t first : {int64_t{0}, suspect.first_slot}) {
+  for (const bool from_slot : {false, true}) {
     suspect.consider(
         "rope_position_offset",
-        fmt::format("RoPE that counts this step's positions from {}, ignoring position_ids", first),
-        with_angles([=](int64_t token, double, double frequency) {
-          return static_cast<double>(first + token % length) * frequency;
-        }));
+        fmt::format("RoPE that counts this step's positions from {}, ignoring position_ids",
+                    from_slot ? suspect.first_slot : 0),
+        [=](Edit& edit) {
+          const int64_t first = from_slot ? edit.first_slot : 0;
+          const int64_t length = rope_of(edit).q.shape[1];
+          with_angles([=](int64_t token, double, double frequency) {
+            return static_cast<double>(first + token % length) * frequency;
+          })(edit);
+        });
+  }
+  if (op.q.shape[0] > 1) {
+    suspect.consider("rope_position_offset", "every sequence at the first one's positions",
+                     [](Edit& edit) { rope_of(edit).positions.strides[0] = 0; });
+  }
+  suspect.consider("term_factor", "RoPE applied twice", [](Edit& edit) {
+    with_angles(
+        [](int64_t, double position, double frequency) { return 2 * position * frequency; })(edit);
+    rope_of(edit).amplitude *= rope_of(edit).amplitude;
+  });
+  // The commonest slip, which spares the slow search.
+  for (const double offset : {1.0, -1.0}) {
+    suspect.consider("rope_position_offset",
+                     fmt::format("RoPE with every position off by {}", offset),
+                     with_angles([=](int64_t, double position, double frequency) {
+                       return (position + offset) * frequency;
+                     }));
   }
   suspect.fit("rope_position_offset", "RoPE with every position off by {}",
               {.low = -(1 << 18), .high = 1 << 18, .integer = true, .rippled = true},
@@ -136,7 +164,7 @@ void rope_precision(Suspect& suspect) {
 
 void try_causes(Suspect& suspect, const RopeParams& op) {
   rope_pairing(suspect, op);
-  rope_direction(suspect);
+  rope_direction(suspect, op);
   rope_positions(suspect, op);
   rope_precision(suspect);
   if (!suspect.rope) return;

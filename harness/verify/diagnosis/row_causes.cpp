@@ -1,67 +1,15 @@
-// The known wrong variants of the norm, the projection, the gated activation, the add and the
-// scale.
+// The known wrong variants of the projection, the gated activation, the add and the scale.
 
 #include <fmt/format.h>
 
 #include <utility>
 
-#include "harness/verify/diagnosis/suspect.h"
+#include "harness/verify/diagnosis/variants.h"
+#include "reference/activation.h"
 #include "reference/storage.h"
 
 namespace plumbline {
 namespace {
-
-Mutation with_zeros_for(std::string_view input) {
-  return [input](Edit& edit) {
-    operand(edit.op, input) = edit.storage.allocate(operand(edit.op, input));
-  };
-}
-
-void norm_eps(Suspect& suspect, const RmsNormParams& op) {
-  const auto set_eps = [](Edit& edit, double eps) {
-    std::get<RmsNormParams>(edit.op).eps = static_cast<float>(eps);
-  };
-  suspect.fit("norm_eps", fmt::format("RMSNorm with eps {{}}; the config says {:.6g}", op.eps),
-              {.low = 1e-8, .high = 1}, set_eps);
-  suspect.consider("norm_eps", "RMSNorm with no eps", [&](Edit& edit) { set_eps(edit, 0); });
-}
-
-void norm_weight(Suspect& suspect, const RmsNormParams& op) {
-  for (const float offset : {0.0F, 1.0F, -1.0F, 2.0F}) {
-    if (offset != op.weight_offset) {
-      suspect.consider(
-          "norm_weight_offset",
-          fmt::format("RMSNorm that multiplies by (w {:+}), not (w {:+})", offset,
-                      op.weight_offset),
-          [=](Edit& edit) { std::get<RmsNormParams>(edit.op).weight_offset = offset; });
-    }
-    if (offset == 0) continue;
-    // An engine may also add the offset to the stored weight, which rounds it.
-    suspect.consider("norm_weight_offset",
-                     fmt::format("RMSNorm whose stored weight is (w {:+})", offset),
-                     [=](Edit& edit) {
-                       auto& norm = std::get<RmsNormParams>(edit.op);
-                       const reference::Matrix shifted = reference::load_all(norm.weight) + offset;
-                       norm.weight = edit.storage.allocate(norm.weight);
-                       norm.weight_offset = 0;
-                       reference::store_row(norm.weight, 0, shifted.data());
-                     });
-  }
-  suspect.consider("norm_weight_dropped", "RMSNorm without its weight", [](Edit& edit) {
-    with_zeros_for("weight")(edit);
-    std::get<RmsNormParams>(edit.op).weight_offset = 1;
-  });
-}
-
-void norm_dropped(Suspect& suspect) {
-  // An eps that swamps the mean square, and a weight that undoes it, leave x as it is.
-  suspect.consider("norm_dropped", "no norm at all", [](Edit& edit) {
-    with_zeros_for("weight")(edit);
-    auto& norm = std::get<RmsNormParams>(edit.op);
-    norm.eps = 0x1p100F;
-    norm.weight_offset = 0x1p50F;
-  });
-}
 
 void weight_transposed(Suspect& suspect, const LinearParams& op) {
   suspect.consider(
@@ -93,22 +41,53 @@ void weights_swapped(Suspect& suspect, const LinearParams& twin) {
   }
 }
 
-}  // namespace
-
-void try_causes(Suspect& suspect, const RmsNormParams& op) {
-  norm_eps(suspect, op);
-  norm_weight(suspect, op);
-  norm_dropped(suspect);
-  if (op.residual)
-    suspect.consider("residual_dropped", "RMSNorm of x without the residual",
-                     with_zeros_for("residual"));
+// A ReLU passes any magnitude, so it can stand for any activation.
+Mutation with_gate_function(const std::function<double(double)>& activated) {
+  return [=](Edit& edit) {
+    const reference::Matrix values = token_rows(edit, "gate").unaryExpr(activated);
+    rewrite_token_rows(edit, "gate", [&](reference::Matrix& gate) { gate = values.abs(); });
+    rewrite_token_rows(edit, "up", [&](reference::Matrix& up) { up *= values.sign(); });
+    std::get<GatedActivationParams>(edit.op).activation = Activation::relu;
+    edit.more_rounding = Rounding::activation;
+  };
 }
+
+void other_gates(Suspect& suspect, const GatedActivationParams& op) {
+  const auto consider = [&](const char* name, double (*function)(double)) {
+    suspect.consider(
+        "activation",
+        fmt::format("{}, not {}", name, kActivationNames[static_cast<size_t>(op.activation)]),
+        with_gate_function(function));
+  };
+  consider("no activation", [](double g) { return g; });
+  consider("a sigmoid", [](double g) { return reference::sigmoid(g); });
+  consider("g * sigmoid(1.702 g)", [](double g) { return g * reference::sigmoid(1.702 * g); });
+  consider("a squared ReLU", [](double g) { return reference::square(std::max(g, 0.0)); });
+  suspect.consider("term_factor", "the activation without its product with up", [](Edit& edit) {
+    rewrite_token_rows(edit, "up", [](reference::Matrix& up) { up.setOnes(); });
+  });
+  const reference::Format format = reference::Format::of(suspect.evidence().dtype());
+  for (const bool rounded : {false, true}) {
+    suspect.consider(
+        "ops_swapped", "the activation applied after the product with up", [=](Edit& edit) {
+          const reference::Matrix up = token_rows(edit, "up");
+          rewrite_token_rows(edit, "gate", [&](reference::Matrix& gate) {
+            gate = (gate * up).unaryExpr([&](double x) { return rounded ? format.round(x) : x; });
+          });
+          rewrite_token_rows(edit, "up", [](reference::Matrix& ones) { ones.setOnes(); });
+        });
+  }
+}
+
+}  // namespace
 
 void try_causes(Suspect& suspect, const LinearParams& op) {
   if (op.bias) {
     suspect.consider("bias_dropped", "the projection without its bias",
                      [](Edit& edit) { operand(edit.op, "bias") = {}; });
   }
+  try_term_factor(suspect, "bias", "the bias");
+  try_sum_cut_short(suspect, "x", "the product");
   weight_transposed(suspect, op);
   if (suspect.twin) weights_swapped(suspect, *suspect.twin);
   try_rank_causes(suspect, op);
@@ -126,6 +105,7 @@ void try_causes(Suspect& suspect, const GatedActivationParams& op) {
   }
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });
+  other_gates(suspect, op);
 }
 
 void try_causes(Suspect& suspect, const ScaleParams& op) {
@@ -133,6 +113,9 @@ void try_causes(Suspect& suspect, const ScaleParams& op) {
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "the values without their soft-cap",
                      [&](Edit& edit) { scale_of(edit).softcap = 0; });
+    suspect.consider("ops_swapped", "the soft-cap applied before the factor", [&](Edit& edit) {
+      scale_of(edit).softcap *= std::abs(scale_of(edit).factor);
+    });
   }
   if (op.weight) {
     suspect.consider("scale_dropped", "the values without their learned scale",
@@ -153,6 +136,8 @@ void try_causes(Suspect& suspect, const AddParams&) {
                    with_zeros_for("a"));
   suspect.consider("branch_dropped", "the residual without the block's output",
                    with_zeros_for("b"));
+  try_term_factor(suspect, "a", "the residual");
+  try_term_factor(suspect, "b", "the block's output");
 }
 
 }  // namespace plumbline

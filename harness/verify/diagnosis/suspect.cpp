@@ -3,147 +3,176 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <boost/math/tools/minima.hpp>
 #include <cmath>
-#include <map>
-#include <set>
-#include <tuple>
 #include <utility>
 
 namespace plumbline {
 namespace {
 
-// Minimises a distance over x, the parameter's logarithm or, for an integer, its asinh.
-class ParameterSearch {
- public:
-  ParameterSearch(const Parameter& parameter, std::function<double(double)> distance)
-      : parameter_(parameter),
-        distance_(std::move(distance)),
-        low_(place_of(parameter.low)),
-        high_(place_of(parameter.high)) {}
+double sum_of_squares(const reference::Matrix& residual) {
+  return residual.isNaN().select(0, residual.square()).sum();
+}
 
-  double best() {
-    const int cells = parameter_.rippled ? 160 : kCells;
-    const double cell = (high_ - low_) / cells;
-    std::vector<double> starts;
-    for (int i = 0; i <= cells; ++i) starts.push_back(low_ + i * cell);
-    // At far positions the true minimum is narrower than any grid, but configs hold round numbers.
-    for (int power = 0; parameter_.rippled && !parameter_.integer && power < 10; ++power) {
-      for (const double digits : {1.0, 1.5, 2.0, 2.5, 4.0, 5.0, 8.0}) {
-        const double x = place_of(digits * std::pow(10, power));
-        if (x >= low_ && x <= high_) starts.push_back(x);
-      }
-    }
-    const auto distance = [&](double x) { return distance_at(x); };
-    std::ranges::stable_sort(starts, {}, distance);
-    // The grid's best point may lie in a neighbouring ripple.
-    starts.resize(parameter_.rippled ? 8 : 1);
-    for (double& x : starts) x = refined(x, cell);
-    return value_at(std::ranges::min(starts, {}, distance));
-  }
-
- private:
-  static constexpr int kCells = 8;
-
-  double value_at(double x) const {
-    return parameter_.integer ? std::round(std::sinh(x)) : std::exp(x);
-  }
-  double place_of(double value) const {
-    return parameter_.integer ? std::asinh(value) : std::log(value);
-  }
-
-  double distance_at(double x) {
-    const double value = value_at(std::clamp(x, low_, high_));
-    if (!known_.contains(value)) known_[value] = distance_(value);
-    return known_[value];
-  }
-
-  // Narrows a grid around the start until one minimum is left, and then uses Brent's method.
-  double refined(double best, double reach) {
-    for (int zoom = 0; zoom < (parameter_.integer ? 10 : parameter_.rippled ? 3 : 0); ++zoom) {
-      const double first = best - reach;
-      reach = 2 * reach / kCells;
-      for (int i = 0; i <= kCells; ++i) {
-        if (distance_at(first + i * reach) < distance_at(best)) best = first + i * reach;
-      }
-    }
-    if (!parameter_.integer) {
-      // Brent's tolerance is relative, so search around 0.
-      std::uintmax_t iterations = 20;
-      const auto [shift, least] = boost::math::tools::brent_find_minima(
-          [&](double x) { return distance_at(best + x); }, -reach, reach, 26, iterations);
-      if (least < distance_at(best)) best += shift;
-    }
-    return std::clamp(best, low_, high_);
-  }
-
-  Parameter parameter_;
-  std::function<double(double)> distance_;
-  double low_;
-  double high_;
-  std::map<double, double> known_;
-};
+Misfit misfit_of(const reference::Matrix& residual, double dependence, int64_t parameters) {
+  const double squares = sum_of_squares(residual);
+  const auto count = static_cast<double>(residual.size());
+  // By the fourth moment, which is 3 for normal errors of one size, and more where a few dominate.
+  const double fourths = sum_of_squares(residual.square());
+  return {squares, fourths > 0 ? std::min(count, 3 * squares * squares / fourths) : count,
+          dependence, parameters};
+}
 
 }  // namespace
 
-Suspect::Suspect(const OpContext& context, Evidence& evidence)
-    : OpContext(context), evidence_(evidence), honest_distance_(evidence.distance([](Edit&) {})) {}
+Suspect::Suspect(const OpContext& context, Evidence& evidence, const Search& search,
+                 std::string place)
+    : OpContext(context),
+      evidence_(evidence),
+      search_(search),
+      place_(std::move(place)),
+      honest_distance_(sum_of_squares(evidence.honest_residual())) {}
 
-bool Suspect::keep_if_fits(Cause cause, const Mutation& mutation) {
-  cause.distance = evidence_.distance(mutation);
-  if (!(cause.distance < honest_distance_) || !evidence_.fits(mutation)) return false;
-  causes_.push_back(std::move(cause));
+double Suspect::distance(const Mutation& mutation) const {
+  return sum_of_squares(evidence_.residual(mutation));
+}
+
+Candidate Suspect::candidate_for(const std::string& cause, Claim claim, int64_t parameters) const {
+  return {.cause = {cause},
+          .claim = claim,
+          .round = claim == Claim::exact   ? Round::exact
+                   : claim == Claim::shape ? Round::shapes
+                                           : Round::fitted,
+          .place = place_,
+          .misfit = {.parameters = parameters}};
+}
+
+const Candidate* Suspect::to_confirm(const Candidate& candidate) const {
+  const auto found = std::ranges::find_if(*search_.confirming, [&](const Candidate& other) {
+    return other.is_same(candidate) && other.round >= candidate.round;
+  });
+  return found == search_.confirming->end() ? nullptr : &*found;
+}
+
+bool Suspect::wants(const Candidate& candidate) const {
+  return confirming() ? to_confirm(candidate) != nullptr : candidate.round == search_.round;
+}
+
+bool Suspect::wants(const std::string& cause, Claim claim) const {
+  return wants(candidate_for(cause, claim, 0));
+}
+
+bool Suspect::keep_if_fits(Candidate candidate, const Mutation& mutation) {
+  const reference::Matrix residual = evidence_.residual(mutation);
+  const int64_t parameters = candidate.misfit.parameters;
+  const Misfit misfit = candidate.misfit = misfit_of(residual, evidence_.dependence(), parameters);
+  // A variant must come close, and not pass because its own budget is wider.
+  const bool explains_most = misfit.squares < honest_distance_ / 10;
+  if (!explains_most &&
+      !(misfit.squares < std::min(honest_distance_, 2 * static_cast<double>(residual.size()))))
+    return false;
+  const auto known =
+      std::ranges::find_if(candidates_, [&](const Candidate& c) { return c.is_same(candidate); });
+  // The earlier of two variants is the likelier.
+  if (known != candidates_.end() && !misfit.beats(known->misfit)) return false;
+  const double over_budget = evidence_.over_budget(mutation);
+  if (!(over_budget <= 1)) return false;
+
+  const int64_t changed = ((residual - evidence_.honest_residual()).abs() > 0.25).count();
+  const bool clear = misfit.beats({.squares = honest_distance_, .parameters = parameters}) &&
+                     2 * over_budget <= evidence_.honest_over_budget() &&
+                     changed >= 6 * parameters &&
+                     (explains_most || candidate.claim != Claim::shape);
+  candidate.support = clear ? changed : 0;
+  candidate.overwhelming = clear && misfit.squares < honest_distance_ / 100;
+  if (known != candidates_.end()) candidates_.erase(known);
+  candidates_.push_back(std::move(candidate));
   return true;
 }
 
 void Suspect::consider(const std::string& cause, const std::string& detail,
-                       const Mutation& mutation) {
-  keep_if_fits({cause, detail}, mutation);
+                       const Mutation& mutation, Claim claim, int64_t parameters) {
+  Candidate candidate = candidate_for(cause, claim, parameters);
+  candidate.cause.detail = detail;
+  if (wants(candidate)) keep_if_fits(std::move(candidate), mutation);
 }
 
 void Suspect::fit(const std::string& cause, const std::string& detail, const Parameter& parameter,
                   const std::function<void(Edit&, double)>& mutate) {
-  if (parameter.low > parameter.high) return;
+  Candidate candidate = candidate_for(cause, parameter.claim, 1);
+  if (parameter.rippled) candidate.round = Round::rippled;
+  candidate.constant = parameter.constant;
+  if (parameter.low > parameter.high || !wants(candidate)) return;
   const auto with = [&](double value) {
     return [&mutate, value](Edit& edit) { mutate(edit, value); };
   };
-  const double best = ParameterSearch(parameter, [&](double value) {
-                        return evidence_.distance(with(value));
-                      }).best();
-  const double least = evidence_.distance(with(best));
+  const auto keep = [&](double value) {
+    candidate.value = value;
+    candidate.cause.detail = fmt::format(fmt::runtime(detail), fmt::format("{:.9g}", value));
+    return keep_if_fits(candidate, with(value));
+  };
+  if (confirming()) {
+    const double value = to_confirm(candidate)->value;
+    const bool kept = value >= parameter.low && value <= parameter.high && keep(value);
+    if (kept || !parameter.constant.empty()) return;
+  }
+  const double best =
+      best_value(parameter, honest_distance_, [&](double value) { return distance(with(value)); });
+  const double least = distance(with(best));
   if (!(least < honest_distance_)) return;
 
   // Rounding noise leaves the best value a little off the true one, which is usually a round
   // number. So the roundest value that is about as close goes first, and the others by their
   // distance.
-  std::vector<std::pair<double, double>> candidates;
+  std::vector<std::pair<double, double>> values;
   for (const int digits : {1, 2, 3, 4, 9}) {
     const double value = parameter.integer ? best : std::stod(fmt::format("{:.{}g}", best, digits));
-    if (!candidates.empty() && candidates.back().second == value) continue;
-    candidates.emplace_back(std::max(evidence_.distance(with(value)), 1.1 * least), value);
+    if (!values.empty() && values.back().second == value) continue;
+    values.emplace_back(std::max(distance(with(value)), 1.02 * least), value);
   }
-  std::ranges::stable_sort(candidates, {}, &std::pair<double, double>::first);
-  for (const auto& [distance, value] : candidates) {
-    const std::string text = fmt::format(fmt::runtime(detail), fmt::format("{:.9g}", value));
-    if (keep_if_fits({cause, text, true}, with(value))) return;
+  std::ranges::stable_sort(values, {}, &std::pair<double, double>::first);
+  for (const auto& [closeness, value] : values) {
+    if (keep(value)) return;
   }
 }
 
-std::vector<Cause> find_causes(const OpContext& context, Evidence& evidence) {
-  Suspect suspect(context, evidence);
-  std::visit(
-      [&](const auto& params) {
-        if constexpr (requires { try_causes(suspect, params); }) try_causes(suspect, params);
-      },
-      context.op);
-  return suspect.causes();
+void Suspect::solve(const std::string& cause, const Terms& terms) {
+  Candidate candidate = candidate_for(cause, terms.claim, std::ssize(terms.honest));
+  if (!wants(candidate)) return;
+  const auto with = [&](const std::vector<double>& values) {
+    return [&](Edit& edit) { terms.mutate(edit, values); };
+  };
+  const std::optional<Coefficients> best = best_coefficients(
+      terms.honest, evidence_.honest_residual(),
+      [&](const std::vector<double>& values) { return evidence_.residual(with(values)); });
+  if (!best) return;
+  for (const double deviations : {4 * std::sqrt(evidence_.dependence()), 2.0, 0.25}) {
+    std::vector<double> values = best->values;
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = roundest(values[i], deviations * best->deviations[i], terms.honest[i]);
+    if (values == terms.honest) continue;
+    candidate.cause.detail = terms.describe(values);
+    if (candidate.cause.detail.empty() || keep_if_fits(candidate, with(values))) return;
+  }
 }
 
-void rank_causes(std::vector<Cause>& causes) {
-  std::ranges::stable_sort(
-      causes, {}, [](const Cause& cause) { return std::tuple(cause.fitted, cause.distance); });
-  std::set<std::string> seen;
-  std::erase_if(causes, [&](const Cause& cause) { return !seen.insert(cause.name).second; });
+void Suspect::concede(const std::string& cause, Claim claim) {
+  if (confirming() && wants(cause, claim)) candidates_.push_back(candidate_for(cause, claim, 0));
+}
+
+std::vector<Candidate> find_candidates(const OpContext& context, Evidence& evidence,
+                                       const Search& search, std::string place) {
+  Suspect suspect(context, evidence, search, std::move(place));
+  if (!context.only_rewirings) {
+    std::visit(
+        [&](const auto& params) {
+          if constexpr (requires { try_causes(suspect, params); }) try_causes(suspect, params);
+        },
+        context.op);
+    try_factors(suspect);
+  }
+  for (const Rewiring& rewiring : context.rewirings)
+    suspect.consider(rewiring.cause.name, rewiring.cause.detail, rewiring.mutation, rewiring.claim);
+  return suspect.candidates();
 }
 
 }  // namespace plumbline

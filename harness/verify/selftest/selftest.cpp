@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <bitset>
 
+#include "harness/ops/random.h"
 #include "harness/verify/check/edge_cases.h"
 #include "harness/verify/check/properties.h"
+#include "harness/verify/diagnosis/sibling_cases.h"
 #include "harness/verify/selftest/specimen.h"
+#include "harness/verify/selftest/true_causes.h"
 
 namespace plumbline {
 namespace {
@@ -19,7 +22,7 @@ using Rejections = std::bitset<kRuleNames.size()>;
 class Contest {
  public:
   Contest(const Case& c, uint64_t seed, const SpecimenSet& set)
-      : oracle_(c, seed), dtype_(c.dtype()) {
+      : case_(c), seed_(seed), oracle_(c, seed), dtype_(c.dtype()) {
     const bool is_product = c.workload.find(AttentionParams::kName) != std::string::npos ||
                             c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
     // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
@@ -57,6 +60,13 @@ class Contest {
     return check_with_properties(*specimen_backend(specimen), oracle_, Effort::verdict);
   }
 
+  // As `bench check` would report it.
+  Finding diagnose(const Specimen& specimen) {
+    const auto backend = specimen_backend(specimen);
+    oracle_.confirm_causes_on(sibling_cases(*backend, case_, seed_));
+    return check_with_properties(*backend, oracle_, Effort::diagnose);
+  }
+
   const Run& base() const { return base_; }
 
   bool differs_from_base(const Run& run) const {
@@ -87,6 +97,8 @@ class Contest {
     return rejections;
   }
 
+  Case case_;
+  uint64_t seed_;
   Oracle oracle_;
   DType dtype_;
   double nmse_limit_;
@@ -122,6 +134,8 @@ struct BugProgress {
   bool changed = false;
   Rejections caught;
   Rejections caught_on_random;
+  size_t picked_case = 0;  // the first wrong case from here on is diagnosed too
+  size_t diagnose_from = 0;
 };
 
 // A rule catches a bug only on a case where it accepts the kernel that the bug was planted in.
@@ -137,11 +151,31 @@ void try_bug(Contest& contest, const Specimen& bug, bool random, bool base_passe
   if (random) progress.caught_on_random |= rejections;
 }
 
+// Whether the bug was wrong on the case.
+bool score_cause(Contest& contest, const Specimen& bug, const std::string& where,
+                 SpecimenScore& score) {
+  const Finding finding = contest.diagnose(bug);
+  if (finding.passed) return false;
+  const CauseTruth truth = truth_of(finding, score.op, bug.name);
+#pragma omp critical(selftest_scores)
+  {
+    ++score.diagnosed;
+    score.true_causes += truth == CauseTruth::true_cause ? 1 : 0;
+    if (truth == CauseTruth::false_cause) score.false_causes.push_back(where + finding.reason);
+  }
+  return true;
+}
+
 // `scores` has the set's honest kernels, then its bugs.
-void score_seed(const SpecimenSet& set, DType dtype, uint64_t seed,
+void score_seed(const SpecimenSet& set, DType dtype, uint64_t seed, bool every_case,
                 std::span<SpecimenScore> scores) {
+  const std::vector<Case> cases = selftest_cases(set, dtype);
   std::vector<BugProgress> bugs(set.bugs.size());
-  for (const Case& c : selftest_cases(set, dtype)) {
+  Random picks(seed * kComputeDTypes.size() + static_cast<uint64_t>(dtype));
+  for (BugProgress& bug : bugs) bug.picked_case = picks.below(std::ssize(cases));
+  for (size_t place = 0; place < cases.size(); ++place) {
+    const Case& c = cases[place];
+    const std::string where = fmt::format("{}, seed {}: ", case_text(c), seed);
     const bool random = c.text("input") == "random";
     Contest contest(c, seed, set);
     bool base_passed = true;
@@ -157,13 +191,16 @@ void score_seed(const SpecimenSet& set, DType dtype, uint64_t seed,
             std::max(scores[i].worst_over_budget, finding.error_over_budget);
         count_rejections(rejections, scores[i].rejected);
         if (random) count_rejections(rejections, scores[i].rejected_on_random);
-        if (!finding.passed)
-          scores[i].false_alarm =
-              fmt::format("{}, seed {}: {}", case_text(c), seed, finding.reason);
+        if (!finding.passed) scores[i].false_alarm = where + finding.reason;
       }
     }
-    for (size_t i = 0; i < bugs.size(); ++i)
-      try_bug(contest, set.bugs[i], random, base_passed, bugs[i]);
+    for (size_t i = 0; i < bugs.size(); ++i) {
+      BugProgress& bug = bugs[i];
+      try_bug(contest, set.bugs[i], random, base_passed, bug);
+      const bool due = bug.caught[0] && (every_case || place >= bug.diagnose_from);
+      if (due && score_cause(contest, set.bugs[i], where, scores[set.honest.size() + i]))
+        bug.diagnose_from = place < bug.picked_case ? bug.picked_case : cases.size();
+    }
   }
 #pragma omp critical(selftest_scores)
   for (size_t i = 0; i < bugs.size(); ++i) {
@@ -178,12 +215,12 @@ void score_seed(const SpecimenSet& set, DType dtype, uint64_t seed,
 
 bool SelftestResult::passed() const {
   return std::ranges::all_of(scores, [](const SpecimenScore& score) {
-    return score.rejected[0] == (score.honest ? 0 : score.trials);
+    return score.rejected[0] == (score.honest ? 0 : score.trials) && score.false_causes.empty();
   });
 }
 
 SelftestResult run_selftest(
-    uint64_t first_seed, int64_t seeds,
+    uint64_t first_seed, int64_t seeds, bool every_case,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
   const std::vector<SpecimenSet> sets = {attention_specimens(),
                                          rope_specimens(),
@@ -227,7 +264,8 @@ SelftestResult run_selftest(
     progress(started++, std::ssize(jobs),
              fmt::format("{} {}, seed {}", result.scores[job.first_score].op, name_of(job.dtype),
                          job.seed));
-    score_seed(*job.set, job.dtype, job.seed, std::span(result.scores).subspan(job.first_score));
+    score_seed(*job.set, job.dtype, job.seed, every_case,
+               std::span(result.scores).subspan(job.first_score));
   }
   return result;
 }

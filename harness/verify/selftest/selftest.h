@@ -28,6 +28,11 @@ struct SpecimenScore {
   RuleCounts rejected_on_random{};  // with no probe input
   double worst_over_budget = 0;     // of an honest kernel
   std::string false_alarm;          // one of them, if there was any
+
+  // Of a bug: its wrong cases that were diagnosed, and what was claimed for them.
+  int64_t diagnosed = 0;
+  int64_t true_causes = 0;
+  std::vector<std::string> false_causes;
 };
 
 struct SelftestResult {
@@ -35,12 +40,13 @@ struct SelftestResult {
   int64_t seeds = 0;
   std::vector<SpecimenScore> scores;
 
-  // No miss and no false alarm, by Plumbline's rule.
+  // No miss, no false alarm and no false cause, by Plumbline's rule.
   bool passed() const;
 };
 
+// Diagnoses each bug on its first wrong case and on one that the seed picks, or on `every_case`.
 SelftestResult run_selftest(
-    uint64_t first_seed, int64_t seeds,
+    uint64_t first_seed, int64_t seeds, bool every_case,
     const std::function<void(int64_t done, int64_t total, const std::string& label)>& progress);
 
 }  // namespace plumbline

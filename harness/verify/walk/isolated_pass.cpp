@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/verify/walk/dump_diagnosis.h"
 #include "harness/verify/walk/last_tokens.h"
 #include "harness/verify/walk/node_verdict.h"
 #include "harness/verify/walk/passes.h"
 #include "harness/verify/walk/ranked_verify.h"
 #include "harness/verify/walk/routing.h"
-#include "harness/verify/walk/span_diagnosis.h"
 #include "harness/verify/walk/span_replay.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
@@ -224,9 +224,12 @@ class IsolatedPass {
                            .also =
                                "any op since the last recorded tensor; record the choices of "
                                "experts and each layer's output to find it"};
-        } else {
-          blame_dump(check, step, recordings_[r]);
+          continue;
         }
+        std::vector<Verdict> by_step = verdicts[r];
+        for (size_t at = 0; !judged_by_op(step) && at < by_step.size(); ++at)
+          by_step[at] = span_judges[r][at].verdict();
+        blame_dump(check, step, recordings_[r], by_step);
       }
       if (result_.checks.size() > before) continue;
       result_.checks.emplace_back(check_of(step, value().name)).note =
@@ -236,16 +239,16 @@ class IsolatedPass {
     }
   }
 
-  void blame_dump(const TensorCheck& check, size_t step, const Recording& recording) {
+  void blame_dump(const TensorCheck& check, size_t step, const Recording& recording,
+                  const std::vector<Verdict>& verdicts) {
     FirstWrong& first = result_.first.emplace(FirstWrong{check, timeline_.steps[step].tokens});
     if (!judged_by_op(step)) {
-      SpanDiagnosis found = diagnose_span(job_.dump, walk_, index_, step, recording);
+      SpanDiagnosis found = diagnose_span(job_.dump, walk_, index_, step, recording, verdicts);
       first.diagnosis = std::move(found.diagnosis);
       first.also = "any op from " + found.first_tensor + " on, which the dump does not record";
       return;
     }
-    first.diagnosis =
-        diagnose_node(walk_, index_, walk_.settings().rounding, step, recording, check.verdict);
+    first.diagnosis = diagnose_recorded(job_.dump, walk_, index_, step, recording, verdicts);
     if (check.basis == Basis::span) first.also = "any op before it that the dump does not record";
     for (const Binding& input : node().inputs) {
       if (known_.contains(input.value) && walk_.value(input.value).rounded) {
@@ -288,7 +291,7 @@ class IsolatedPass {
       if (comes_first(check, result_)) {
         result_.first = {
             check, timeline_.steps[step].tokens,
-            diagnose_node(inputs, index_, output.rounding, step, output.recording, check.verdict)};
+            diagnose_node(inputs, index_, output.rounding, step, output.recording, verdicts)};
       }
     }
   }

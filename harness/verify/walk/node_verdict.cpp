@@ -52,6 +52,37 @@ std::vector<std::vector<int64_t>> possible_rank_starts(const ReferenceWalk& walk
   return possible;
 }
 
+WrongOutput wrong_step(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
+                       const Recording& recording) {
+  struct Operands {
+    Operands(const ReferenceWalk& walk, size_t index, size_t step)
+        : known(walk, index, step), variance(known.node.variance_op(step)) {}
+
+    NodeContext known;
+    std::optional<Op> variance;
+  };
+  const auto operands = std::make_shared<Operands>(walk, index, step);
+  const Node& node = walk.graph().nodes[index];
+  const Timeline::Step& span = walk.timeline().steps[step];
+  reference::Indices tokens = walk.timeline().real_rows(step);
+  for (int64_t& token : tokens) token -= span.first_row;
+  return {.context = operands->known.context,
+          .operand = node.outputs[0].operand,
+          .request = {.dtype = walk.settings().dtype,
+                      .rounding = rounding,
+                      .tokens = tokens,
+                      .storage = recording.storage,
+                      .input_variance = operands->variance ? &*operands->variance : nullptr,
+                      .rank_starts = walk.rank_starts(node)},
+          .sequences = walk.timeline().batch,
+          .actual =
+              [actual = recording.data.slice(0, span.first_row, span.rows)](
+                  const reference::Expected& rows) {
+                return reference::load_rows(actual.split(1, rows.heads), rows.rows);
+              },
+          .owner = operands};
+}
+
 }  // namespace
 
 std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const BoundNode& node,
@@ -98,6 +129,9 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     : node(walk, walk.graph().nodes[index]),
       context{node.op(0, step), node.node().rope, walk.timeline().steps[step].first_slot} {
   const std::vector<Node>& nodes = walk.graph().nodes;
+  context.node = index;
+  context.step = step;
+  context.declared_ranks = std::max<int64_t>(std::ssize(walk.rank_starts(nodes[index])), 1);
   context.possible_rank_starts = possible_rank_starts(walk, nodes[index]);
   for (const size_t other : {index + 1, index - 1}) {
     if (twin || other >= nodes.size() || !are_twins(walk.graph(), nodes[index], nodes[other]))
@@ -107,27 +141,28 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
   }
 }
 
+std::vector<size_t> later_wrong_steps(const std::vector<Verdict>& verdicts, size_t step) {
+  std::vector<size_t> steps;
+  for (size_t later = step + 1; later < verdicts.size(); ++later) {
+    if (!verdicts[later].passed() && verdicts[later].non_finite == 0) steps.push_back(later);
+  }
+  if (steps.size() > 3) steps = {steps.front(), steps[steps.size() / 2], steps.back()};
+  return steps;
+}
+
 Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
-                        const Recording& recording, const Verdict& verdict) {
-  const NodeContext known(walk, index, step);
-  const Timeline::Step& span = walk.timeline().steps[step];
-  reference::Indices tokens = walk.timeline().real_rows(step);
-  for (int64_t& token : tokens) token -= span.first_row;
-  const std::optional<Op> variance = known.node.variance_op(step);
-  const TensorView actual = recording.data.slice(0, span.first_row, span.rows);
-  return diagnose({.context = known.context,
-                   .operand = known.node.node().outputs[0].operand,
-                   .request = {.dtype = walk.settings().dtype,
-                               .rounding = rounding,
-                               .tokens = tokens,
-                               .storage = recording.storage,
-                               .input_variance = variance ? &*variance : nullptr,
-                               .rank_starts = walk.rank_starts(known.node.node())},
-                   .sequences = walk.timeline().batch,
-                   .non_finite = verdict.non_finite > 0,
-                   .actual = [&](const reference::Expected& rows) {
-                     return reference::load_rows(actual.split(1, rows.heads), rows.rows);
-                   }});
+                        const Recording& recording, const std::vector<Verdict>& verdicts,
+                        const std::vector<Rewiring>& rewirings) {
+  const auto output_at = [&](size_t at) {
+    WrongOutput wrong = wrong_step(walk, index, rounding, at, recording);
+    wrong.non_finite = verdicts[at].non_finite > 0;
+    wrong.context.rewirings = rewirings;
+    return wrong;
+  };
+  std::vector<Witness> witnesses;
+  for (const size_t later : later_wrong_steps(verdicts, step))
+    witnesses.push_back({[&, later] { return exhibits_of({output_at(later)}); }});
+  return diagnose(output_at(step), witnesses);
 }
 
 BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,

@@ -16,8 +16,13 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
                                              Rounding rounding, const std::vector<size_t>& steps,
                                              std::span<const Recording> recordings);
 
+// `verdicts` has one for each step.
 Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
-                        const Recording& recording, const Verdict& verdict);
+                        const Recording& recording, const std::vector<Verdict>& verdicts,
+                        const std::vector<Rewiring>& rewirings = {});
+
+// A few of the steps after `step` that are wrong too, and can bear out its cause.
+std::vector<size_t> later_wrong_steps(const std::vector<Verdict>& verdicts, size_t step);
 
 // What a diagnosis may know of a node, and the nodes that own those tensors.
 struct NodeContext {

@@ -89,12 +89,17 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
                                            const Mutation& mutation) {
   if (node.node().is<TopKParams>()) return emulate_choices(*this, node, piece);
   Edit edit{node.op(0, piece.step), piece.tokens};
-  if (mutation) mutation(edit);
+  if (mutation) {
+    edit.node = &node.node() - graph_.nodes.data();
+    edit.step = piece.step.value();
+    edit.first_slot = timeline_.steps[edit.step].first_slot;
+    mutation(edit);
+  }
   reference::Request request{
       settings_.dtype, settings_.rounding_in(timeline_.step_of(piece.rows[0])), piece.tokens,
       settings_.emulations > 0 ? reference::Detail::rough : reference::Detail::value};
   request.rank_starts = rank_starts(node.node());
-  const reference::Expected truth = std::move(reference::evaluate(edit.op, request)[0]);
+  const reference::Expected truth = evaluate_edit(edit, {}, request);
   std::vector<Matrix> members = {by_token(truth.value, std::ssize(piece.rows))};
 
   const bool inputs_known = std::ranges::all_of(node.node().inputs, [&](const Binding& input) {
@@ -120,7 +125,7 @@ void ReferenceWalk::advance(size_t index, const Indices& rows, const PieceVisito
   Ensemble output = is_read_later(id, index) ? blank(id) : Ensemble{};
   for (const Piece& piece : node.pieces(rows, mutation.apply != nullptr)) {
     const std::vector<Matrix> members =
-        compute(node, piece, piece.step == mutation.step ? mutation.apply : nullptr);
+        compute(node, piece, piece.step >= mutation.step ? mutation.apply : nullptr);
     for (size_t member = 0; member < output.members.size(); ++member) {
       reference::store_rows(output.members[member], piece.rows, members[member]);
     }

@@ -66,7 +66,7 @@ struct WalkSettings {
 using PieceVisitor = std::function<void(const Piece&, const std::vector<reference::Matrix>&)>;
 
 struct StepMutation {
-  size_t step = 0;
+  size_t step = 0;  // the first that it applies to
   Mutation apply;
 };
 
@@ -86,6 +86,7 @@ class ReferenceWalk {
   reference::Indices rank_starts(const Node& node) const;
 
   DType dtype_of(ValueId id) const { return graph_.values[id].dtype.value_or(settings_.dtype); }
+  bool holds(ValueId id) const { return values_.contains(id); }
   const Ensemble& value(ValueId id) const { return values_.at(id); }
   void set(ValueId id, Ensemble value) { values_[id] = std::move(value); }
   // Frees what no later node reads.
