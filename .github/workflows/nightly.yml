@@ -53,6 +53,15 @@ jobs:
       - run: scripts/setup --test
       - run: scripts/check-install
 
+  verdicts:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v7
+      - run: scripts/test
+      - run: .venv/bin/python scripts/honest-dumps --seed "$GITHUB_RUN_NUMBER"
+      - run: build/bin/bench check --suite all --backend cuda-emulated,cublaslt-emulated,cublaslt-expanded-emulated
+
   floors:
     runs-on: ubuntu-24.04
     timeout-minutes: 120

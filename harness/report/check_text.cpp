@@ -93,6 +93,7 @@ std::string check_terminal(const RunResult& run, const std::string& plugin_flags
   if (unlisted > 0) text += fmt::format("{} more failed; --json and --out list them.\n", unlisted);
   for (const auto& [reason, count] : refusals)
     text += printable(fmt::format("unsupported ({}): {}", count, reason)) + '\n';
+  for (const std::string& note : coverage_notes(run)) text += note + '\n';
   return text +
          printable(fmt::format("{}. Ran {} on {}.", run_headline(run),
                                fmt::join(run.context.backends, ", "), run.context.hardware())) +

@@ -9,7 +9,8 @@
 namespace plumbline {
 namespace {
 
-std::string exact(std::optional<double> value) { return value ? fmt::to_string(*value) : ""; }
+template <class Number>
+std::string exact(std::optional<Number> value) { return value ? fmt::to_string(*value) : ""; }
 
 // A column and one case's cell in it.
 using CsvField = std::pair<Column, std::string>;
@@ -18,7 +19,7 @@ std::vector<CsvField> csv_fields(const CaseResult& result, const std::vector<std
   const Timing timing = result.timing.value_or(Timing{});
   const Ratio speedup = timing.speedup.value_or(Ratio{});
   const auto number = [](const char* name, bool known, double value) {
-    return CsvField{{name, true}, known ? exact(value) : ""};
+    return CsvField{{name, true}, known ? fmt::to_string(value) : ""};
   };
   const bool timed = result.timing.has_value();
   const bool placed = timing.roofs.known();
@@ -47,7 +48,11 @@ std::vector<CsvField> csv_fields(const CaseResult& result, const std::vector<std
                                {{"reason"}, result.reason},
                                {{"compute_s", true}, exact(timing.compute_s)},
                                {{"communication_s", true}, exact(timing.communication_s)},
-                               {{"cache_error", true}, exact(result.cache_error)}});
+                               {{"cache_error", true}, exact(result.cache_error)},
+                               {{"rows", true}, exact(result.rows)},
+                               {{"judged_rows", true}, exact(result.judged_rows)},
+                               {{"screened_rows", true}, exact(result.screened_rows)},
+                               {{"rounding"}, result.rounding}});
   return fields;
 }
 

@@ -38,6 +38,7 @@ void add_reading_notes(Page& page, const RunResult& run) {
   const pugi::xml_node section = page.add_section("How to read this");
   add_paragraph(
       section, "Error/budget is the worst error over what rounding can explain; above 1 is wrong.");
+  for (const std::string& note : coverage_notes(run)) add_paragraph(section, note);
   if (!run.context.timed) return;
   add_paragraph(
       section,
@@ -79,6 +80,7 @@ std::string run_terminal(const RunResult& run) {
   for (const auto& row : problems_table(run).rows) {
     text += printable(fmt::format("{}: {}: {}", row[0].text, row[1].text, row[2].text)) + '\n';
   }
+  for (const std::string& note : coverage_notes(run)) text += note + '\n';
   for (const std::string& explanation : flag_explanations(run)) text += explanation + '\n';
   return text +
          printable(fmt::format("{}. Ran {} on {}.", run_headline(run),

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "harness/report/text.h"
 
@@ -200,10 +201,39 @@ Table problems_table(const RunResult& run) {
   return table;
 }
 
+std::vector<std::string> coverage_notes(const RunResult& run) {
+  struct Rows {
+    int64_t all = 0;
+    int64_t judged = 0;
+    int64_t looked_at = 0;
+    std::set<std::string> roundings;
+  };
+  std::map<std::string, Rows> by_backend;
+  for (const CaseResult& result : run.cases) {
+    if (result.status != Status::passed || !result.rows) continue;
+    Rows& rows = by_backend[result.backend];
+    rows.all += *result.rows;
+    rows.judged += result.judged_rows.value_or(0);
+    rows.looked_at += std::max(result.judged_rows, result.screened_rows).value_or(0);
+    rows.roundings.insert(result.rounding);
+  }
+  std::vector<std::string> notes;
+  for (const auto& [backend, rows] : by_backend) {
+    const int64_t screened = rows.looked_at - rows.judged;
+    notes.push_back(printable(fmt::format(
+        "{}: in the cases that passed, {} of {} were judged{}. Declared rounding: {}.", backend,
+        rows.judged, counted(rows.all, "row"),
+        screened > 0 ? fmt::format(" and {} more screened", screened) : "",
+        fmt::join(rows.roundings, ", "))));
+  }
+  return notes;
+}
+
 std::vector<std::string> flag_explanations(const RunResult& run) {
   const Facts meanings = {
       {"above_roof", "faster than the best probe, so the time or the roof is mismeasured"},
       {"noisy", "other work disturbed the kernel or its roof"},
+      {"staging", "the time includes the kernel's prepare or collect, which each call needs"},
       {"throttled", "the device lowered its clock during a sample"}};
   std::vector<std::string> used;
   for (const auto& meaning : meanings) {

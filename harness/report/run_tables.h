@@ -19,6 +19,8 @@ Table ops_table(const Timing& timing);
 // Every result that did not pass or that regressed, with the reason. Unsupported cases that share a
 // reason share a row.
 Table problems_table(const RunResult& run);
+// A sentence for each back end: how many rows its passes rest on, and under which rounding.
+std::vector<std::string> coverage_notes(const RunResult& run);
 // A sentence for each flag that the run uses, and for its tables of ops.
 std::vector<std::string> flag_explanations(const RunResult& run);
 
