@@ -52,8 +52,9 @@ void fill_rope(const Case& c, const Op& any, Random& random) {
     std::fill(inv_freq.begin() + std::ssize(inv_freq) / 4, inv_freq.end(), 0.0F);
   reference::store_row(op.inv_freq, 0, inv_freq.data());
   const bool far = c.text("input") == "far";
+  const bool lockstep = c.text("input") == "lockstep";
   for (int64_t token = 0; token < op.positions.elements(); ++token) {
-    int64_t position = kSlotsBeforeAppend + token;
+    int64_t position = kSlotsBeforeAppend + (lockstep ? token % op.positions.width() : token);
     if (far)
       position = token < std::ssize(kFarPositions) ? kFarPositions[token] : random.below(131072);
     reference::store(op.positions, token, static_cast<double>(position));
@@ -75,7 +76,7 @@ RopeSettings rope_settings_of(const Case& c) {
 
 std::vector<AxisSpec> rope_axes(std::vector<std::string> variants) {
   std::vector<AxisSpec> axes = axes_of({"batch", "tokens", "heads", "kv_heads", "head_dim"},
-                                       std::move(variants), {"far", "outliers"});
+                                       std::move(variants), {"far", "outliers", "lockstep"});
   std::ranges::find(axes, "batch", &AxisSpec::name)->optional = true;
   return axes;
 }

@@ -10,7 +10,9 @@ namespace plumbline {
 namespace {
 
 template <class Number>
-std::string exact(std::optional<Number> value) { return value ? fmt::to_string(*value) : ""; }
+std::string exact(std::optional<Number> value) {
+  return value ? fmt::to_string(*value) : "";
+}
 
 // A column and one case's cell in it.
 using CsvField = std::pair<Column, std::string>;

@@ -220,11 +220,11 @@ std::vector<std::string> coverage_notes(const RunResult& run) {
   std::vector<std::string> notes;
   for (const auto& [backend, rows] : by_backend) {
     const int64_t screened = rows.looked_at - rows.judged;
-    notes.push_back(printable(fmt::format(
-        "{}: in the cases that passed, {} of {} were judged{}. Declared rounding: {}.", backend,
-        rows.judged, counted(rows.all, "row"),
-        screened > 0 ? fmt::format(" and {} more screened", screened) : "",
-        fmt::join(rows.roundings, ", "))));
+    notes.push_back(printable(
+        fmt::format("{}: in the cases that passed, {} of {} were judged{}. Declared rounding: {}.",
+                    backend, rows.judged, counted(rows.all, "row"),
+                    screened > 0 ? fmt::format(" and {} more screened", screened) : "",
+                    fmt::join(rows.roundings, ", "))));
   }
   return notes;
 }

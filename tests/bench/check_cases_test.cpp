@@ -34,7 +34,13 @@ const std::vector<std::string>& choices(const std::string& workload, const std::
 std::set<std::string> cpu_kernels(const std::vector<Case>& cases, const std::string& target) {
   std::set<std::string> names;
   for (const Case& c : cases) {
-    if (c.workload != "decoder_layer") names.insert(cpu::plan(layout_of(c), target).name);
+    if (c.workload == "decoder_layer") continue;
+    Op op = layout_of(c);
+    std::array<float, 1024> frequencies{};  // all that planning reads
+    for_each_tensor(op, [&](std::string_view name, TensorView& view, Role) {
+      if (name == "inv_freq") view.data = frequencies.data();
+    });
+    names.insert(cpu::plan(op, target).name);
   }
   return names;
 }
@@ -48,8 +54,9 @@ TEST(CheckCases, ReachEveryCpuKernel) {
     for (const std::string codes : {"_", "_int8_", "_fp8_"})
       EXPECT_THAT(reached, testing::Contains(stem + codes + target + "_bf16"));
   }
-  for (const std::string stem : {"gemv", "gemm", "add", "scale", "top_k", "route_weights", "wide_add",
-                                 "wide_rmsnorm", "wide_add_rmsnorm", "gated_backward", "all_reduce"})
+  for (const std::string stem :
+       {"gemv", "gemm", "add", "scale", "top_k", "route_weights", "wide_add", "wide_rmsnorm",
+        "wide_add_rmsnorm", "gated_backward", "all_reduce"})
     EXPECT_THAT(reached, testing::Contains(stem + "_" + target + "_bf16"));
 }
 
@@ -84,10 +91,12 @@ TEST(CheckCases, EachVariantMeetsEachHeadSizeAndABatch) {
   for (const std::string workload : {"attention", "rope"}) {
     for (const std::string& variant : choices(workload, "variant")) {
       for (const int64_t head_dim : {32, 96, 192}) {
-        EXPECT_TRUE(is_checked(workload, [&](const Case& c) {
-          return c.text("variant") == variant && c.number("head_dim") == head_dim &&
-                 c.number("batch") > 1;
-        })) << workload << " " << variant << " " << head_dim;
+        EXPECT_TRUE(is_checked(workload,
+                               [&](const Case& c) {
+                                 return c.text("variant") == variant &&
+                                        c.number("head_dim") == head_dim && c.number("batch") > 1;
+                               }))
+            << workload << " " << variant << " " << head_dim;
       }
     }
   }
@@ -97,9 +106,10 @@ TEST(CheckCases, AKernelWithNoOptionalOperandGetsEveryProbe) {
   for (const std::string workload : {"attention", "rope", "rmsnorm", "linear", "experts"}) {
     for (const std::string& input : choices(workload, "input")) {
       if (input == "nan_unused" || input == "overflow") continue;  // these are about an operand
-      EXPECT_TRUE(is_checked(workload, [&](const Case& c) {
-        return c.text("variant") == "plain" && c.text("input") == input;
-      })) << workload << " " << input;
+      EXPECT_TRUE(is_checked(
+          workload,
+          [&](const Case& c) { return c.text("variant") == "plain" && c.text("input") == input; }))
+          << workload << " " << input;
     }
   }
 }

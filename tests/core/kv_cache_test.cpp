@@ -158,7 +158,7 @@ TEST(Hadamard, AsAMatrixProductMeetsItsBudgetOnValuesOfOneSign) {
     for (uint64_t j = 0; j < 256; ++j)
       op.out.as<float>()[i] += x[j] / (std::popcount(i & j) % 2 == 0 ? 16.0F : -16.0F);
   }
-  const Finding finding = oracle.judge_outputs(op, Rounding::none);
+  const Finding finding = oracle.judge_outputs(op, {});
   EXPECT_TRUE(finding.passed) << finding.reason;
 }
 

@@ -59,14 +59,18 @@ std::map<uintptr_t, std::string> compiled_kernels() {
 }
 
 void launch_checks_cases(LaunchRecorder& runtime) {
-  static const std::vector<Case> kCases = check_cases(select_cases(load_suites("all"), {}).cases, {});
+  static const std::vector<Case> kCases =
+      check_cases(select_cases(load_suites("all"), {}).cases, {});
   std::byte workspace{};
   for (const Case& c : kCases) {
     if (c.workload == "decoder_layer") continue;
     const Op op = layout_of(c);
     for (const AttentionPath path :
          {AttentionPath::fused, AttentionPath::cublaslt, AttentionPath::cublaslt_expanded}) {
-      if (!refusal(op, path)) make_plan(runtime, op, path).run(&workspace);
+      if (refusal(op, path)) continue;
+      const Plan plan = make_plan(runtime, op, path);
+      plan.read_lengths();
+      plan.run(&workspace);
     }
   }
 }
@@ -88,7 +92,8 @@ TEST(Launches, CheckReachesEveryKernel) {
 }
 
 TEST(Launches, CheckGivesAPersistentBlockASecondTile) {
-  const auto* const wgmma = reinterpret_cast<const void*>(flash_wgmma_kernel(DType::bf16, 64).entry);
+  const auto* const wgmma =
+      reinterpret_cast<const void*>(flash_wgmma_kernel(DType::bf16, 64).entry);
   int64_t spare_tiles = 0;
   LaunchRecorder runtime(kWholeH100);
   runtime.on_launch = [&](const void* kernel, const void* args, const Grid& grid) {

@@ -9,6 +9,7 @@ namespace {
 // second dimension ends. One has more tiles than an H100 has multiprocessors.
 const std::map<std::string_view, CaseSpace>& case_spaces() {
   constexpr const char* kActivations = "gelu_tanh gelu_erf relu";
+  constexpr const char* kCapProbes = "softcap=sharp softcap=extreme_low";
   constexpr const char* kRopeScalings = "linear llama3 yarn";
   constexpr const char* kRows = "tokens=9,2,67 hidden=200,64,96,384";
   constexpr const char* kRopeSizes =
@@ -28,23 +29,26 @@ const std::map<std::string_view, CaseSpace>& case_spaces() {
           1 1 1 64 1 66563 bool_mask random
           1 1 1 64 1 66563 additive_mask random
         300 2 1 64 1     9 ragged random)",
-        .probes = "softcap=sharp"}},
+        .probes = kCapProbes}},
       {"prefill",
        {.workload = "attention",
         .sizes = "batch=2,3 heads/kv_heads=4/2,2/2,3/1 head_dim=64,32,96,128,192 "
-                 "q_len/kv_len=5/140,2/67,18/18,23/40",
+                 "q_len/kv_len=7/132,4/66,18/18,23/40",
         .large = R"(
+          1 2 1 64     6  1027 plain needle extreme_high extreme_low
           1 1 1 64     2 66563 plain random
           1 1 1 16     2 66563 bool_mask random
           1 1 1  8 66563     2 noncausal random
          17 8 1 64     9     9 plain random)",
-        .probes = "softcap=sharp"}},
+        .probes = kCapProbes}},
       {"cached_attention",
        {.workload = "cached_attention",
         .sizes = "batch=2,3 heads/kv_heads=2/1,2/2,6/1 head_dim=64,32,96,128,192 "
                  "q_len/kv_len=2/70,1/33,1/130,11/24 page_size/cache=16/native,7/native,"
                  "64/native,0/int8,0/fp8,16/int8,16/fp8",
         .large = R"(
+          2 2 1 64 1   700 192 plain random
+          2 2 1 64 5  1100 512 plain random
           1 1 1 64 1 66563 16 plain random
           1 1 1 16 1 66563  1 plain random
           1 1 1 64 1 66563  0 plain cache=int8 random
@@ -56,6 +60,7 @@ const std::map<std::string_view, CaseSpace>& case_spaces() {
         .sizes = "batch=2,3 kv_heads=2,1,3 head_dim=64,32,96,192 tokens=19,1,70 "
                  "page_size/cache=16/int8,0/native,16/native,0/int8,0/fp8,7/fp8",
         .large = R"(
+          2 1 8   500 192 plain random
           1 1 8 66563 16 plain random
           1 1 8 66563  0 plain cache=int8 random)",
         .alternatives = "row_scales block_scales"}},
@@ -84,10 +89,14 @@ const std::map<std::string_view, CaseSpace>& case_spaces() {
        {"embedding", "tokens=9,1 hidden=96,7 features=300,5", "9 8 66563 plain random"}},
       {"all_reduce", {"all_reduce", "tokens=9,1 hidden=200,7 ranks=2,3,8"}},
       {"top_k", {"top_k", kRouterSizes, "66563 4 2 plain random"}},
-      {"route_weights", {"route_weights", kRouterSizes}},
+      {"route_weights", {"route_weights", kRouterSizes, "66563 4 2 plain random"}},
       {"experts",
        {.workload = "experts",
         .sizes = "tokens=5,1,40 hidden=64,96 expert_intermediate=32,96 experts/top_k=4/2,9/1,3/3",
+        .large = R"(
+           1030 8 8   4 2 plain random crowded
+          33795 8 8   3 2 plain random
+             40 8 8 300 4 plain random)",
         .alternatives = kActivations,
         .probes = "clamped=large"}},
       {"attention_backward",

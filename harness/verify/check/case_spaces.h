@@ -14,7 +14,7 @@ struct CaseSpace {
   const char* large = "";
   // Variants of which a case has one at most.
   const char* alternatives = "";
-  // "softcap=sharp": variants that random values leave idle, and the probe that works them.
+  // "softcap=sharp": variants that random values leave idle, each with a probe that works it.
   const char* probes = "";
 };
 

@@ -29,6 +29,7 @@ const std::map<std::string_view, EdgeTable>& edge_tables() {
           1  3 1 256 1  257 strided random sharp
           1  2 1 512 1   70 plain needle
           1 17 1  24 1   33 plain random
+          2  4 2  10 1   33 plain random
           3  6 2  64 1  600 ragged+in_cache random needle nan_unused
           2  6 2 128 1  300 left_padded+in_cache needle nan_unused
           2  4 2  64 1   40 far_apart random

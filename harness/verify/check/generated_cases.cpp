@@ -62,13 +62,16 @@ class CaseGenerator {
   void cover_pairs_of_variants(std::vector<Case>& cases) const {
     for (size_t i = 1; i < variants_.size(); ++i) {
       for (size_t j = i + 1; j < variants_.size(); ++j) {
-        Case c =
+        const Case both =
             case_at(Levels(factors_.size(), 0)).with("variant", variants_[i] + "+" + variants_[j]);
+        Words inputs;
         for (const std::string& word : split_at(space_.probes, ' ')) {
           const Words sides = split_at(word, '=');
-          if (c.has_variant(sides[0])) c = c.with("input", sides[1]);
+          if (both.has_variant(sides[0])) inputs.push_back(sides[1]);
         }
-        if (const auto sound = made_sound(c)) cases.push_back(*sound);
+        for (const std::string& input : inputs.empty() ? Words{both.text("input")} : inputs) {
+          if (const auto sound = made_sound(both.with("input", input))) cases.push_back(*sound);
+        }
       }
     }
   }

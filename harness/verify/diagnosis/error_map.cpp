@@ -81,8 +81,9 @@ std::string ErrorMap::pattern() const {
                                     which_of("head", columns.wrong_outer, columns.outer),
                                     which_of("channel", columns.wrong_inner, columns.inner)};
   std::erase(parts, "");
-  return fmt::format("{} of {} elements outside their budget: {}", outside_,
-                     std::ssize(worst_of_token_) * picture_.channels, fmt::join(parts, "; "));
+  return fmt::format("{} of {} elements outside their budget{}{}", outside_,
+                     std::ssize(worst_of_token_) * picture_.channels, parts.empty() ? "" : ": ",
+                     fmt::join(parts, "; "));
 }
 
 std::vector<int64_t> ErrorMap::telling_tokens(size_t count) const {

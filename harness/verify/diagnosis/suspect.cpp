@@ -147,8 +147,9 @@ void Suspect::solve(const std::string& cause, const Terms& terms) {
   if (!best) return;
   for (const double deviations : {4 * std::sqrt(evidence_.dependence()), 2.0, 0.25}) {
     std::vector<double> values = best->values;
+    constexpr double kUnseen = 1e-9;  // in fp32; an exact fit has no deviation to round by
     for (size_t i = 0; i < values.size(); ++i)
-      values[i] = roundest(values[i], deviations * best->deviations[i], terms.honest[i]);
+      values[i] = roundest(values[i], kUnseen + deviations * best->deviations[i], terms.honest[i]);
     if (values == terms.honest) continue;
     candidate.cause.detail = terms.describe(values);
     if (candidate.cause.detail.empty() || keep_if_fits(candidate, with(values))) return;

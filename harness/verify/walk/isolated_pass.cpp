@@ -217,7 +217,7 @@ class IsolatedPass {
         check.basis = inputs_[step] == Known::exactly ? Basis::op : Basis::span;
         check.verdict = judged_by_op(step) ? verdicts[r][step] : span_judges[r][step].verdict();
         if (!comes_first(check, result_)) continue;
-        if (span_judges[r][step].fails_by_median()) {
+        if (span_judges[r][step].fails_by_quartile()) {
           // Every row is within its own limit, so every variant of an op would fit too.
           result_.first = {.check = check,
                            .tokens = timeline_.steps[step].tokens,

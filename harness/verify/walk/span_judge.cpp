@@ -10,7 +10,7 @@ namespace {
 constexpr double kSpanRowLimit = 6;
 constexpr double kSpanTensorLimit = 4;
 constexpr int64_t kRowsForTensorLimit = 4;
-constexpr double kMedianLimit = 2;
+constexpr double kQuartileLimit = 2;
 
 // Where one huge channel is the whole row, its error is a single draw, and a few emulations can all
 // come out small by chance. A verdict above this share is therefore confirmed with more of them.
@@ -24,10 +24,10 @@ double unmistakable_ratio(double n) {
   return std::sqrt(n * std::expm1(reference::square(kOneInAMillion) / (n - 0.5)));
 }
 
-double lower_median(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+double first_quartile(std::vector<double> values) {
+  const auto quartile = values.begin() + (std::ssize(values) - 1) / 4;
+  std::ranges::nth_element(values, quartile);
+  return *quartile;
 }
 
 }  // namespace
@@ -100,7 +100,7 @@ Verdict SpanJudge::verdict() const {
   for (const auto& [share, test] :
        {std::pair(std::sqrt(squared_ratios / static_cast<double>(rows_.size())) / kSpanTensorLimit,
                   "span, L2 of the tensor"),
-        std::pair(median_share(), "span, L2 of the median row")}) {
+        std::pair(quartile_share(), "span, L2 of the best rows")}) {
     if (share <= verdict.error_over_budget) continue;
     verdict.error_over_budget = share;
     verdict.test = test;
@@ -108,30 +108,31 @@ Verdict SpanJudge::verdict() const {
   return verdict;
 }
 
-double SpanJudge::median_error() const {
+double SpanJudge::quartile_error() const {
   std::vector<double> errors;
   errors.reserve(rows_.size());
   for (const JudgedRow& row : rows_)
     errors.push_back(std::sqrt(row.error / (row.size + reference::kSmallestNormal)));
-  return lower_median(std::move(errors));
+  return first_quartile(std::move(errors));
 }
 
-double SpanJudge::median_share() const {
-  if (worst_emulated_median_ == 0) return 0;
-  return median_error() / std::max(kMedianLimit * worst_emulated_median_, least_median_limit());
+double SpanJudge::quartile_share() const {
+  if (worst_emulated_quartile_ == 0) return 0;
+  return quartile_error() /
+         std::max(kQuartileLimit * worst_emulated_quartile_, least_quartile_limit());
 }
 
 bool SpanJudge::wants_whole_runs() const {
-  if (std::ssize(rows_) < kRowsForTensorLimit || median_error() <= least_median_limit())
+  if (std::ssize(rows_) < kRowsForTensorLimit || quartile_error() <= least_quartile_limit())
     return false;
-  return worst_emulated_median_ == 0 ? verdict().passed() : median_share() > kCloseShare;
+  return worst_emulated_quartile_ == 0 ? verdict().passed() : quartile_share() > kCloseShare;
 }
 
 void SpanJudge::add_whole_run(std::vector<double> errors) {
-  worst_emulated_median_ = std::max(worst_emulated_median_, lower_median(std::move(errors)));
+  worst_emulated_quartile_ = std::max(worst_emulated_quartile_, first_quartile(std::move(errors)));
 }
 
-bool SpanJudge::fails_by_median() const { return median_share() > 1; }
+bool SpanJudge::fails_by_quartile() const { return quartile_share() > 1; }
 
 reference::Indices SpanJudge::doubtful_tokens() const {
   // Chance does not put most of many rows over the limit.

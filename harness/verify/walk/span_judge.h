@@ -26,12 +26,12 @@ class SpanJudge {
   void add_emulations(const std::vector<reference::Matrix>& members, int64_t index, int64_t token);
 
   // Where a near tie of experts may fall either way, every row's limit allows for all its ties, but
-  // few of them fall the other way in any one run. So the median row is held to that of whole
-  // emulated runs. True while another such run could change the verdict.
+  // few of them fall the other way in any one run. So the first quartile of the rows is held to
+  // that of whole emulated runs. True while another such run could change the verdict.
   bool wants_whole_runs() const;
   // Each judged row's L2 error in one run, relative to the row's size.
   void add_whole_run(std::vector<double> errors);
-  bool fails_by_median() const;
+  bool fails_by_quartile() const;
 
   // L2 norms, relative to the fp64 value's.
   double relative_error() const;
@@ -57,17 +57,17 @@ class SpanJudge {
     double ratio() const;
     double element_limit() const;
   };
-  double median_error() const;
-  double median_share() const;
+  double quartile_error() const;
+  double quartile_share() const;
   // An error that rounding alone often reaches needs no ties to explain it.
-  double least_median_limit() const { return 8 * std::max(compute_.roundoff, storage_.roundoff); }
+  double least_quartile_limit() const { return 8 * std::max(compute_.roundoff, storage_.roundoff); }
   double relative(double (*part)(const JudgedRow&)) const;
 
   reference::Format compute_;
   reference::Format storage_;
   std::vector<JudgedRow> rows_;
   int64_t non_finite_ = 0;
-  double worst_emulated_median_ = 0;
+  double worst_emulated_quartile_ = 0;
 };
 
 // Adds a piece's rows to both, numbering tokens from `first_row`.
