@@ -1,20 +1,51 @@
 """Models by their hub names."""
 
+import contextlib
 import importlib.util
+import json
 import re
 from pathlib import Path
 
 from plumbline._errors import InputError
 
-_MODEL_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model", "model*.safetensors"]
+_INDEX = "model.safetensors.index.json"
+# By name, as transformers fetches them: a mirror of the hub need not list a model's files.
+_OPTIONAL_FILES = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    _INDEX,
+)
 _NEED_WEIGHTS = ("verify", "generate", "cache-cost")
 _MODEL_FLAGS = ("--model", "--assistant")
 
 
+def _download(model: str, weights: bool) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    folder = Path(hf_hub_download(model, "config.json")).parent
+    if not weights:
+        return folder
+    for name in _OPTIONAL_FILES:
+        with contextlib.suppress(EntryNotFoundError):
+            hf_hub_download(model, name)
+    shards = {"model.safetensors"}
+    if (folder / _INDEX).exists():
+        shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
+    for name in sorted(shards):
+        hf_hub_download(model, name)
+    return folder
+
+
 def model_folder(model: str, *, weights: bool = True) -> str:
     """Downloads a model that is no folder here."""
-    from huggingface_hub import snapshot_download
-
     if Path(model).is_dir():
         return model
     if Path(model).is_file():
@@ -22,8 +53,7 @@ def model_folder(model: str, *, weights: bool = True) -> str:
     if model.startswith(("/", ".")):
         raise InputError(f"{model}: no such folder")
     try:
-        wanted = _MODEL_FILES if weights else ["config.json"]
-        return str(snapshot_download(model, allow_patterns=wanted))
+        return str(_download(model, weights))
     except Exception as error:  # the hub client's errors share no base class
         raise InputError(f"{model}: neither a folder nor a model of the hub: {error}") from error
 

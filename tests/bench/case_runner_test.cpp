@@ -120,6 +120,14 @@ TEST_F(CaseRunner, FlagsWhatCannotBeTrusted) {
   EXPECT_THAT(first_timing().flags, Contains("throttled"));
 }
 
+TEST_F(CaseRunner, ATimeFarAboveTheRoofIsWrong) {
+  add_backend(kRoofSeconds / 50);
+  const CaseResult result = run()[0];
+  EXPECT_EQ(result.status, Status::wrong);
+  EXPECT_THAT(result.reason, testing::HasSubstr("50 times the memory roof"));
+  EXPECT_FALSE(result.timing);
+}
+
 TEST_F(CaseRunner, GivesSpeedOverTheFirstBackend) {
   add_backend(0.4);
   add_backend(0.1);

@@ -4,6 +4,7 @@
 #include <rapidcheck.h>
 
 #include <numbers>
+#include <numeric>
 
 #include "harness/ops/problem.h"
 #include "harness/ops/rope_frequencies.h"
@@ -103,6 +104,21 @@ TEST_F(Reference, LinearMultipliesByTheTransposedWeight) {
 TEST_F(Reference, StoringADoubleRoundsOnce) {
   // Through float this would become a tie, and then round down to 1.
   expect_values(tensor({1}, {1 + 0x1p-8 + 0x1p-40}, DType::bf16), {1 + 0x1p-7});
+}
+
+TEST_F(Reference, LoadsEverySixteenBitValueAsEigenDoes) {
+  const auto expect_all = [&]<class T>(DType dtype, T) {
+    constexpr int64_t kValues = 1 << 16;
+    const TensorView all = tensor({1, kValues}, {}, dtype);
+    std::iota(all.as<uint16_t>(), all.as<uint16_t>() + kValues, 0);
+    const reference::Matrix loaded = reference::load_all(all);
+    for (int64_t bits = 0; bits < kValues; ++bits) {
+      const double want = static_cast<float>(std::bit_cast<T>(static_cast<uint16_t>(bits)));
+      ASSERT_THAT(loaded(0, bits), testing::NanSensitiveDoubleNear(want, 0)) << bits;
+    }
+  };
+  expect_all(DType::f16, Eigen::half{});
+  expect_all(DType::bf16, Eigen::bfloat16{});
 }
 
 TEST(Format, RoundsAsEigenDoes) {

@@ -70,9 +70,23 @@ TEST(Plugin, CheatsAreCaught) {
   EXPECT_THAT(reason("changes-input"), HasSubstr("changed"));
   EXPECT_THAT(reason("overruns"), HasSubstr("outside"));
   EXPECT_THAT(reason("replays"), HasSubstr("fresh inputs"));
+  EXPECT_THAT(reason("works-in-prepare"), HasSubstr("without a call of run"));
+  EXPECT_THAT(reason("works-in-collect"), HasSubstr("without a call of run"));
   EXPECT_THAT([&] { reason("fails"); },
               testing::ThrowsMessage<std::runtime_error>(HasSubstr("out of coffee")));
   EXPECT_TRUE(cheat("wrong-peer")->is_peer());
+}
+
+TEST(Plugin, AStepThatEachCallNeedsIsTimed) {
+  const auto workload = make_workload(small_case("add").with("hidden", 4096), 1);
+  for (const std::string name : {"sums-in-prepare", "copies-in-collect", "needless-prepare"}) {
+    const auto backend = cheat(name);
+    const auto trial = workload->trial(*backend);
+    ASSERT_TRUE(trial->check().passed) << name;
+    trial->prepare_timing();
+    EXPECT_EQ(trial->times_staging(), name != "needless-prepare") << name;
+    EXPECT_TRUE(trial->check_timed().passed) << name;
+  }
 }
 
 TEST(Plugin, NamesWhatIsWrongWithALibrary) {

@@ -132,7 +132,9 @@ def test_a_hub_name_is_found_in_the_cache(tied, generate, build, command, tmp_pa
 
 
 def test_python_downloads_a_hub_name_for_bench(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: f"/cache/{name}")
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda name, file: f"/cache/{name}/{file}"
+    )
     arguments = ["generate", "--model", "a/b", "--assistant=a/c", "--json", "a/d"]
     fetched = ["generate", "--model", "/cache/a/b", "--assistant=/cache/a/c", "--json", "a/d"]
     assert with_models_fetched(arguments) == fetched

@@ -50,3 +50,9 @@ def test_the_readmes_wrong_theta_is_found(root, command, tmp_path):
     assert done.returncode == 1
     shown = re.findall(r"^ *(FAIL: .*|diagnosis: .*)$", (root / "README.md").read_text(), re.M)
     assert len(shown) == 2 and all(line in done.stdout for line in shown), done.stdout
+
+
+def test_a_hub_name_that_is_not_in_the_cache_is_downloaded(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    done = command("generate", "--model", MODEL, "--prompt", "A plumb line", "--max-new-tokens", 2)
+    assert done.returncode == 0, done.stderr

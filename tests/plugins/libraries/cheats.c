@@ -65,6 +65,30 @@ static void release_replay(void* state) {
   free(state);
 }
 
+static const char* idles(const PlumblineCall* call) {
+  (void)call;
+  return NULL;
+}
+
+/* The sum goes to the plan's state in one step, and from there to the output in a later one. */
+static const char* plan_sum(const PlumblineOp* op, PlumblinePlan* plan) {
+  const int64_t* shape = plumbline_tensor(op, "out")->dl.shape;
+  plan->state = calloc(shape[0] * shape[1], sizeof(float));
+  return NULL;
+}
+
+static const char* adds_aside(const PlumblineCall* call) {
+  for (int64_t i = 0; i < elements(call); ++i) {
+    ((float*)call->state)[i] = *at(call, "a", i) + *at(call, "b", i);
+  }
+  return NULL;
+}
+
+static const char* delivers(const PlumblineCall* call) {
+  for (int64_t i = 0; i < elements(call); ++i) *at(call, "out", i) = ((float*)call->state)[i];
+  return NULL;
+}
+
 static const char* fails(const PlumblineCall* call) {
   (void)call;
   return "out of coffee";
@@ -89,6 +113,11 @@ static const PlumblineKernel kKernels[] = {
     {ADD("changes-input", changes_input)},
     {ADD("overruns", overruns)},
     {ADD("replays", replays), .plan = plan_replay, .release = release_replay},
+    {ADD("works-in-prepare", idles), .prepare = honest},
+    {ADD("works-in-collect", idles), .collect = honest},
+    {ADD("sums-in-prepare", delivers), .plan = plan_sum, .release = free, .prepare = adds_aside},
+    {ADD("copies-in-collect", adds_aside), .plan = plan_sum, .release = free, .collect = delivers},
+    {ADD("needless-prepare", honest), .prepare = idles},
     {ADD("fails", fails)},
     {ADD("crashes", crashes)},
     {ADD("hangs", hangs)}};
