@@ -26,6 +26,7 @@ SPARSE = {
     "all but choices": r"model\.layers\.\d+\.(?!.*router_choices)",
     "all inside layers": r"model\.layers\.\d+\.",
 }
+PATTERNS = SPARSE | {"all but logits": r"model\."}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +56,7 @@ def verify(build, tmp_path):
         sparse, report = shutil.copy(dump, tmp_path / "sparse.h5"), tmp_path / "verify.json"
         with h5py.File(sparse, "r+") as file:
             for step in file["steps"].values():
-                for name in [name for name in step if re.match(SPARSE[without], name)]:
+                for name in [name for name in step if re.match(PATTERNS[without], name)]:
                     del step[name]
         flags = ["--model", folder, "--dump", sparse, "--backend", backend, "--json", report]
         done = subprocess.run([build / "bin/bench", "verify", *flags], capture_output=True)
@@ -184,6 +185,17 @@ def test_a_clearly_wrong_choice_is_a_fault_whatever_the_dump_holds(folders, expo
         first = verify(folders["qwen3_moe"], dump, without)
         assert first["tensor"] == f"model.layers.1{tensor}", without
         assert ("router_ranking" in first["causes"]) == ("choices" in tensor)
+
+
+@pytest.mark.parametrize("without", ["all inside layers", "all but logits"])
+@pytest.mark.parametrize("factor", [1, 1.5])
+def test_near_ties_among_many_experts_hide_no_wrong_size(export, verify, tmp_path, without, factor):
+    many = {"num_experts": 128, "num_experts_per_tok": 8, "mlp_only_layers": []}
+    folder = tiny_models.save("qwen3_moe", tmp_path / "many", num_hidden_layers=4, **many)
+    model = load(folder, "bfloat16")
+    for layer in model.model.layers:
+        layer.mlp.experts.register_forward_hook(lambda _, __, out: out * factor)
+    assert (verify(folder, export(model), without) is None) == (factor == 1)
 
 
 @pytest.mark.parametrize(

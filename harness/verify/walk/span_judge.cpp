@@ -10,7 +10,8 @@ namespace {
 constexpr double kSpanRowLimit = 6;
 constexpr double kSpanTensorLimit = 4;
 constexpr int64_t kRowsForTensorLimit = 4;
-constexpr double kQuartileLimit = 2;
+// A multiple of the worst whole run, whose noise is itself above an engine's.
+constexpr double kQuartileLimit = 1.25;
 
 // Where one huge channel is the whole row, its error is a single draw, and a few emulations can all
 // come out small by chance. A verdict above this share is therefore confirmed with more of them.
