@@ -66,8 +66,10 @@ void require_text(const std::filesystem::path& path, std::string_view bytes,
 
 void require_json(const std::filesystem::path& path, std::string_view bytes,
                   std::string_view wanted) {
-  if (binary_kind(bytes) || !from_first_letter(bytes).starts_with('{'))
-    reject_kind(path, bytes, wanted);
+  const std::string_view text = from_first_letter(bytes);
+  // A TOML file can begin with a bracket too.
+  const bool array = text.starts_with('[') && path.extension() == ".json";
+  if (binary_kind(bytes) || !(array || text.starts_with('{'))) reject_kind(path, bytes, wanted);
 }
 
 }  // namespace plumbline

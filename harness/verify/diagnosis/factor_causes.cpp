@@ -177,8 +177,8 @@ void factor_of_tensor(Suspect& suspect) {
 
 void truncated_output(Suspect& suspect, const OutputSample& sample) {
   suspect.consider(std::string(kTruncated), std::string(kTruncated), [&](Edit& edit) {
-    edit.offsets = sample.actual.unaryExpr([&](double y) {
-      return y == 0 || !std::isfinite(y) ? 0 : -std::copysign(sample.honest.grid.ulp(y) / 2, y);
+    edit.offsets = sample.actual.binaryExpr(sample.honest.value, [&](double y, double r) {
+      return r == 0 || !std::isfinite(y) ? 0 : -std::copysign(sample.honest.grid.ulp(y) / 2, r);
     });
   });
 }

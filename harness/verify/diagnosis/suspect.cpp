@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "harness/verify/verdict.h"
+
 namespace plumbline {
 namespace {
 
@@ -20,6 +22,24 @@ Misfit misfit_of(const reference::Matrix& residual, double dependence, int64_t p
   const double fourths = sum_of_squares(residual.square());
   return {squares, fourths > 0 ? std::min(count, 3 * squares * squares / fourths) : count,
           dependence, parameters};
+}
+
+// The elements that are outside their budget, and within that same budget of the variant. A fault
+// in a row's small elements shows here, and hardly in the residual, whose unit is the row's
+// deviation.
+int64_t rescued_elements(const OutputSample& sample, const reference::Matrix& residual) {
+  int64_t rescued = 0;
+  for (int64_t row = 0; row < residual.rows(); ++row) {
+    for (int64_t i = 0; i < residual.cols(); ++i) {
+      const double value = sample.honest.value(row, i);
+      const double moved = value + residual(row, i) * sample.deviation(row);
+      rescued += element_over_budget(sample.honest, row, i, sample.actual(row, i)) > 2 &&
+                         element_over_budget(sample.honest, row, i, moved) <= 1
+                     ? 1
+                     : 0;
+    }
+  }
+  return rescued;
 }
 
 }  // namespace
@@ -83,6 +103,9 @@ bool Suspect::keep_if_fits(Candidate candidate, const Mutation& mutation) {
                      changed >= 6 * parameters &&
                      (explains_most || candidate.claim != Claim::shape);
   candidate.support = clear ? changed : 0;
+  if (!clear && parameters == 0 && evidence_.sample() != nullptr &&
+      2 * over_budget <= evidence_.honest_over_budget())
+    candidate.support = rescued_elements(*evidence_.sample(), residual);
   candidate.overwhelming = clear && misfit.squares < honest_distance_ / 100;
   if (known != candidates_.end()) candidates_.erase(known);
   candidates_.push_back(std::move(candidate));
