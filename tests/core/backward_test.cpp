@@ -9,6 +9,7 @@
 #include "harness/verify/selftest/specimen.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
+#include "tests/sized_case.h"
 
 namespace plumbline {
 namespace {
@@ -16,10 +17,7 @@ namespace {
 // A case's op in fp64, so that differences of its forward op are accurate.
 Problem fp64_problem(const std::string& workload, const std::string& variant,
                      const std::vector<int64_t>& sizes, const std::string& input = "random") {
-  Case c{"test", workload, {{"dtype", "fp32"}, {"variant", variant}, {"input", input}}};
-  for (size_t i = 0; i < sizes.size(); ++i)
-    c = c.with(workload_spec(workload).axes[i + 1].name, sizes[i]);
-  Problem problem = make_problem(resolve(c), 1);
+  Problem problem = make_problem(sized_case(workload, DType::f32, sizes, variant, input), 1);
   for_each_tensor(problem.op, [&](std::string_view, TensorView& view, Role) {
     if (!is_float(view.dtype)) return;
     const TensorView wide =

@@ -28,7 +28,7 @@ Bytes outputs_of(const Machine& machine, const Op& op, int skew = 0) {
   plan.run(workspace.data() + skew);
   Bytes all;
   for_each_tensor(op, [&](std::string_view, const TensorView& t, Role role) {
-    if (role == Role::output) std::ranges::copy(bytes_of(t), std::back_inserter(all));
+    if (role == Role::output) all.insert(all.end(), t.bytes_at(0), t.bytes_at(0) + t.span_bytes());
   });
   return all;
 }

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "harness/backends/cpu_backend.h"
-#include "harness/ops/case.h"
 #include "kernels/cpu/planners.h"
 #include "tests/cpu/targets.h"
+#include "tests/sized_case.h"
 
 namespace plumbline::cpu {
 
@@ -26,16 +26,5 @@ class EachTarget : public testing::TestWithParam<size_t> {
     return {kComputeDTypes.begin(), kComputeDTypes.end()};
   }
 };
-
-// `sizes` are the values of the workload's numeric axes, in order.
-inline Case sized_case(const std::string& workload, DType dtype, const std::vector<int64_t>& sizes,
-                       const std::string& variant = "plain", const std::string& input = "random") {
-  Case c{"test",
-         workload,
-         {{"dtype", std::string(name_of(dtype))}, {"variant", variant}, {"input", input}}};
-  for (size_t i = 0; i < sizes.size(); ++i)
-    c = c.with(workload_spec(workload).axes[i + 1].name, sizes[i]);
-  return resolve(c);
-}
 
 }  // namespace plumbline::cpu

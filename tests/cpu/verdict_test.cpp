@@ -20,7 +20,8 @@ using Shapes = std::vector<std::vector<int64_t>>;
 // Each shape in each variant and dtype, with the workload's probes taking turns as the input.
 void expect_right(Backend& backend, const std::vector<DType>& dtypes, const std::string& workload,
                   const Shapes& shapes, const std::vector<std::string>& variants) {
-  const std::vector<std::string>& inputs = workload_spec(workload).axes.back().choices;
+  std::vector<std::string> inputs = workload_spec(workload).axes.back().choices;
+  std::erase(inputs, "overflow");  // it needs a variant of its own, and `bench check` runs it
   uint64_t turn = 0;
   for (const auto& shape : shapes) {
     for (const std::string& variant : variants) {
@@ -82,7 +83,7 @@ TEST_P(EachTarget, Rope) {
 
 TEST_P(EachTarget, RmsNorm) {
   expect_right(*backend(), dtypes(), "rmsnorm", {{1, 1}, {3, 7}, {5, 96}, {9, 1001}},
-               {"plain", "fused+strided", "offset+strided", "per_head+strided"});
+               {"plain", "fused+strided", "offset+strided", "per_head+strided", "fused+wide_residual"});
   expect_right(*backend(), dtypes(), "rmsnorm", {{65, 4096}}, {"fused"});
 }
 
@@ -90,7 +91,7 @@ TEST_P(EachTarget, Elementwise) {
   expect_right(*backend(), dtypes(), "gated_activation", {{1, 1}, {3, 31}, {7, 1000}},
                {"plain", "gelu_tanh+strided", "gelu_erf", "relu"});
   expect_right(*backend(), dtypes(), "embedding", {{1, 1}, {40, 700}}, {"plain", "strided"});
-  expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}}, {"plain"});
+  expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}}, {"plain", "wide_residual"});
   // Several runs in a row, and an output large enough to be streamed.
   expect_right(*backend(), dtypes(), "hadamard", {{3, 2, 192}, {260, 4, 256}}, {"plain"});
   expect_right(*backend(), dtypes(), "scale", {{1, 1}, {5, 333}},
