@@ -99,18 +99,17 @@ bool errors_are_scattered(const OutputSample& sample) {
          occupied(far.rowwise().sum()) > by_chance(far.rows()) / 4;
 }
 
-// A rounding that a row shares is one draw for each row. It takes several rows that are too large,
-// and several too small, to tell it from a bug that leans one way.
-bool rows_lean_both_ways(const OutputSample& sample) {
+// Rounding has no direction. One that a row shares is a draw for each row, so it takes several rows
+// that are too large, and several too small, to tell it from a bug that leans one way.
+bool leans_one_way(const OutputSample& sample) {
   constexpr int64_t kLeastRows = 2;
-  constexpr double kDeviations = 3;
-  const Expected& honest = sample.honest;
+  constexpr double kDeviations = 4;
+  const Matrix outward = sample.honest.weight * (sample.actual - sample.honest.value);
   const reference::Column leaning =
-      (honest.weight * (sample.actual - honest.value)).rowwise().sum() /
-      ((honest.weight.square() * honest.spread).rowwise().sum() + reference::kSmallestNormal)
-          .sqrt();
-  return (leaning > kDeviations).count() >= kLeastRows &&
-         (leaning < -kDeviations).count() >= kLeastRows;
+      outward.rowwise().sum() / (outward.square().rowwise().sum() + reference::kSmallestNormal).sqrt();
+  const int64_t large = (leaning > kDeviations).count();
+  const int64_t small = (leaning < -kDeviations).count();
+  return large + small > 0 && std::min(large, small) < kLeastRows;
 }
 
 double finite_sum(const Matrix& values) { return values.isFinite().select(values, 0).sum(); }
@@ -173,14 +172,11 @@ class OpEvidence : public Evidence {
         sample_.actual.unaryExpr([&](double y) { return expected.grid.ulp(y) / 2; });
     const Matrix beyond_last_rounding =
         ((sample_.actual - expected.value).abs() - last_rounding).max(0).square() / predicted;
-    const bool shared_by_rows =
-        finite_sum((expected.shared - sample_.honest.shared) / predicted) >
-        finite_sum((expected.spread - sample_.honest.spread) / predicted) * 0.9 + 1;
     fit.telling = squares.size() >= kLeastElements && errors_are_scattered(sample_) &&
                   1.5 * verdict.error_over_budget <= honest_over_budget() &&
                   finite_sum(beyond_last_rounding) > 1e-4 * static_cast<double>(squares.size()) &&
                   4 * (squares > squares.mean() / 16).count() > squares.size() &&
-                  (!shared_by_rows || rows_lean_both_ways(sample_));
+                  !leans_one_way(sample_);
     return fit;
   }
 
