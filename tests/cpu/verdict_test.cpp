@@ -82,8 +82,9 @@ TEST_P(EachTarget, Rope) {
 }
 
 TEST_P(EachTarget, RmsNorm) {
-  expect_right(*backend(), dtypes(), "rmsnorm", {{1, 1}, {3, 7}, {5, 96}, {9, 1001}},
-               {"plain", "fused+strided", "offset+strided", "per_head+strided", "fused+wide_residual"});
+  expect_right(
+      *backend(), dtypes(), "rmsnorm", {{1, 1}, {3, 7}, {5, 96}, {9, 1001}},
+      {"plain", "fused+strided", "offset+strided", "per_head+strided", "fused+wide_residual"});
   expect_right(*backend(), dtypes(), "rmsnorm", {{65, 4096}}, {"fused"});
 }
 
@@ -91,7 +92,8 @@ TEST_P(EachTarget, Elementwise) {
   expect_right(*backend(), dtypes(), "gated_activation", {{1, 1}, {3, 31}, {7, 1000}},
                {"plain", "gelu_tanh+strided", "gelu_erf", "relu"});
   expect_right(*backend(), dtypes(), "embedding", {{1, 1}, {40, 700}}, {"plain", "strided"});
-  expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}}, {"plain", "wide_residual"});
+  expect_right(*backend(), dtypes(), "add", {{1, 1}, {3, 77}, {65, 4096}},
+               {"plain", "wide_residual"});
   // Several runs in a row, and an output large enough to be streamed.
   expect_right(*backend(), dtypes(), "hadamard", {{3, 2, 192}, {260, 4, 256}}, {"plain"});
   expect_right(*backend(), dtypes(), "scale", {{1, 1}, {5, 333}},

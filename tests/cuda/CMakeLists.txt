@@ -20,12 +20,13 @@ set_tests_properties(CudaWithoutAGpu PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES
 
 # The sanitizers slow the emulator sixfold, and cuda_tests takes every kernel through them.
 if(NOT PLUMBLINE_SANITIZE)
+  # A share of the cases; the nightly workflow takes all. A prime step meets every dtype and probe.
   add_test(NAME EmulatedCheck/cuda
-           COMMAND bench check --suite all --backend cuda-emulated --threads 1)
+           COMMAND bench check --suite all --shard 1/7 --backend cuda-emulated --threads 1)
   # These differ from `cuda` in the forward attention alone.
   foreach(backend cublaslt cublaslt-expanded)
     add_test(NAME EmulatedCheck/${backend}
-             COMMAND bench check --suite all --filter "^(decoder|flash|gqa|kv)"
+             COMMAND bench check --suite all --filter "^(decoder|flash|gqa|kv)" --shard 1/11
                      --backend ${backend}-emulated --threads 1)
   endforeach()
   add_test(NAME Bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_bundle.sh ${PROJECT_SOURCE_DIR}

@@ -115,9 +115,11 @@ TEST_F(Hdf5Dump, OrdersStepsByNumber) {
 TEST_F(Hdf5Dump, ListsWhatItCannotJudge) {
   put("steps/0/lm_head", {2, 1, 96}, H5::PredType::IEEE_F32LE);
   put("steps/0/notes", {3}, H5::PredType::STD_I8LE);
-  const auto tensors = open_dump(path_)->header().steps[0].tensors;
-  EXPECT_FALSE(tensors.contains("lm_head"));
-  EXPECT_TRUE(tensors.contains("lm_head (last token only)") && tensors.contains("notes"));
+  put("steps/0/tokens", {2, 1, 1}, H5::PredType::STD_I8LE);
+  const DumpStep step = open_dump(path_)->header().steps[0];
+  EXPECT_FALSE(step.tensors.contains("lm_head"));
+  EXPECT_EQ(step.last_token.at("lm_head").features, 96);
+  EXPECT_TRUE(step.tensors.contains("tokens (last token only)") && step.tensors.contains("notes"));
 }
 
 TEST_F(Hdf5Dump, NamesABadAttribute) {
@@ -140,8 +142,8 @@ TEST_F(Hdf5Dump, NamesABadArray) {
   EXPECT_THAT(opening(), HasSubstr("steps/2/model.norm is not of a"));
   put("steps/1/model.norm", {5, 2, 48}, H5::PredType::IEEE_F32LE);
   EXPECT_THAT(opening(), HasSubstr("has shape [5, 2, 48], not [2, 5, features]"));
-  put("steps/1/attention_mask", {2, 13}, integer);
-  EXPECT_THAT(opening(), HasSubstr("attention_mask has shape [2, 13]"));
+  put("steps/1/attention_mask", {2, 12}, integer);
+  EXPECT_THAT(opening(), HasSubstr("attention_mask has shape [2, 12]"));
   H5::H5File(path_, H5F_ACC_RDWR).unlink("steps/1/position_ids");
   EXPECT_THAT(opening(), HasSubstr("steps/1/position_ids is missing"));
   put("steps/0/input_ids", {2, 8}, integer, std::vector<float>(16, -1));

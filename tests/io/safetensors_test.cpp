@@ -64,9 +64,10 @@ TEST_F(SafetensorsTest, RejectsAnIndexThatDoesNotFitItsShards) {
   write("a.safetensors", safetensors_bytes("{}", ""));
   const auto open = [&](const std::string& index) {
     write("model.safetensors.index.json", index);
-    return rejection([&] { Safetensors{folder_}; });
+    return rejection([&] { Safetensors(folder_).tensor("w"); });
   };
-  EXPECT_THAT(open(R"({"weight_map": {"w": "a.safetensors"}})"), HasSubstr("no tensor 'w'"));
+  EXPECT_THAT(open(R"({"weight_map": {"w": "a.safetensors"}})"),
+              HasSubstr("no tensor 'w', though the index says so"));
   EXPECT_THAT(open(R"({"weight_map": {"w": "../a.safetensors"}})"), HasSubstr("same folder"));
   EXPECT_THAT(open("{}"), HasSubstr("weight_map: missing"));
 }

@@ -106,7 +106,8 @@ bool leans_one_way(const OutputSample& sample) {
   constexpr double kDeviations = 4;
   const Matrix outward = sample.honest.weight * (sample.actual - sample.honest.value);
   const reference::Column leaning =
-      outward.rowwise().sum() / (outward.square().rowwise().sum() + reference::kSmallestNormal).sqrt();
+      outward.rowwise().sum() /
+      (outward.square().rowwise().sum() + reference::kSmallestNormal).sqrt();
   const int64_t large = (leaning > kDeviations).count();
   const int64_t small = (leaning < -kDeviations).count();
   return large + small > 0 && std::min(large, small) < kLeastRows;
