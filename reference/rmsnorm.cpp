@@ -30,6 +30,8 @@ void add_rmsnorm_budget(const RmsNormParams& op, const Request& request, const R
   if (request.rounds(Rounding::normalised)) {
     out.variance.row(row) += weight.square() * emulated.unaryExpr(rounding_variance);
     emulated = emulated.unaryExpr(round);
+    // The emulation shows how a row of like values rounds only if its factor is the kernel's.
+    if (request.rounds(Rounding::reciprocal_rms)) out.bound.row(row) += r.abs() * format.roundoff;
   }
   out.emulated.row(row) = emulated * weight;
 }

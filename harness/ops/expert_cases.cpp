@@ -34,8 +34,9 @@ void fill_router_logits(const Case& c, const TensorView& logits, Random& random)
       // A running maximum that starts at zero; an exponential without the maximum taken out.
       if (probe == "negative") value -= 120;
       if (probe == "huge") value += 120;
-      // Closer together than 16 bits can tell.
-      if (probe == "close") value = 1 + value / 4096;
+      // Closer together than 16 bits can tell. Every other row keeps its clear losers, which tell a
+      // coarse ranking from no ranking.
+      if (probe == "close" && (row % 2 == 0 || value > -1)) value = 1 + value / 4096;
     }
   });
 }

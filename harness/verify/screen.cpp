@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "harness/backends/cpu_backend.h"
 #include "harness/verify/staged_op.h"
-#include "kernels/cpu/plan.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
@@ -82,11 +82,11 @@ void compare_with_reference(const Op& op, const Op& result, Differences& differe
   }
 }
 
-// `second` is the op with outputs of its own, which `plan` is bound to.
-void compare_with_kernel(const cpu::Plan& plan, const Op& second, const Op& result,
+// `second` is the op with outputs of its own, which `kernel` is bound to.
+void compare_with_kernel(Kernel& kernel, const Op& second, const Op& result,
                          const std::vector<Expected>& sample, Differences& differences) {
-  std::vector<std::byte> workspace(plan.workspace_bytes + 1);
-  plan.run(workspace.data());
+  std::vector<std::byte> workspace(kernel.info().workspace_bytes + 1);
+  kernel.run(workspace.data());
   const int64_t tokens = reference::token_count(second);
   for (const Expected& output : sample) {
     const TensorView& theirs = operand(result, output.operand);
@@ -115,14 +115,14 @@ Indices most_different_tokens(const Op& op, const Op& result, const std::string&
   for_each_tensor(second.op, [&](std::string_view, TensorView& view, Role role) {
     if (role == Role::output) view = second.tensors.allocate(view);
   });
-  const cpu::Plan plan = cpu::plan(second.op);
+  const std::unique_ptr<Kernel> ours = make_cpu_backend()->plan(second.op);
   // Only the reference says which of a cache's rows are a token's.
   const bool fills_outputs = std::ranges::all_of(sample, [&](const Expected& output) {
     return operand(op, output.operand).rows() == written_rows(op, output);
   });
   Differences differences(reference::token_count(op));
-  if (fills_outputs && !kernel.ends_with(plan.name)) {
-    compare_with_kernel(plan, second.op, result, sample, differences);
+  if (fills_outputs && !kernel.ends_with(ours->info().name)) {
+    compare_with_kernel(*ours, second.op, result, sample, differences);
   } else {
     compare_with_reference(op, result, differences);
   }

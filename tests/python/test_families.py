@@ -197,7 +197,7 @@ FAULTS = [
     ("gemma4", frequencies_of_the_rotated_part, "layers.1.self_attn.q_rope", "rope_partial"),
     ("gemma4", first_layers_input_for_all, "layers.1.per_layer_gated", None),
     ("gemma4", shared_v_is_k, "layers.2.self_attn.sdpa", None),
-    ("gemma4_moe", v_from_normalised_k, "layers.1.self_attn.v_norm", None),
+    ("gemma4_moe", v_from_normalised_k, "layers.1.self_attn.v_norm", "wrong_input"),
     (
         "gemma4_moe",
         setting("layers.1.router.per_expert_scale", 1),

@@ -28,7 +28,7 @@ def test_plain_functions_get_only_what_they_name():
         result = plumbline.check(function)
         assert result.ok, result
     passed = [case for case in result.cases if case["status"] == "passed"]
-    assert {case["params"]["variant"] for case in passed} == {"plain"}
+    assert {case["params"]["variant"] for case in passed} == {"plain", "strided"}
 
 
 def test_the_torch_peer_is_right():
@@ -83,7 +83,8 @@ def test_a_routers_bugs_are_named():
     def weigh(logits, choices, expert_scales):
         return logits.gather(1, choices.long()).softmax(1)
 
-    (failure,) = plumbline.check(choose, variant="plain", input="close", **SIZES).failures
+    enough = SIZES | {"tokens": 60}
+    (failure,) = plumbline.check(choose, variant="plain", input="close", **enough).failures
     assert failure["causes"] == ["router_low_precision"]
     (failure,) = plumbline.check(weigh, variant="scaled", input="random", **SIZES).failures
     assert failure["causes"] == ["expert_scale_dropped"]

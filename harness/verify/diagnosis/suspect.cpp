@@ -145,12 +145,14 @@ void Suspect::fit(const std::string& cause, const std::string& detail, const Par
 
   // Rounding noise leaves the best value a little off the true one, which is usually a round
   // number. So the roundest value that is about as close goes first, and the others by their
-  // distance.
+  // distance. With n elements, a value three deviations off is further by 9 / n.
+  const double as_close =
+      least * std::max(1.02, 1 + 9 / static_cast<double>(evidence_.honest_residual().size()));
   std::vector<std::pair<double, double>> values;
   for (const int digits : {1, 2, 3, 4, 9}) {
     const double value = parameter.integer ? best : std::stod(fmt::format("{:.{}g}", best, digits));
     if (!values.empty() && values.back().second == value) continue;
-    values.emplace_back(std::max(distance(with(value)), 1.02 * least), value);
+    values.emplace_back(std::max(distance(with(value)), as_close), value);
   }
   std::ranges::stable_sort(values, {}, &std::pair<double, double>::first);
   for (const auto& [closeness, value] : values) {
