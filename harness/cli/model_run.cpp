@@ -12,7 +12,7 @@ namespace plumbline {
 
 Checkpoint open_model(const std::string& model) {
   Checkpoint checkpoint = open_checkpoint(model);
-  for (const std::string& note : checkpoint.notes) print_note(model + ": " + note);
+  for (const std::string& note : checkpoint.notes) print_note(fmt::format("{}: {}", model, note));
   if (!checkpoint.unused.empty()) {
     print_note(fmt::format("{}: its config has no use for {}: {}", model,
                            counted(std::ssize(checkpoint.unused), "stored tensor"),

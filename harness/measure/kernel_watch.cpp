@@ -12,6 +12,12 @@
 namespace plumbline {
 namespace {
 
+// Keeps it for ever, where a leak checker can reach it.
+void abandon(std::unique_ptr<Kernel> kernel) {
+  static auto* const kAbandoned = new std::vector<std::unique_ptr<Kernel>>;
+  kAbandoned->push_back(std::move(kernel));
+}
+
 constexpr int kNoBackend = -1;
 
 // Where a back end took an earlier worker down.
@@ -85,10 +91,7 @@ class WatchedBackend final : public Backend {
         : own_(std::move(own)), backend_(backend) {}
     ~WatchedKernel() override {
       // What took the last worker down may have been this very destructor.
-      if (backend_.is_lost()) {
-        static auto* const kAbandoned = new std::vector<std::unique_ptr<Kernel>>;
-        kAbandoned->push_back(std::move(own_));
-      }
+      if (backend_.is_lost()) abandon(std::move(own_));
       const Blamed blamed(backend_);
       own_.reset();
     }

@@ -1,5 +1,6 @@
 // What `bench check --suite all` reaches.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <set>
@@ -52,12 +53,12 @@ TEST(CheckCases, ReachEveryCpuKernel) {
   // Those that no sweep has outside a layer.
   for (const std::string stem : {"decode", "flash", "paged_decode", "paged_flash"}) {
     for (const std::string codes : {"_", "_int8_", "_fp8_"})
-      EXPECT_THAT(reached, testing::Contains(stem + codes + target + "_bf16"));
+      EXPECT_THAT(reached, testing::Contains(fmt::format("{}{}{}_bf16", stem, codes, target)));
   }
   for (const std::string stem :
        {"gemv", "gemm", "add", "scale", "top_k", "route_weights", "wide_add", "wide_rmsnorm",
         "wide_add_rmsnorm", "gated_backward", "all_reduce"})
-    EXPECT_THAT(reached, testing::Contains(stem + "_" + target + "_bf16"));
+    EXPECT_THAT(reached, testing::Contains(fmt::format("{}_{}_bf16", stem, target)));
 }
 
 TEST(CheckCases, EveryOpIsChecked) {

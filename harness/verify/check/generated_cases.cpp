@@ -120,7 +120,8 @@ class CaseGenerator {
     Levels order(factors_[factor].levels.size());
     std::iota(order.begin(), order.end(), 0);
     // Ties go round, or the first level would have most of the cases.
-    std::ranges::rotate(order, order.begin() + static_cast<int64_t>(made_ % order.size()));
+    std::rotate(order.begin(), order.begin() + static_cast<int64_t>(made_ % order.size()),
+                order.end());
     std::vector<int64_t> gains;
     for (levels[factor] = 0; levels[factor] < order.size(); ++levels[factor]) {
       gains.push_back(std::ranges::count_if(settled, [&](size_t other) {
