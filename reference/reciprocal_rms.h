@@ -17,4 +17,20 @@ inline double reciprocal_rms_bound(const Row& squares, double total, const Reque
   return drift + half_gap(mean) + half_gap(1 / std::sqrt(mean));
 }
 
+// On the relative error that a normalised row shares once it is rounded, beyond that of rounding
+// the exact `n`. In a row of like values, a factor that is off by `bound` can turn every rounding.
+inline double turned_roundings_bound(const Row& n, double bound, const Request& request) {
+  if (!request.rounds(Rounding::normalised)) return 0;
+  const Format format = request.format();
+  if (request.rounds(Rounding::reciprocal_rms)) return format.roundoff;
+  const Row sizes = n.abs();
+  const auto gained = [&](double factor) {
+    return (sizes * factor).unaryExpr([&](double x) { return format.nearest(x) - x; }).sum();
+  };
+  const double off = bound + 6 * std::sqrt(kNu * (static_cast<double>(n.size()) / 4 + 16));
+  const double exact = gained(1);
+  return std::max(std::abs(gained(1 - off) - exact), std::abs(gained(1 + off) - exact)) /
+         std::max(sizes.sum(), kSmallestNormal);
+}
+
 }  // namespace plumbline::reference

@@ -24,14 +24,13 @@ void add_rmsnorm_budget(const RmsNormParams& op, const Request& request, const R
       r.square() * (kNu * (width / 4 + 16) + (h.square() * h_variance).sum() / square(total));
   out.variance.row(row) =
       out.shared.row(row) + 4 * kNu * r.square() + weight.square() * h_variance * (width / total);
-  out.bound.row(row) = r.abs() * reciprocal_rms_bound(h.square(), total, request);
 
   Row emulated = normalise(rounds_sum ? Row(h.unaryExpr(round)) : h, op.eps);
+  const double bound = reciprocal_rms_bound(h.square(), total, request);
+  out.bound.row(row) = r.abs() * (bound + turned_roundings_bound(emulated, bound, request));
   if (request.rounds(Rounding::normalised)) {
     out.variance.row(row) += weight.square() * emulated.unaryExpr(rounding_variance);
     emulated = emulated.unaryExpr(round);
-    // The emulation shows how a row of like values rounds only if its factor is the kernel's.
-    if (request.rounds(Rounding::reciprocal_rms)) out.bound.row(row) += r.abs() * format.roundoff;
   }
   out.emulated.row(row) = emulated * weight;
 }

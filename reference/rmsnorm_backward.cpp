@@ -91,7 +91,7 @@ void norm_weight_gradient(const RmsNormBackwardParams& op, const Request& reques
     sizes += terms.abs();
     squares += terms.square();
     largest = largest.max(sum.abs());
-    bound += x.bound * terms.abs();
+    bound += (x.bound + turned_roundings_bound(x.n, x.bound, request)) * terms.abs();
     factor_variance = x.variance;
     if (!rounds) continue;
     variance += dout.square() * rounding_variances(x.n, format) + rounding_variances(terms, format);

@@ -53,7 +53,8 @@ void Judge::Sums::add(const Sums& other) {
   squares += other.squares;
   dependence = std::max(dependence, other.dependence);
   bias += other.bias;
-  rounded_bias += other.rounded_bias;
+  lowered_bias += other.lowered_bias;
+  raised_bias += other.raised_bias;
   emulated_bias += other.emulated_bias;
   bias_bound += other.bias_bound;
   bias_variance += other.bias_variance;
@@ -65,7 +66,7 @@ void Judge::Sums::test(const char* scope, Verdict& verdict) const {
       verdict,
       share_of_limit(std::sqrt(squares / count), 1, kDeviations * std::sqrt(dependence / count)),
       "RMS of ", scope);
-  const auto [low, high] = std::minmax({0.0, rounded_bias, emulated_bias});
+  const auto [low, high] = std::minmax({0.0, lowered_bias, raised_bias, emulated_bias});
   raise_to(verdict,
            share_of_limit(std::max(low - bias, bias - high), 0,
                           bias_bound + kDeviations * std::sqrt(bias_variance)),
@@ -96,7 +97,9 @@ Judge::Sums Judge::add_row(const Expected& expected, const Matrix& actual, int64
     sums.squares += square(std::max(std::abs(y - r) - b, 0.0)) / spread;
     sums.dependence += expected.shared(row, i) / spread;
     sums.bias += w * (y - r);
-    sums.rounded_bias += w * (expected.grid.round(r) - r);
+    const double move = std::copysign(b + kDeviations * std::sqrt(expected.shared(row, i)), r);
+    sums.lowered_bias += w * (expected.grid.round(r - move) - (r - move));
+    sums.raised_bias += w * (expected.grid.round(r + move) - (r + move));
     if (expected.emulated.size() > 0)
       sums.emulated_bias += w * (expected.grid.round(expected.emulated(row, i)) - r);
     sums.bias_bound += std::abs(w) * (b + expected.slope_floor * std::abs(r));

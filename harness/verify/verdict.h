@@ -28,7 +28,10 @@ class Judge {
     double squares = 0;     // of error / deviation
     double dependence = 1;  // how many elements may move together
     double bias = 0;        // this and the rest are weighted by Expected::weight
-    double rounded_bias = 0;
+    // The last rounding's, once errors that point one way have moved the values down, or up. Where
+    // many lie beside a tie, a small move turns them all.
+    double lowered_bias = 0;
+    double raised_bias = 0;
     double emulated_bias = 0;
     double bias_bound = 0;
     double bias_variance = 0;

@@ -118,6 +118,11 @@ TEST(Check, AcceptsHonestKernelsWhereRoundingIsMostCoherent) {
   accepts(rmsnorm_specimens().honest[1], "rmsnorm/tokens:33/hidden:576/input:constant", 1016);
   accepts(linear_specimens().honest[3],
           "linear/dtype:fp16/tokens:1/features:72/variant:bias/input:outliers", 1004);
+  // Sums of few 16-bit numbers lie on ties, and an error in their common factor turns them all.
+  accepts(rmsnorm_backward_specimens().honest[0],
+          "rmsnorm_backward/tokens:3/hidden:8200/variant:strided/input:constant", 6);
+  accepts(rmsnorm_backward_specimens().honest[1],
+          "rmsnorm_backward/dtype:fp16/tokens:3/hidden:8200/variant:strided/input:constant", 7);
 }
 
 TEST(Check, ZerosFailAtLongContext) {

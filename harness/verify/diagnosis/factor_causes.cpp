@@ -158,6 +158,17 @@ void factors_through_span(Suspect& suspect) {
                  }});
 }
 
+// Whether each element is the right one, cut toward zero. On a coarse grid that resembles a factor,
+// but a factor's results are rounded, and so some of them upward.
+bool only_cut_toward_zero(const OutputSample& sample) {
+  const reference::Expected& honest = sample.honest;
+  const Matrix lost = honest.value.abs() - sample.actual.abs();
+  const Matrix slack = honest.bound + 6 * honest.variance.sqrt();
+  const Matrix gap = sample.actual.unaryExpr([&](double y) { return honest.grid.ulp(y); });
+  const bool direction_shows = 2 * (slack < gap / 4).count() > gap.size();
+  return direction_shows && (lost >= -slack && lost <= gap + slack).all();
+}
+
 void factor_of_tensor(Suspect& suspect) {
   const DType dtype = suspect.evidence().dtype();
   const OutputSample* sample = suspect.evidence().sample();
@@ -186,10 +197,14 @@ void truncated_output(Suspect& suspect, const OutputSample& sample) {
 }  // namespace
 
 void try_factors(Suspect& suspect) {
-  factor_of_tensor(suspect);
   const OutputSample* sample = suspect.evidence().sample();
-  if (sample == nullptr) return factors_through_span(suspect);
+  if (sample == nullptr) {
+    factor_of_tensor(suspect);
+    return factors_through_span(suspect);
+  }
   truncated_output(suspect, *sample);
+  if (only_cut_toward_zero(*sample) && !suspect.confirming()) return;
+  factor_of_tensor(suspect);
   factors_of_sample(suspect, *sample);
 }
 

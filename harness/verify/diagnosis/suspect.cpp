@@ -87,8 +87,12 @@ bool Suspect::keep_if_fits(Candidate candidate, const Mutation& mutation) {
   const Misfit misfit = candidate.misfit = misfit_of(residual, evidence_.dependence(), parameters);
   // A variant must come close, and not pass because its own budget is wider.
   const bool explains_most = misfit.squares < honest_distance_ / 10;
-  if (!explains_most &&
-      !(misfit.squares < std::min(honest_distance_, 2 * static_cast<double>(residual.size()))))
+  // One that moves only a row's small elements leaves the residual's size to chance.
+  const bool no_further = parameters == 0
+                              ? misfit.squares != honest_distance_ &&
+                                    !Misfit{honest_distance_, misfit.elements}.beats(misfit)
+                              : misfit.squares < honest_distance_;
+  if (!explains_most && !(no_further && misfit.squares < 2 * static_cast<double>(residual.size())))
     return false;
   const auto known =
       std::ranges::find_if(candidates_, [&](const Candidate& c) { return c.is_same(candidate); });

@@ -50,7 +50,7 @@ const std::map<std::string_view, CausesByBug>& true_causes() {
         {"the last page read to its end", "padding_ignored key_range"}}},
       {"cache_append",
        {{"codes truncated, not rounded", "truncation"},
-        {"scale over 128, not 127", "output_factor"}}},
+        {"scale over 128, not 127", "output_factor head_factor row_factor"}}},
       {"hadamard",
        {{"scaled by the order, not its root", "output_factor"},
         {"butterflies in 16 bits", "rounding"}}},
@@ -107,7 +107,8 @@ const std::map<std::string_view, CausesByBug>& true_causes() {
         {"a group's dK and dV averaged", "gqa_group_sum gradient_scale"},
         {"the softmax's term dO.O dropped", "softmax_term_dropped"},
         {"dK without the scale", "attention_scale"},
-        {"causal mask aligned top-left", "causal_mask"},
+        // With a window, that can leave no query a key.
+        {"causal mask aligned top-left", "causal_mask output_factor"},
         {"log-sum-exp kept in 16 bits", "rounding row_factor"},
         {"log-sum-exp taken to be in base 2", "lse_base"},
         {"dK and dV accumulated in 16 bits", "rounding"},
