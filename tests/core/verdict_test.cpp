@@ -56,6 +56,13 @@ TEST(Check, NamesFaultsOfWindowAndSoftCap) {
       ElementsAre("softcap_ignored"));
 }
 
+// On rows of equal values, "no eps" gives the weights exactly, and is closer before rounding.
+TEST(Check, OfVariantsThatRoundAlikeNoneIsCloser) {
+  const auto backend = specimen_backend(bug_named(rmsnorm_specimens(), "eps outside the root"));
+  const Case c = parse_case("rmsnorm/tokens:33/hidden:576/input:constant");
+  EXPECT_THAT(check_case(*backend, c, 4010).finding.causes, ElementsAre("ops_swapped"));
+}
+
 TEST(Check, ClaimsNoCauseForAnUnknownFault) {
   const Finding finding = check_specimen(bug_named(linear_specimens(), "one element 5% off"),
                                          "linear/dtype:fp32/tokens:6/hidden:64/features:30")

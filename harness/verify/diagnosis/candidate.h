@@ -47,6 +47,8 @@ struct Candidate {
   // The elements that it accounts for; 0 unless it is clearly closer than the honest op.
   int64_t support = 0;
   bool overwhelming = false;  // it leaves less than a hundredth of the error
+  // It rounds to the tensor. A rival that is closer before rounding is then no better.
+  bool same_bits = false;
 
   bool is_same(const Candidate& other) const {
     return cause.name == other.cause.name && place == other.place && constant == other.constant;

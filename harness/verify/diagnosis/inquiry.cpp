@@ -18,8 +18,9 @@ constexpr int64_t kLeastSupport = 24;
 void drop_beaten(Candidates& candidates) {
   const Candidates all = candidates;
   std::erase_if(candidates, [&](const Candidate& candidate) {
-    return std::ranges::any_of(
-        all, [&](const Candidate& rival) { return rival.misfit.beats(candidate.misfit); });
+    return !candidate.same_bits && std::ranges::any_of(all, [&](const Candidate& rival) {
+      return rival.misfit.beats(candidate.misfit);
+    });
   });
 }
 
@@ -50,6 +51,7 @@ Candidates holding_on(Exhibit& exhibit, const Candidates& candidates) {
     candidate.misfit.add(again->misfit);
     candidate.support += again->support;
     candidate.overwhelming |= again->overwhelming;
+    candidate.same_bits &= again->same_bits;
     holding.push_back(std::move(candidate));
   }
   return holding;

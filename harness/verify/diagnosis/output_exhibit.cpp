@@ -99,8 +99,8 @@ bool errors_are_scattered(const OutputSample& sample) {
          occupied(far.rowwise().sum()) > by_chance(far.rows()) / 4;
 }
 
-// Rounding has no direction. One that a row shares is a draw for each row, so it takes several rows
-// that are too large, and several too small, to tell it from a bug that leans one way.
+// Rounding to nearest has no direction. One that a row shares is a draw for each row, so it takes
+// several rows that are too large, and several too small, to tell it from a bug that leans one way.
 bool leans_one_way(const OutputSample& sample) {
   constexpr int64_t kLeastRows = 2;
   constexpr double kDeviations = 4;
@@ -173,11 +173,13 @@ class OpEvidence : public Evidence {
         sample_.actual.unaryExpr([&](double y) { return expected.grid.ulp(y) / 2; });
     const Matrix beyond_last_rounding =
         ((sample_.actual - expected.value).abs() - last_rounding).max(0).square() / predicted;
+    const bool cuts_toward_zero =
+        more == Rounding::tf32 || more == Rounding::truncating_accumulator;
     fit.telling = squares.size() >= kLeastElements && errors_are_scattered(sample_) &&
                   1.5 * verdict.error_over_budget <= honest_over_budget() &&
                   finite_sum(beyond_last_rounding) > 1e-4 * static_cast<double>(squares.size()) &&
                   4 * (squares > squares.mean() / 16).count() > squares.size() &&
-                  !leans_one_way(sample_);
+                  (cuts_toward_zero || !leans_one_way(sample_));
     return fit;
   }
 

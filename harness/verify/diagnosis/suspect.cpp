@@ -42,6 +42,13 @@ int64_t rescued_elements(const OutputSample& sample, const reference::Matrix& re
   return rescued;
 }
 
+// Whether the variant rounds to the tensor, but for the few near ties that fp32 can turn.
+bool rounds_to_tensor(const OutputSample& sample, const reference::Matrix& residual) {
+  const reference::Matrix half_gap =
+      sample.actual.unaryExpr([&](double y) { return sample.honest.grid.ulp(y) / 2; });
+  return 500 * ((residual.abs().colwise() * sample.deviation) > half_gap).count() < residual.size();
+}
+
 }  // namespace
 
 Suspect::Suspect(const OpContext& context, Evidence& evidence, const Search& search,
@@ -110,6 +117,8 @@ bool Suspect::keep_if_fits(Candidate candidate, const Mutation& mutation) {
   if (!clear && parameters == 0 && evidence_.sample() != nullptr &&
       2 * over_budget <= evidence_.honest_over_budget())
     candidate.support = rescued_elements(*evidence_.sample(), residual);
+  candidate.same_bits = parameters == 0 && evidence_.sample() != nullptr &&
+                        rounds_to_tensor(*evidence_.sample(), residual);
   candidate.overwhelming = clear && misfit.squares < honest_distance_ / 100;
   if (known != candidates_.end()) candidates_.erase(known);
   candidates_.push_back(std::move(candidate));

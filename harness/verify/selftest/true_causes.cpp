@@ -21,7 +21,8 @@ const std::map<std::string_view, CausesByBug>& true_causes() {
       {"attention",
        {{"last key dropped", "causal_mask kv_cache_stale key_range"},
         {"one future key visible", "causal_mask key_range"},
-        {"causal mask aligned top-left", "causal_mask key_range"},
+        // With a window, that can leave no query a key.
+        {"causal mask aligned top-left", "causal_mask key_range output_factor"},
         {"window of W + 1 keys", "sliding_window key_range"},
         {"window of W - 1 keys", "sliding_window key_range"},
         {"a chunk evicts ring keys that it needs", "key_range"},
@@ -107,7 +108,6 @@ const std::map<std::string_view, CausesByBug>& true_causes() {
         {"a group's dK and dV averaged", "gqa_group_sum gradient_scale"},
         {"the softmax's term dO.O dropped", "softmax_term_dropped"},
         {"dK without the scale", "attention_scale"},
-        // With a window, that can leave no query a key.
         {"causal mask aligned top-left", "causal_mask output_factor"},
         {"log-sum-exp kept in 16 bits", "rounding row_factor"},
         {"log-sum-exp taken to be in base 2", "lse_base"},
