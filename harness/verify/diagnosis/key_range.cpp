@@ -65,7 +65,7 @@ class QuerySweep {
       kept.sink = op.sinks ? reference::load(op.sinks, head) : -reference::kInfinity;
       const int64_t row = index * heads + head;
       const double unit = sample.deviation(row);
-      kept.values = of_head(op.v)(Eigen::all, channels) / unit;
+      kept.values = of_head(op.v)(Eigen::indexing::all, channels) / unit;
       kept.actual = sample.actual(row, channels) / unit;
     }
   }
