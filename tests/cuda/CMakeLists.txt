@@ -22,7 +22,7 @@ set_tests_properties(CudaWithoutAGpu PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES
 if(NOT PLUMBLINE_SANITIZE)
   # A share of the cases; the nightly workflow takes all. A prime step meets every dtype and probe.
   add_test(NAME EmulatedCheck/cuda
-           COMMAND bench check --suite all --shard 1/7 --backend cuda-emulated --threads 1)
+           COMMAND bench check --suite all --shard 1/13 --backend cuda-emulated --threads 1)
   # These differ from `cuda` in the forward attention alone.
   foreach(backend cublaslt cublaslt-expanded)
     add_test(NAME EmulatedCheck/${backend}
