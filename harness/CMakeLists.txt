@@ -1,4 +1,18 @@
-# Each folder may use only those before it; tests/layering checks the includes against this list.
-foreach(folder ops backends ranks io suites graph models generate verify measure report cli)
-  add_subdirectory(${folder})
+# Generic code reaches the modules through their tables, and they use it in turn, so all folders
+# make one library.
+add_library(plumbline_harness STATIC)
+
+function(plumbline_harness_folder name)
+  add_library(plumbline_${name} OBJECT)
+  plumbline_folder_sources(plumbline_${name} ${ARGN})
+  target_link_libraries(plumbline_${name} PUBLIC plumbline_reference fmt::fmt)
+  target_link_libraries(plumbline_harness PUBLIC plumbline_${name})
+endfunction()
+
+# Each folder may include only those before it; tests/layering checks that against this list.
+foreach(folder base cases backends ranks io suites judge graph formats ops states models generate
+               verify trial layers sweep history report cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
 endforeach()

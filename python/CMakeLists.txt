@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(python_module NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(python_module PRIVATE plumbline_cli)
+target_link_libraries(python_module PRIVATE plumbline_harness)
 target_link_options(python_module PRIVATE LINKER:--exclude-libs,ALL)
 
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON

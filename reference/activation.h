@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 #include "reference/number.h"
 
 namespace plumbline::reference {

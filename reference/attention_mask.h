@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 #include "reference/number.h"
 #include "reference/storage.h"
 

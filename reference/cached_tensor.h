@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 #include "reference/matrix.h"
 
 namespace plumbline::reference {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/api/expert_params.h"
+#include "kernels/api/op.h"
 
 namespace plumbline::reference {
 

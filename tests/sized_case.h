@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/ops/case.h"
+#include "harness/cases/case.h"
 
 namespace plumbline {
 

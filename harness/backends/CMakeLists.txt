@@ -1,3 +1,3 @@
-plumbline_component(backends LINKS plumbline_ops plumbline_cpu benchmark::benchmark)
+plumbline_harness_folder(backends LINKS plumbline_cpu benchmark::benchmark)
 target_link_libraries(plumbline_backends PRIVATE ${CMAKE_DL_LIBS})
 add_subdirectory(cuda)

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "harness/backends/host_device.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

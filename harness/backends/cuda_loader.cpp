@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "harness/backends/module_path.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -8,7 +8,7 @@
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/registry.h"
 #include "harness/backends/sliced_attention.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

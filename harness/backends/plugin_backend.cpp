@@ -9,8 +9,8 @@
 #include "harness/backends/host_device.h"
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/registry.h"
-#include "harness/ops/input_error.h"
-#include "harness/ops/rounding_names.h"
+#include "harness/base/input_error.h"
+#include "harness/base/rounding_names.h"
 
 namespace plumbline {
 namespace {

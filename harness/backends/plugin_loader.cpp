@@ -9,7 +9,7 @@
 
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/registry.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -148,7 +148,13 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
     if (!handled.contains(name) && name != "k_scales" && name != "v_scales")
       names.emplace_back(name);
   });
-  if (has_wide_residual(op)) names.emplace_back("wide_residual");
+  if (std::visit(
+          [](const auto& params) {
+            if constexpr (requires { has_wide_residual(params); }) return has_wide_residual(params);
+            return false;
+          },
+          op))
+    names.emplace_back("wide_residual");
   const auto defaults = scalars_of(blank_ops()[op.index()]);
   for (const auto& [name, value] : scalars_of(op)) {
     if (!handled.contains(name) && value != defaults.at(name)) names.emplace_back(name);

@@ -5,7 +5,7 @@
 #include "harness/backends/cpu_backend.h"
 #include "harness/backends/cuda_loader.h"
 #include "harness/backends/reference_backend.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

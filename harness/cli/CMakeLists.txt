@@ -1,9 +1,9 @@
 find_package(CLI11 REQUIRED)
 
-plumbline_component(cli GLUE LINKS plumbline_report plumbline_models)
+plumbline_harness_folder(cli GLUE)
 target_link_libraries(plumbline_cli PRIVATE CLI11::CLI11)
 set_target_properties(plumbline_cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(bench main/main.cpp)
-target_link_libraries(bench PRIVATE plumbline_cli)
+target_link_libraries(bench PRIVATE plumbline_harness)
 add_dependencies(bench cuda_modules)

@@ -12,14 +12,14 @@
 #include <cstring>
 #include <iostream>
 
+#include "harness/base/input_error.h"
 #include "harness/cli/command.h"
 #include "harness/cli/overwrites.h"
-#include "harness/measure/host.h"
-#include "harness/measure/kernel_watch.h"
-#include "harness/measure/worker.h"
-#include "harness/measure/worker_process.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/text.h"
+#include "harness/sweep/host.h"
+#include "harness/sweep/kernel_watch.h"
+#include "harness/sweep/worker.h"
+#include "harness/sweep/worker_process.h"
 
 namespace plumbline {
 namespace {

@@ -5,13 +5,13 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
 #include "harness/cli/rank_flags.h"
 #include "harness/generate/job_checks.h"
 #include "harness/generate/token_list.h"
-#include "harness/io/atomic_file.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/cache_cost_report.h"
 #include "harness/report/progress.h"
 

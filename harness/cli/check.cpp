@@ -1,9 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/input_error.h"
 #include "harness/cli/sweep.h"
-#include "harness/ops/input_error.h"
-#include "harness/verify/check/edge_cases.h"
+#include "harness/trial/check/edge_cases.h"
 
 namespace plumbline {
 

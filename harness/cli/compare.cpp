@@ -2,10 +2,10 @@
 #include <filesystem>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/io/atomic_file.h"
-#include "harness/measure/result_file.h"
 #include "harness/report/comparison_report.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 namespace {

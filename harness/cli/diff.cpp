@@ -1,10 +1,10 @@
-#include "harness/verify/walk/diff.h"
+#include "harness/verify/diff.h"
 
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/io/atomic_file.h"
 #include "harness/report/verify_report.h"
 
 namespace plumbline {

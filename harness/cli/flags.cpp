@@ -6,14 +6,14 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "harness/io/atomic_file.h"
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/io/dtype_spelling.h"
-#include "harness/measure/result_file.h"
 #include "harness/models/config.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/check_text.h"
 #include "harness/report/run_report.h"
 #include "harness/report/text.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 namespace {

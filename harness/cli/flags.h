@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "harness/cli/command.h"
-#include "harness/measure/backend_selection.h"
-#include "harness/measure/results.h"
+#include "harness/sweep/backend_selection.h"
+#include "harness/sweep/results.h"
 
 namespace CLI {
 class Validator;

@@ -7,6 +7,8 @@
 #include <memory>
 #include <optional>
 
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
 #include "harness/cli/overwrites.h"
@@ -14,12 +16,10 @@
 #include "harness/generate/job_checks.h"
 #include "harness/graph/sharding.h"
 #include "harness/graph/wide_residual.h"
-#include "harness/io/atomic_file.h"
 #include "harness/io/safetensors_writer.h"
-#include "harness/measure/footprint.h"
-#include "harness/measure/host.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/generation_report.h"
+#include "harness/sweep/footprint.h"
+#include "harness/sweep/host.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/io/atomic_file.h"
-#include "harness/measure/result_file.h"
 #include "harness/report/history_report.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 namespace {

@@ -4,12 +4,12 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/cli/flags.h"
-#include "harness/io/atomic_file.h"
-#include "harness/measure/catalogue.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
+#include "harness/sweep/catalogue.h"
 
 namespace plumbline {
 namespace {

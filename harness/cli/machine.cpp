@@ -1,12 +1,12 @@
-#include "harness/measure/machine.h"
+#include "harness/sweep/machine.h"
 
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/flags.h"
-#include "harness/io/atomic_file.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
 

@@ -1,4 +1,4 @@
-#include "harness/measure/merge.h"
+#include "harness/sweep/merge.h"
 
 #include <CLI/CLI.hpp>
 #include <memory>

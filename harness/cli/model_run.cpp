@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "harness/backends/fallback_backend.h"
-#include "harness/measure/worker.h"
 #include "harness/report/text.h"
+#include "harness/sweep/worker.h"
 
 namespace plumbline {
 

@@ -3,9 +3,9 @@
 // What the commands that run a whole model have in common.
 
 #include "harness/cli/command.h"
-#include "harness/measure/backend_selection.h"
-#include "harness/measure/kernel_watch.h"
 #include "harness/models/checkpoint.h"
+#include "harness/sweep/backend_selection.h"
+#include "harness/sweep/kernel_watch.h"
 
 namespace plumbline {
 

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <set>
 
-#include "harness/io/atomic_file.h"
-#include "harness/measure/result_file.h"
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/models/model_folder.h"
-#include "harness/ops/input_error.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 namespace {

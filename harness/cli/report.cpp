@@ -1,12 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/cli/flags.h"
-#include "harness/io/atomic_file.h"
-#include "harness/measure/history.h"
-#include "harness/measure/result_file.h"
-#include "harness/ops/input_error.h"
+#include "harness/history/history.h"
 #include "harness/report/verify_report.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 namespace {

@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/io/atomic_file.h"
 #include "harness/report/progress.h"
 #include "harness/report/selftest_report.h"
 

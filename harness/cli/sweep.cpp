@@ -6,8 +6,8 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
-#include "harness/io/atomic_file.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/atomic_file.h"
+#include "harness/base/input_error.h"
 #include "harness/report/progress.h"
 
 namespace plumbline {

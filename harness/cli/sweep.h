@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/cli/flags.h"
-#include "harness/measure/sweep.h"
+#include "harness/sweep/sweep.h"
 
 namespace plumbline {
 

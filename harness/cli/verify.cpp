@@ -1,4 +1,4 @@
-#include "harness/verify/walk/verify.h"
+#include "harness/verify/verify.h"
 
 #include <fmt/format.h>
 
@@ -6,16 +6,16 @@
 #include <filesystem>
 #include <memory>
 
+#include "harness/base/atomic_file.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/model_run.h"
 #include "harness/cli/rank_flags.h"
 #include "harness/graph/wide_residual.h"
-#include "harness/io/atomic_file.h"
 #include "harness/report/progress.h"
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
-#include "harness/verify/walk/gradient_pass.h"
-#include "harness/verify/walk/ranked_verify.h"
+#include "harness/verify/gradient_pass.h"
+#include "harness/verify/ranked_verify.h"
 
 namespace plumbline {
 namespace {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/base/input_error.h"
 #include "harness/graph/executor.h"
-#include "harness/ops/input_error.h"
 #include "reference/matrix.h"
 
 namespace plumbline {

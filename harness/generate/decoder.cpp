@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "harness/backends/backend.h"
+#include "harness/cases/work.h"
 #include "harness/generate/sequences.h"
 #include "harness/models/checkpoint.h"
-#include "harness/ops/work.h"
 
 namespace plumbline {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
 #include "harness/models/gemma4_assistant.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

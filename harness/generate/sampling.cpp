@@ -6,7 +6,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "harness/ops/random.h"
+#include "harness/base/random.h"
 
 namespace plumbline {
 namespace {

@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
+#include "harness/cases/work.h"
 #include "harness/graph/executor.h"
 #include "harness/models/checkpoint.h"
-#include "harness/ops/work.h"
 
 namespace plumbline {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <charconv>
 
+#include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
 #include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

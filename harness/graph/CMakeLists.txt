@@ -1,1 +1,1 @@
-plumbline_component(graph GLUE LINKS plumbline_backends)
+plumbline_harness_folder(graph GLUE)

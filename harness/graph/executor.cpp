@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "harness/backends/backend.h"
+#include "harness/cases/problem.h"
 #include "harness/graph/graph.h"
-#include "harness/ops/problem.h"
 
 namespace plumbline {
 

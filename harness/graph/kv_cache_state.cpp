@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "harness/base/input_error.h"
 #include "harness/graph/kv_cache.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

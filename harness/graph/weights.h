@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "harness/backends/device.h"
+#include "harness/cases/problem.h"
 #include "harness/graph/graph.h"
-#include "harness/ops/problem.h"
 
 namespace plumbline {
 

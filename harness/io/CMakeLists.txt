@@ -3,7 +3,7 @@ find_package(HDF5 REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
-plumbline_component(io GLUE LINKS plumbline_ops)
+plumbline_harness_folder(io GLUE)
 target_link_libraries(plumbline_io PRIVATE
   Eigen3::Eigen HDF5::HDF5 nlohmann_json::nlohmann_json PkgConfig::libzip)
 set_target_properties(plumbline_io PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

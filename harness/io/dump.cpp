@@ -9,12 +9,12 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "harness/base/nan_sign.h"
 #include "harness/io/array_store.h"
 #include "harness/io/dump_attributes.h"
 #include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
 #include "harness/io/name_map.h"
-#include "harness/ops/nan_sign.h"
 
 namespace plumbline {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <cmath>
 
+#include "harness/base/input_error.h"
+#include "harness/base/rounding_names.h"
 #include "harness/io/dtype_spelling.h"
 #include "harness/io/mapped_file.h"
-#include "harness/ops/input_error.h"
-#include "harness/ops/rounding_names.h"
 
 namespace plumbline {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "harness/base/nan_sign.h"
 #include "harness/io/array_store.h"
 #include "harness/io/mapped_file.h"
-#include "harness/ops/nan_sign.h"
 
 namespace plumbline {
 namespace {

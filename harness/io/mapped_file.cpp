@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 

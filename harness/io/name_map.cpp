@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/base/input_error.h"
 #include "harness/io/json_object.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

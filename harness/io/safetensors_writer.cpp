@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "harness/io/atomic_file.h"
+#include "harness/base/atomic_file.h"
 
 namespace plumbline {
 

@@ -1,1 +1,1 @@
-plumbline_component(models GLUE LINKS plumbline_graph plumbline_io)
+plumbline_harness_folder(models GLUE)

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
+#include "harness/base/input_error.h"
 #include "harness/models/experts.h"
 #include "harness/models/families.h"
 #include "harness/models/gemma4_assistant.h"
 #include "harness/models/model_folder.h"
 #include "harness/models/stored_weights.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "harness/ops/rope_frequencies.h"
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 
 namespace plumbline {
 

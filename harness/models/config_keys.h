@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/base/input_error.h"
 #include "harness/io/json_object.h"
 #include "harness/models/config.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "harness/base/input_error.h"
 #include "harness/io/json_object.h"
 #include "harness/io/safetensors.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -1,1 +1,1 @@
-plumbline_component(ops LINKS plumbline_reference fmt::fmt)
+plumbline_harness_folder(ops SUBFOLDERS *)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/ops/op_cases.h"
+#include "harness/cases/op_cases.h"
 
 namespace plumbline {
 namespace {

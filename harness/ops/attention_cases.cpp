@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/base/input_error.h"
+#include "harness/cases/op_cases.h"
 #include "harness/ops/attention_probes.h"
-#include "harness/ops/input_error.h"
-#include "harness/ops/op_cases.h"
 #include "reference/number.h"
 #include "reference/storage.h"
 

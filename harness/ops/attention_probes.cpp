@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "harness/ops/op_cases.h"
+#include "harness/cases/op_cases.h"
 #include "reference/attention_mask.h"
 
 namespace plumbline {

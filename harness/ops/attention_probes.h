@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/ops/random.h"
-#include "kernels/api/params.h"
+#include "harness/base/random.h"
+#include "kernels/api/op.h"
 
 namespace plumbline {
 

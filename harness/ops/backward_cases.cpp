@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/ops/op_cases.h"
-#include "harness/ops/problem.h"
+#include "harness/cases/op_cases.h"
+#include "harness/cases/problem.h"
 #include "harness/ops/rope_cases.h"
 #include "reference/reference.h"
 

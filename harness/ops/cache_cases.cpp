@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/base/input_error.h"
 #include "harness/ops/cache_format.h"
-#include "harness/ops/input_error.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/ops/op_cases.h"
-#include "harness/ops/problem.h"
+#include "harness/cases/op_cases.h"
+#include "harness/cases/problem.h"
 
 namespace plumbline {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/base/input_error.h"
 #include "harness/ops/attention_probes.h"
 #include "harness/ops/cache_cases.h"
-#include "harness/ops/input_error.h"
 #include "reference/attention_mask.h"
 #include "reference/cached_tensor.h"
 #include "reference/reference.h"

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "harness/ops/input_error.h"
-#include "harness/ops/op_cases.h"
+#include "harness/base/input_error.h"
+#include "harness/cases/op_cases.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/ops/op_cases.h"
+#include "harness/cases/op_cases.h"
 #include "reference/storage.h"
 
 namespace plumbline {

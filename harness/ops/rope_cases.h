@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/ops/case.h"
+#include "harness/cases/case.h"
 #include "harness/ops/rope_frequencies.h"
 
 namespace plumbline {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/ops/input_error.h"
-#include "harness/ops/op_cases.h"
+#include "harness/base/input_error.h"
+#include "harness/cases/op_cases.h"
 #include "reference/storage.h"
 
 namespace plumbline {

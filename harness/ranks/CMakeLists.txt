@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
-plumbline_component(ranks GLUE LINKS plumbline_backends Threads::Threads)
+plumbline_harness_folder(ranks GLUE LINKS Threads::Threads)
 target_link_libraries(plumbline_ranks PRIVATE ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 
 # MPI and NCCL are each linked by a module alone, so that bench starts on a host without them.

@@ -13,7 +13,7 @@
 
 #include "harness/backends/host_limits.h"
 #include "harness/backends/module_path.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

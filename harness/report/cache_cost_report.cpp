@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "harness/measure/json.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 

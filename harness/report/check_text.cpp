@@ -9,7 +9,7 @@
 
 #include "harness/report/run_tables.h"
 #include "harness/report/text.h"
-#include "harness/verify/check/edge_cases.h"
+#include "harness/trial/check/edge_cases.h"
 
 namespace plumbline {
 namespace {

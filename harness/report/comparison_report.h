@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "harness/measure/comparison.h"
+#include "harness/history/comparison.h"
 
 namespace plumbline {
 

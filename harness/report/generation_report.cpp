@@ -5,9 +5,9 @@
 
 #include <optional>
 
-#include "harness/measure/json.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/generate/generate.h"
-#include "harness/measure/results.h"
+#include "harness/sweep/results.h"
 
 namespace plumbline {
 

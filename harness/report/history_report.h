@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/measure/steps.h"
+#include "harness/history/steps.h"
 
 namespace plumbline {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "harness/measure/results.h"
+#include "harness/sweep/results.h"
 
 namespace plumbline {
 

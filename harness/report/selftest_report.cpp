@@ -6,9 +6,9 @@
 #include <iterator>
 #include <map>
 
-#include "harness/measure/json.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 namespace {

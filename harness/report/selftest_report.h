@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "harness/verify/selftest/selftest.h"
+#include "harness/trial/selftest/selftest.h"
 
 namespace plumbline {
 

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <sstream>
 
+#include "harness/base/input_error.h"
 #include "harness/io/dtype_spelling.h"
-#include "harness/measure/json.h"
-#include "harness/ops/input_error.h"
 #include "harness/report/verify_report.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/measure/results.h"
 #include "harness/report/table.h"
+#include "harness/sweep/results.h"
 
 namespace plumbline {
 

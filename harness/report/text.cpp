@@ -9,7 +9,7 @@
 #include <cstring>
 #include <map>
 
-#include "harness/measure/json.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/measure/statistics.h"
-#include "harness/ops/nan_sign.h"
+#include "harness/base/nan_sign.h"
+#include "harness/sweep/statistics.h"
 
 namespace plumbline {
 

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
-#include "harness/measure/json.h"
 #include "harness/report/verify_report.h"
+#include "harness/sweep/json.h"
 
 namespace plumbline {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "harness/report/page.h"
-#include "harness/verify/walk/diff.h"
-#include "harness/verify/walk/verify.h"
+#include "harness/verify/diff.h"
+#include "harness/verify/verify.h"
 
 namespace plumbline {
 

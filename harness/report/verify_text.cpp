@@ -7,7 +7,7 @@
 
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
-#include "harness/verify/walk/recording_advice.h"
+#include "harness/verify/recording_advice.h"
 
 namespace plumbline {
 namespace {

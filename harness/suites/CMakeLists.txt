@@ -15,6 +15,6 @@ file(READ ${presets_file} presets)
 file(CONFIGURE OUTPUT built_in_suites.inc CONTENT "@suites@" @ONLY)
 file(CONFIGURE OUTPUT built_in_presets.inc CONTENT "R\"toml(@presets@)toml\"\n" @ONLY)
 
-plumbline_component(suites GLUE LINKS plumbline_io)
+plumbline_harness_folder(suites GLUE)
 target_link_libraries(plumbline_suites PRIVATE tomlplusplus::tomlplusplus)
 target_include_directories(plumbline_suites PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

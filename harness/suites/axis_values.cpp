@@ -8,8 +8,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "harness/base/input_error.h"
 #include "harness/io/dtype_spelling.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/ops/case.h"
+#include "harness/cases/case.h"
 
 namespace plumbline {
 

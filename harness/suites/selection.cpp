@@ -10,7 +10,7 @@
 #include <set>
 #include <sstream>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "harness/base/input_error.h"
 #include "harness/io/file_kind.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -1,1 +1,1 @@
-plumbline_component(verify SUBFOLDERS check diagnosis selftest walk LINKS plumbline_models plumbline_ranks)
+plumbline_harness_folder(verify)

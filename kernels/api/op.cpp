@@ -11,10 +11,12 @@ std::string_view name_of(const Op& op) {
 }
 
 DType dtype_of(const Op& op) {
-  if (const auto* top_k = std::get_if<TopKParams>(&op)) return top_k->logits.dtype;
-  if (const auto* route = std::get_if<RouteWeightsParams>(&op)) return route->logits.dtype;
-  if (const auto* append = std::get_if<CacheAppendParams>(&op)) return append->k.dtype;
   std::optional<DType> first;
+  std::visit(
+      [&](const auto& params) {
+        if constexpr (requires { params.dtype(); }) first = params.dtype();
+      },
+      op);
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role role) {
     if (role == Role::output && !first) first = view.dtype;
   });
@@ -23,12 +25,6 @@ DType dtype_of(const Op& op) {
 
 void validate(const Op& op) {
   std::visit([](const auto& params) { validate(params); }, op);
-}
-
-bool has_wide_residual(const Op& op) {
-  if (const auto* norm = std::get_if<RmsNormParams>(&op)) return has_wide_residual(*norm);
-  const auto* add = std::get_if<AddParams>(&op);
-  return add != nullptr && has_wide_residual(*add);
 }
 
 const TensorView& operand(const Op& op, std::string_view name) {

@@ -1,21 +1,10 @@
 #pragma once
 
 #include <string_view>
-#include <variant>
 
-#include "kernels/api/all_reduce_params.h"
-#include "kernels/api/backward.h"
-#include "kernels/api/expert_params.h"
-#include "kernels/api/hadamard.h"
-#include "kernels/api/params.h"
+#include "kernels/api/op_table.h"
 
 namespace plumbline {
-
-using Op = std::variant<AttentionParams, RopeParams, CacheAppendParams, RmsNormParams, LinearParams,
-                        EmbeddingParams, GatedActivationParams, AddParams, ScaleParams,
-                        HadamardParams, TopKParams, RouteWeightsParams, ExpertsParams,
-                        AttentionBackwardParams, RopeBackwardParams, RmsNormBackwardParams,
-                        LinearBackwardParams, GatedActivationBackwardParams, AllReduceParams>;
 
 // Calls visit(name, view, role) for each tensor of an Op or const Op, the absent ones too.
 void for_each_field(auto& op, auto&& visit) {
@@ -35,11 +24,9 @@ void for_each_scalar(auto& op, auto&& visit) {
 }
 
 std::string_view name_of(const Op& op);
-// The dtype of the op's first output; for the two routing ops, that of the logits, and for the
-// cache append that of the new keys.
+// What the op computes in: its own dtype(), if it has one, or that of its first output.
 DType dtype_of(const Op& op);
 void validate(const Op& op);
-bool has_wide_residual(const Op& op);
 
 TensorView& operand(Op& op, std::string_view name);
 const TensorView& operand(const Op& op, std::string_view name);

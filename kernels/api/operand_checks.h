@@ -1,5 +1,15 @@
 #pragma once
 
+// What the headers in ops/ are written with. Each has one op's parameter struct. Throughout:
+// - B sequences, T new tokens, S key slots, H query heads, Hkv KV heads, D head size, N rows.
+// - Float tensors share one dtype unless a comment gives another.
+// - The last axis has stride 1; the others may have any stride, and nothing need be aligned.
+// - Outputs do not overlap inputs.
+// - `tensors` and `scalars` list the fields, so that code can copy or marshal any op.
+// - `validate` throws std::invalid_argument, naming the op and the operand, and reads no data.
+// - In a backward op, dx is the gradient of the loss with respect to the forward tensor x, and has
+//   its shape. Gradients are written, not accumulated.
+
 #include <algorithm>
 #include <stdexcept>
 #include <string>
@@ -10,7 +20,12 @@
 
 namespace plumbline {
 
-// What the ops' validate() functions are written with.
+enum class Role : uint8_t {
+  input,
+  weight,  // constant for as long as a kernel planned with it lives, so it may be repacked
+  output,
+};
+
 class OperandChecks {
  public:
   explicit OperandChecks(std::string_view op) : op_(op) {}
@@ -35,6 +50,12 @@ class OperandChecks {
          "the last axis of " + name + " must have stride 1");
     that(std::ranges::none_of(tensor.strides, [](int64_t stride) { return stride < 0; }),
          name + " has a negative stride");
+  }
+
+  // Or the same in fp32: a 16-bit model's residual stream can leave fp16's range.
+  void like_or_wide(const std::string& name, const TensorView& tensor, TensorView model) const {
+    if (tensor.dtype == DType::f32 && size_of(model.dtype) == 2) model.dtype = DType::f32;
+    like(name, tensor, model);
   }
 
   void shaped(const std::string& name, const TensorView& tensor, DType dtype,

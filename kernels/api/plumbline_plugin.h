@@ -1,7 +1,7 @@
 /* The C interface between Plumbline and a shared library of kernels; see docs/plugins.md.
  *
  * A plugin defines plumbline_plugin() and links against nothing of ours. Tensors and scalars have
- * the names, shapes and meanings of the fields in kernels/api/params.h. A function that returns
+ * the names, shapes and meanings of the fields in kernels/api/op.h. A function that returns
  * `const char*` returns NULL for success, or else a message that stays valid until the next call.
  * All calls come from one thread.
  *

@@ -2,7 +2,7 @@
 
 // One kernel serves both ops that take a wide residual: an add is the fused norm with no `out`.
 
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 
 namespace plumbline {
 

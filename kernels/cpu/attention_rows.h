@@ -8,7 +8,7 @@
 #include <limits>
 #include <numbers>
 
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 #include "kernels/cpu/tensor_access.h"
 
 namespace plumbline::cpu {

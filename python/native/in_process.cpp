@@ -5,7 +5,7 @@
 #include <map>
 #include <numeric>
 
-#include "harness/measure/host.h"
+#include "harness/sweep/host.h"
 
 namespace plumbline {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "harness/measure/case_runner.h"
+#include "harness/sweep/case_runner.h"
 
 namespace plumbline {
 

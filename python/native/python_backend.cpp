@@ -12,7 +12,7 @@
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/sliced_attention.h"
-#include "harness/ops/rounding_names.h"
+#include "harness/base/rounding_names.h"
 
 namespace nb = nanobind;
 

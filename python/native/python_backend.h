@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "harness/backends/backend.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 

@@ -14,7 +14,7 @@ from plumbline._errors import InputError, require
 if TYPE_CHECKING:
     import torch
 
-# An op's scalars and the tensors that it has, under the names of kernels/api/params.h.
+# An op's scalars and the tensors that it has, under the names of kernels/api/op.h.
 Operands = dict[str, Any]
 
 _SLACK = 1024  # elements; glibc needs a larger hole than the aligned block that it puts there

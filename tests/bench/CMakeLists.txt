@@ -1,1 +1,1 @@
-plumbline_tests(bench LINKS plumbline_report)
+plumbline_tests(bench LINKS plumbline_harness)

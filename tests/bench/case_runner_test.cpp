@@ -1,4 +1,4 @@
-#include "harness/measure/case_runner.h"
+#include "harness/sweep/case_runner.h"
 
 #include <gmock/gmock.h>
 

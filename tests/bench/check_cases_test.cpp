@@ -5,9 +5,9 @@
 
 #include <set>
 
-#include "harness/ops/problem.h"
+#include "harness/cases/problem.h"
 #include "harness/suites/selection.h"
-#include "harness/verify/check/edge_cases.h"
+#include "harness/trial/check/edge_cases.h"
 #include "kernels/cpu/plan.h"
 
 namespace plumbline {

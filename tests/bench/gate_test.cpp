@@ -1,4 +1,4 @@
-#include "harness/measure/gate.h"
+#include "harness/sweep/gate.h"
 
 #include <gtest/gtest.h>
 

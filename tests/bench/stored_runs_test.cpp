@@ -1,10 +1,10 @@
 #include <random>
 
-#include "harness/io/atomic_file.h"
-#include "harness/measure/comparison.h"
-#include "harness/measure/journal.h"
-#include "harness/measure/result_file.h"
-#include "harness/measure/steps.h"
+#include "harness/base/atomic_file.h"
+#include "harness/history/comparison.h"
+#include "harness/history/steps.h"
+#include "harness/sweep/journal.h"
+#include "harness/sweep/result_file.h"
 #include "tests/io/scratch.h"
 
 namespace plumbline {

@@ -1,4 +1,4 @@
-plumbline_tests(core LINKS plumbline_verify ${RAPIDCHECK_LIBRARY})
+plumbline_tests(core LINKS plumbline_harness ${RAPIDCHECK_LIBRARY})
 
 add_dependencies(tests bench)
 if(PLUMBLINE_SANITIZE)

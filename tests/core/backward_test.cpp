@@ -2,11 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/base/input_error.h"
+#include "harness/cases/problem.h"
+#include "harness/judge/oracle.h"
 #include "harness/models/families.h"
-#include "harness/ops/input_error.h"
-#include "harness/ops/problem.h"
-#include "harness/verify/oracle.h"
-#include "harness/verify/selftest/specimen.h"
+#include "harness/trial/selftest/specimen.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 #include "tests/sized_case.h"

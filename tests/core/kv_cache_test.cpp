@@ -4,11 +4,11 @@
 
 #include "harness/backends/host_device.h"
 #include "harness/backends/registry.h"
+#include "harness/base/input_error.h"
 #include "harness/graph/executor.h"
+#include "harness/judge/oracle.h"
 #include "harness/models/checkpoint.h"
 #include "harness/ops/cache_cases.h"
-#include "harness/ops/input_error.h"
-#include "harness/verify/oracle.h"
 #include "reference/matrix.h"
 #include "reference/storage.h"
 

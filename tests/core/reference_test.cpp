@@ -6,9 +6,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "harness/ops/problem.h"
+#include "harness/cases/problem.h"
+#include "harness/cases/work.h"
 #include "harness/ops/rope_frequencies.h"
-#include "harness/ops/work.h"
 #include "reference/storage.h"
 
 namespace plumbline {

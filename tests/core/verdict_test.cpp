@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 
 #include "harness/backends/registry.h"
-#include "harness/ops/input_error.h"
-#include "harness/verify/check/check.h"
-#include "harness/verify/check/edge_cases.h"
-#include "harness/verify/sampling.h"
-#include "harness/verify/selftest/toy_attention.h"
+#include "harness/base/input_error.h"
+#include "harness/judge/sampling.h"
+#include "harness/trial/check/check.h"
+#include "harness/trial/check/edge_cases.h"
+#include "harness/trial/selftest/toy_attention.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 

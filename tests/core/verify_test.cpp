@@ -1,10 +1,10 @@
-#include "harness/verify/walk/verify.h"
+#include "harness/verify/verify.h"
 
 #include <gmock/gmock.h>
 
 #include "harness/backends/registry.h"
-#include "harness/ops/input_error.h"
-#include "harness/verify/walk/diff.h"
+#include "harness/base/input_error.h"
+#include "harness/verify/diff.h"
 #include "reference/number.h"
 
 namespace plumbline {

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "harness/ops/problem.h"
+#include "harness/cases/problem.h"
 #include "tests/cpu/target_test.h"
 
 namespace {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "harness/ops/problem.h"
-#include "harness/verify/op_trial.h"
+#include "harness/cases/problem.h"
+#include "harness/trial/op_trial.h"
 #include "tests/cpu/target_test.h"
 
 namespace plumbline::cpu {

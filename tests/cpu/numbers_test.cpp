@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness/ops/problem.h"
-#include "harness/verify/op_trial.h"
+#include "harness/cases/problem.h"
+#include "harness/trial/op_trial.h"
 #include "reference/storage.h"
 #include "tests/cpu/target_test.h"
 

@@ -4,10 +4,10 @@
 
 #include <cstring>
 
+#include "harness/judge/staged_op.h"
 #include "harness/ops/cache_cases.h"
-#include "harness/verify/check/edge_cases.h"
-#include "harness/verify/op_trial.h"
-#include "harness/verify/staged_op.h"
+#include "harness/trial/check/edge_cases.h"
+#include "harness/trial/op_trial.h"
 #include "reference/matrix.h"
 #include "reference/storage.h"
 #include "tests/cpu/target_test.h"

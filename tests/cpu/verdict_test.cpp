@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "harness/ops/problem.h"
-#include "harness/verify/trial.h"
+#include "harness/cases/problem.h"
+#include "harness/trial/trial.h"
 #include "tests/cpu/target_test.h"
 
 namespace plumbline::cpu {

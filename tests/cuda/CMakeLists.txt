@@ -1,4 +1,4 @@
-plumbline_tests(cuda LINKS plumbline_suites plumbline_verify plumbline_cuda_backend plumbline_cuda_emulated)
+plumbline_tests(cuda LINKS plumbline_harness plumbline_cuda_backend plumbline_cuda_emulated)
 add_dependencies(cuda_tests cuda_emulated_module)
 
 add_dependencies(tests bench)

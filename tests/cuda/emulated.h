@@ -5,8 +5,8 @@
 #include <string>
 
 #include "harness/backends/cuda/emulated_device.h"
-#include "harness/ops/case.h"
-#include "harness/verify/trial.h"
+#include "harness/cases/case.h"
+#include "harness/trial/trial.h"
 
 namespace plumbline::cuda {
 

@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <map>
 
-#include "harness/ops/problem.h"
+#include "harness/cases/problem.h"
 #include "harness/suites/selection.h"
-#include "harness/verify/check/edge_cases.h"
+#include "harness/trial/check/edge_cases.h"
 #include "kernels/cuda/device/attention_args.h"
 #include "tests/cuda/emulated.h"
 

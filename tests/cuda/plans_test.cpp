@@ -4,8 +4,8 @@
 
 #include "harness/backends/cuda/throttle.h"
 #include "harness/backends/cuda_loader.h"
-#include "harness/verify/op_trial.h"
-#include "harness/verify/staged_op.h"
+#include "harness/judge/staged_op.h"
+#include "harness/trial/op_trial.h"
 #include "kernels/cuda/device/tile_order.cuh"
 #include "kernels/cuda/roofs.h"
 #include "kernels/cuda/wrapper_probes.h"

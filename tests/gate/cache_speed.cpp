@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "harness/backends/registry.h"
-#include "harness/verify/trial.h"
+#include "harness/trial/trial.h"
 
 using namespace plumbline;
 

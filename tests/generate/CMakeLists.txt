@@ -1,1 +1,1 @@
-plumbline_tests(generate LINKS plumbline_generate)
+plumbline_tests(generate LINKS plumbline_harness)

@@ -1,2 +1,2 @@
 find_package(HDF5 REQUIRED COMPONENTS CXX)
-plumbline_tests(io LINKS plumbline_models plumbline_io HDF5::HDF5)
+plumbline_tests(io LINKS plumbline_harness HDF5::HDF5)

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 

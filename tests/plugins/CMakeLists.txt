@@ -9,7 +9,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp_plugin example EXCLUDE_FROM_
 set_target_properties(cheats malformed empty example PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                                                           ${PROJECT_BINARY_DIR}/tests)
 
-plumbline_tests(plugins LINKS plumbline_verify)
+plumbline_tests(plugins LINKS plumbline_harness)
 add_dependencies(plugins_tests cheats malformed empty example cpu_plugin)
 target_compile_definitions(plugins_tests PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests"
                                                  CPU_PLUGIN="$<TARGET_FILE:cpu_plugin>")

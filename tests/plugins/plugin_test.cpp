@@ -9,8 +9,8 @@
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/reference_backend.h"
 #include "harness/backends/registry.h"
-#include "harness/ops/problem.h"
-#include "harness/verify/trial.h"
+#include "harness/cases/problem.h"
+#include "harness/trial/trial.h"
 #include "tests/io/scratch.h"
 
 namespace plumbline {

@@ -3,10 +3,10 @@
 #include <future>
 
 #include "harness/backends/registry.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
+#include "harness/layers/decoder_layer/layer_trial.h"
 #include "harness/ranks/reducing_backend.h"
-#include "harness/verify/layer_trial.h"
-#include "harness/verify/walk/ranked_verify.h"
+#include "harness/verify/ranked_verify.h"
 #include "tests/ranks/thread_ranks.h"
 
 namespace plumbline {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "harness/base/input_error.h"
 #include "harness/models/families.h"
-#include "harness/ops/input_error.h"
 
 namespace plumbline {
 namespace {

@@ -23,6 +23,6 @@ if(PLUMBLINE_CUDA)
 endif()
 
 add_executable(ptx-check EXCLUDE_FROM_ALL ptx_check.cpp)
-target_link_libraries(ptx-check PRIVATE plumbline_backends)
+target_link_libraries(ptx-check PRIVATE plumbline_harness)
 target_compile_options(ptx-check PRIVATE -O0)
 add_dependencies(ptx-check cuda_modules)

@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "harness/backends/cuda_loader.h"
-#include "harness/ops/input_error.h"
+#include "harness/base/input_error.h"
 #include "kernels/cuda/wrapper_probes.h"
 
 namespace plumbline {

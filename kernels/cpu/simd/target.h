@@ -18,8 +18,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/expert_params.h"
-#include "kernels/api/params.h"
+#include "kernels/api/op.h"
 #include "kernels/cpu/simd/cache_functions.h"
 #include "kernels/cpu/simd/gradient_steps.h"
 

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "harness/cases/problem.h"
+#include "harness/judge/diagnosis/inquiry.h"
+#include "harness/judge/staged_op.h"
+#include "harness/ops/rope_frequencies.h"
+#include "harness/trial/trial.h"
+#include "reference/expected.h"
+
+namespace plumbline {
+
+// What a RoPE case's frequencies are made from.
+std::optional<RopeSettings> rope_of_case(const Case& c);
+
+enum class Effort : uint8_t { verdict, diagnose };
+
+// How much of a large output is looked at. All of a small one is judged at full depth.
+enum class Depth : uint8_t {
+  spot,      // two random tokens are judged
+  screened,  // so are those that stand out when all rows are compared with the CPU kernel's
+  full,      // a whole sample is judged, and that kernel's own rows are compared with fp64 values
+};
+
+// Judges kernels' results on one problem. The reference runs once for each declared rounding.
+class Oracle {
+ public:
+  // `rope` is what a RoPE op's frequencies were made from, which sharpens a diagnosis.
+  Oracle(Problem problem, uint64_t seed, std::optional<RopeSettings> rope = std::nullopt,
+         Depth depth = Depth::full);
+
+  Oracle(const Case& c, uint64_t seed);
+
+  const Op& op() const { return problem_.op; }
+  // A cause is then claimed only if it holds on these too.
+  void confirm_causes_on(std::vector<Witness> witnesses) { witnesses_ = std::move(witnesses); }
+
+  // After a run on this problem: its outputs, what else it wrote, and its inputs. `collect` is as
+  // for StagedOp::download.
+  Finding judge_run(StagedOp& staged, Effort effort = Effort::diagnose, bool collect = true);
+  // `result` is this problem's op with its outputs filled in.
+  Finding judge_outputs(const Op& result, const KernelInfo& kernel,
+                        Effort effort = Effort::diagnose);
+
+  // For the judged tokens, which are all of a small problem's.
+  const std::vector<reference::Expected>& expected(Rounding rounding);
+
+ private:
+  Finding judge_tokens(const Op& result, const reference::Indices& tokens,
+                       const std::vector<reference::Expected>& outputs, Rounding rounding,
+                       Effort effort) const;
+  void screen(const Op& result, const KernelInfo& kernel, Effort effort, Finding& finding);
+
+  Problem problem_;
+  Depth depth_;
+  bool nan_in_unused_slots_ = false;
+  std::optional<RopeSettings> rope_;
+  reference::Indices tokens_;
+  std::vector<Witness> witnesses_;
+  std::map<Rounding, std::vector<reference::Expected>> expected_;
+};
+
+// A finding for a fault that has no size, such as a changed input.
+Finding wrong_because(std::string reason);
+
+}  // namespace plumbline

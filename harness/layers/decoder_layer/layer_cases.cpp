@@ -1,0 +1,70 @@
+// The axes of a whole decoder layer.
+
+#include <fmt/format.h>
+
+#include "harness/base/input_error.h"
+#include "harness/cases/op_cases.h"
+
+namespace plumbline {
+namespace {
+
+std::vector<AxisSpec> layer_axes() {
+  std::vector<AxisSpec> axes = axes_of(
+      {"batch", "heads", "kv_heads", "head_dim", "hidden", "intermediate", "q_len", "kv_len"},
+      {"unfused"}, {});
+  const auto size = [](const char* name, const char* help, int64_t max) {
+    return AxisSpec{
+        .name = name, .help = help, .fallback = 0, .min = 0, .max = max, .optional = true};
+  };
+  axes.insert(axes.end() - 2,
+              {{.name = "family",
+                .help = "whose layer it is",
+                .fallback = "llama",
+                .choices = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt_oss", "gemma2",
+                            "gemma3", "gemma4"},
+                .optional = true},
+               size("window", "keys that a token sees; 0 for all", (int64_t{1} << 31) - 1),
+               size("experts", "experts of the layer; 0 for none", 1 << 10),
+               size("top_k", "experts that a token takes", 1 << 10),
+               size("expert_intermediate", "channels inside an expert", 1 << 20),
+               size("k_is_v", "1 if V comes from the K projection", 1),
+               {.name = "ranks",
+                .help = "mpirun's processes, which share the layer",
+                .fallback = 1,
+                .max = 1 << 10,
+                .optional = true},
+               {.name = "all_reduce",
+                .help = "what the ranks sum in",
+                .fallback = "fp32",
+                .choices = {"fp32", "model"},
+                .optional = true}});
+  return axes;
+}
+
+void check_layer_experts(const Case& c) {
+  const std::string& family = c.text("family");
+  const int64_t experts = c.number("experts");
+  if (experts == 0) {
+    if (family == "gpt_oss") throw InputError("a gpt_oss layer needs experts; --model sets them");
+    return;
+  }
+  if (family != "qwen3_moe" && family != "gpt_oss" && family != "gemma4")
+    throw InputError(fmt::format("a {} layer has no experts", family));
+  if (c.number("top_k") < 1 || c.number("top_k") > experts || c.number("expert_intermediate") < 1)
+    throw InputError(
+        "with experts, top_k must be from 1 to their number, and expert_intermediate positive");
+}
+
+// The layer's attention stands for it where a single op is wanted.
+Op layer_layout(const Case& c) {
+  if (c.number("head_dim") % 2 != 0) throw InputError("head_dim must be even for RoPE");
+  check_layer_experts(c);
+  return op_cases(AttentionParams::kName)
+      .layout({c.suite, std::string(AttentionParams::kName), c.params});
+}
+
+}  // namespace
+
+OpCases decoder_layer_cases() { return {{"decoder_layer", layer_axes()}, layer_layout}; }
+
+}  // namespace plumbline

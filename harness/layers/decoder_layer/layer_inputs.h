@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "harness/cases/case.h"
+#include "harness/graph/sharding.h"
+#include "harness/graph/weights.h"
+#include "harness/models/config.h"
+#include "harness/trial/trial.h"
+#include "harness/verify/timeline.h"
+
+namespace plumbline {
+
+ModelConfig layer_config(const Case& c);
+
+// A decoder_layer case's random tensors on the host, and the fp64 result for a few of its tokens.
+class LayerInputs {
+ public:
+  LayerInputs(const Case& c, const Graph& graph, uint64_t seed);
+
+  const Timeline& timeline() const { return timeline_; }
+  WeightSource weights() const;
+  // [B * T, hidden]: the case's own input for a seed of 0, and fresh values for any other, which
+  // last until the next call.
+  const TensorView& x(uint64_t seed) const;
+  // Dense [B, Hkv, S, D], viewed as [B, S, Hkv, D]. The new tokens' slots hold noise.
+  const TensorView& keys() const { return keys_; }
+  const TensorView& values() const { return values_; }
+
+  // Judges the layer's output for x(seed) as one span.
+  Finding judge(uint64_t seed, const TensorView& output, Rounding rounding);
+
+ private:
+  const Graph& graph_;
+  Timeline timeline_;
+  RankStarts rank_starts_;
+  HostTensors storage_;
+  std::map<std::string, TensorView> weights_;
+  TensorView x_, fresh_x_;
+  TensorView keys_, values_;
+  reference::Indices judged_rows_;
+  std::map<std::pair<uint64_t, Rounding>, std::vector<reference::Matrix>> expected_;
+};
+
+}  // namespace plumbline

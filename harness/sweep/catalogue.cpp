@@ -1,0 +1,67 @@
+#include "harness/sweep/catalogue.h"
+
+#include "harness/sweep/json.h"
+
+namespace plumbline {
+
+namespace {
+
+ResultJson model_json(const ModelConfig& config) {
+  ResultJson json = {{"family", config.family},     {"hidden", config.hidden},
+                     {"heads", config.heads},       {"vocab", config.vocab},
+                     {"norm_eps", config.norm_eps}, {"tied_embeddings", config.tied_embeddings}};
+  for (const LayerConfig& layer : config.layers) {
+    json["layers"].push_back(
+        {{"kv_heads", layer.kv_heads},
+         {"head_dim", layer.head_dim},
+         {"intermediate", layer.intermediate},
+         {"window", layer.window},
+         {"experts", layer.experts ? config.experts.count : 0},
+         {"top_k", layer.experts ? config.experts.top_k : 0},
+         {"kv_layer", layer.kv_layer ? ResultJson(*layer.kv_layer) : ResultJson()},
+         {"rope_amplitude", layer.rope.amplitude()},
+         {"inv_freq", layer.rope.inv_freq(layer.head_dim)}});
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string catalogue_json(const std::vector<BackendListing>& backends,
+                           const std::optional<ModelConfig>& model) {
+  ResultJson json = {{"plumbline_version", kResultVersion}};
+  for (const Suite& suite : load_suites("all")) {
+    json["suites"].push_back(
+        {{"name", suite.name}, {"workload", suite.workload}, {"summary", suite.summary}});
+  }
+  for (const WorkloadSpec& workload : workload_specs()) {
+    for (const AxisSpec& axis : workload.axes) {
+      ResultJson entry = {{"name", axis.name}, {"help", axis.help}};
+      std::visit([&](const auto& value) { entry["default"] = value; }, axis.fallback);
+      if (axis.choices.empty()) {
+        entry["min"] = axis.min;
+        entry["max"] = axis.max;
+      } else {
+        entry["choices"] = axis.choices;
+      }
+      json["axes"][workload.name].push_back(entry);
+    }
+  }
+  for (const auto& [name, geometry] : presets()) {
+    for (const auto& [axis, value] : geometry) {
+      ResultJson& entry = json["presets"][name][axis];
+      std::visit([&](const auto& held) { entry = held; }, value);
+    }
+  }
+  for (const BackendListing& backend : backends) {
+    json["backends"].push_back({{"name", backend.name}, {"summary", backend.summary}});
+  }
+  if (model) json["model"] = model_json(*model);
+  return json_text(json, 2) + '\n';
+}
+
+std::string case_list_json(const std::vector<Case>& cases) {
+  return json_text({{"plumbline_version", kResultVersion}, {"cases", cases}}, 2) + '\n';
+}
+
+}  // namespace plumbline

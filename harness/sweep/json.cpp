@@ -1,0 +1,236 @@
+#include "harness/sweep/json.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/base/input_error.h"
+
+namespace plumbline {
+
+void to_json(ResultJson& json, const Ratio& ratio);
+void from_json(const ResultJson& json, Ratio& ratio);
+void to_json(ResultJson& json, const OpResult& op);
+void from_json(const ResultJson& json, OpResult& op);
+void from_json(const ResultJson& json, Judgement& judgement);
+
+namespace {
+
+// Each struct lists its keys once, for a FieldWriter or a FieldReader to visit.
+
+struct FieldWriter {
+  ResultJson& json;
+
+  void operator()(const char* key, const auto& value) const { json[key] = value; }
+  void operator()(const char* key, const std::string& value) const {
+    json[key] = value.empty() ? ResultJson() : ResultJson(value);
+  }
+  template <class T>
+  void operator()(const char* key, const std::optional<T>& value) const {
+    json[key] = value ? ResultJson(*value) : ResultJson();
+  }
+};
+
+// A key that is absent or null keeps its default.
+struct FieldReader {
+  const ResultJson& json;
+
+  bool has(const char* key) const { return json.contains(key) && !json[key].is_null(); }
+
+  void operator()(const char* key, auto& value) const {
+    try {
+      if (has(key)) json[key].get_to(value);
+    } catch (const ResultJson::type_error&) {
+      throw InputError(fmt::format("'{}' has the wrong type ({})", key, json[key].type_name()));
+    }
+  }
+  template <class T>
+  void operator()(const char* key, std::optional<T>& value) const {
+    if (has(key)) (*this)(key, value.emplace());
+  }
+
+  std::string required(const char* key) const {
+    if (!has(key)) throw InputError(fmt::format("'{}' is missing", key));
+    std::string text;
+    (*this)(key, text);
+    return text;
+  }
+
+  template <class Enum>
+  Enum choice(const char* key, std::span<const std::string_view> names) const {
+    const std::string name = required(key);
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end())
+      throw InputError(unknown_name(key, name, {names.begin(), names.end()}));
+    return static_cast<Enum>(found - names.begin());
+  }
+};
+
+void ratio_fields(auto& ratio, const auto& field) {
+  field("estimate", ratio.estimate);
+  field("low", ratio.low);
+  field("high", ratio.high);
+}
+
+void op_fields(auto& op, const auto& field) {
+  field("name", op.name);
+  field("kernel", op.kernel);
+  field("median_s", op.median_s);
+  field("flops", op.flops);
+  field("bytes", op.bytes);
+}
+
+void judgement_fields(auto& judgement, const auto& field) {
+  field("reason", judgement.reason);
+  field("time_ratio", judgement.time_ratio);
+  field("measurements", judgement.measurements);
+}
+
+void timing_fields(auto& timing, const auto& field) {
+  field("median_s", timing.median_s);
+  field("spread", timing.spread);
+  field("bound", timing.bound);
+  field("roofline_fraction", timing.roofline_fraction);
+  field("memory_roof", timing.roofs.memory);
+  field("roof_bytes_per_s", timing.roofs.bytes_per_s);
+  field("roof_flops_per_s", timing.roofs.flops_per_s);
+  field("flags", timing.flags);
+  field("speedup_over", timing.speedup_over);
+  field("speedup", timing.speedup);
+  field("ops", timing.ops);
+  field("compute_s", timing.compute_s);
+  field("communication_s", timing.communication_s);
+  field("calls_per_sample", timing.calls_per_sample);
+  field("samples_s", timing.samples_s);
+}
+
+void case_fields(auto& result, const auto& field) {
+  field("reason", result.reason);
+  field("causes", result.causes);
+  field("batch_invariant", result.batch_invariant);
+  field("replay", result.replay);
+  field("error_over_budget", result.error_over_budget);
+  field("rows", result.rows);
+  field("judged_rows", result.judged_rows);
+  field("screened_rows", result.screened_rows);
+  field("rounding", result.rounding);
+  field("kernel", result.kernel);
+  field("device", result.device);
+  field("peer", result.peer);
+  field("index", result.index);
+  field("flops", result.flops);
+  field("bytes", result.bytes);
+  field("state_bytes", result.state_bytes);
+  field("cache_error", result.cache_error);
+  field("gate", result.gate);
+}
+
+void context_fields(auto& context, const auto& field) {
+  field("date", context.date);
+  field("host_name", context.host_name);
+  field("cpu", context.cpu);
+  field("num_cpus", context.num_cpus);
+  field("threads", context.threads);
+  field("devices", context.devices);
+  field("backends", context.backends);
+  field("asked_for", context.asked_for);
+  field("compiler", context.compiler);
+  field("version", context.version);
+  field("commit", context.commit);
+  field("seed", context.seed);
+  field("command", context.command);
+  field("timed", context.timed);
+  field("run_id", context.run_id);
+  field("sweep_id", context.sweep_id);
+  field("shard_index", context.shard.index);
+  field("shard_count", context.shard.count);
+  field("complete", context.complete);
+}
+
+}  // namespace
+
+std::string json_text(const ResultJson& json, int indent) {
+  return json.dump(indent, ' ', false, ResultJson::error_handler_t::replace);
+}
+
+void to_json(ResultJson& json, const Ratio& ratio) { ratio_fields(ratio, FieldWriter{json}); }
+void from_json(const ResultJson& json, Ratio& ratio) { ratio_fields(ratio, FieldReader{json}); }
+void to_json(ResultJson& json, const OpResult& op) { op_fields(op, FieldWriter{json}); }
+void from_json(const ResultJson& json, OpResult& op) { op_fields(op, FieldReader{json}); }
+
+void to_json(ResultJson& json, const Judgement& judgement) {
+  json["verdict"] = name_of(judgement.change);
+  judgement_fields(judgement, FieldWriter{json});
+}
+
+void from_json(const ResultJson& json, Judgement& judgement) {
+  const FieldReader reader{json};
+  judgement.change = reader.choice<Change>("verdict", kChangeNames);
+  judgement_fields(judgement, reader);
+}
+
+void to_json(ResultJson& json, const Case& c) {
+  json["suite"] = c.suite;
+  json["workload"] = c.workload;
+  ResultJson& params = json["params"] = ResultJson::object();
+  for (const auto& param : c.params) {
+    std::visit([&](const auto& value) { params[param.first] = value; }, param.second);
+  }
+}
+
+void from_json(const ResultJson& json, Case& c) {
+  const FieldReader reader{json};
+  c.suite = reader.required("suite");
+  reader("workload", c.workload);
+  if (!reader.has("params") || !json["params"].is_object()) throw InputError("'params' is missing");
+  for (const auto& [axis, value] : json["params"].items()) {
+    if (value.is_string()) {
+      c.params.emplace_back(axis, value.get<std::string>());
+    } else if (value.is_number() && std::abs(value.get<double>()) < 0x1p62) {
+      c.params.emplace_back(axis, value.get<int64_t>());
+    } else {
+      throw InputError(fmt::format("the axis '{}' is neither text nor a size", axis));
+    }
+  }
+  // JSON objects have no order, and tools sort them; a case's name must not depend on that.
+  const auto workload = std::ranges::find(workload_specs(), c.workload, &WorkloadSpec::name);
+  if (workload == workload_specs().end()) return;
+  std::ranges::stable_sort(c.params, {}, [&](const auto& param) {
+    return std::ranges::find(workload->axes, param.first, &AxisSpec::name);
+  });
+}
+
+void to_json(ResultJson& json, const CaseResult& result) {
+  to_json(json, result.spec);
+  json["backend"] = result.backend;
+  json["status"] = name_of(result.status);
+  case_fields(result, FieldWriter{json});
+  if (result.timing) timing_fields(*result.timing, FieldWriter{json});
+}
+
+void from_json(const ResultJson& json, CaseResult& result) {
+  const FieldReader reader{json};
+  from_json(json, result.spec);
+  result.backend = reader.required("backend");
+  result.status = reader.choice<Status>("status", kStatusNames);
+  case_fields(result, reader);
+  if (!reader.has("median_s")) return;
+  Timing& timing = result.timing.emplace();
+  timing_fields(timing, reader);
+  if (timing.median_s <= 0) throw InputError("'median_s' must be above zero");
+}
+
+void to_json(ResultJson& json, const RunContext& context) {
+  context_fields(context, FieldWriter{json});
+}
+
+void from_json(const ResultJson& json, RunContext& context) {
+  context_fields(context, FieldReader{json});
+  if (context.shard.index < 1 || context.shard.index > context.shard.count ||
+      context.shard.count > kMaxCases) {
+    throw InputError("'shard_index' must be from 1 to 'shard_count'");
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/sweep/backend_selection.h"
+#include "harness/sweep/results.h"
+#include "harness/sweep/roofs.h"
+
+namespace plumbline {
+
+struct MachineRoof {
+  std::string name;  // "read", "copy", or a dtype for its peak rate
+  bool bandwidth = false;
+  RoofReading reading;
+};
+
+struct DeviceRoofs {
+  DeviceInfo info;
+  std::vector<MachineRoof> roofs;  // none on an emulator
+  bool noisy = false;
+};
+
+struct Machine {
+  RunContext context;
+  std::vector<DeviceRoofs> devices;
+};
+
+// Every roof of the selected back ends' devices, measured in the same rounds.
+Machine measure_machine(const BackendSelection& selection, double seconds);
+
+std::string machine_json(const Machine& machine);
+
+}  // namespace plumbline

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "harness/sweep/results.h"
+
+namespace plumbline {
+
+// A Google Benchmark JSON file with two more keys, `plumbline_version` and `cases`.
+std::string result_json(const RunResult& run);
+
+// The same on one line and without `benchmarks`, which can be made again from `cases`.
+std::string compact_result_json(const RunResult& run);
+
+// Throws InputError naming `source` and the cause.
+RunResult parse_result(std::string_view text, const std::string& source);
+
+// Where a run saves its cases until it writes `result`.
+std::filesystem::path journal_of(const std::filesystem::path& result);
+
+// Reads a result file, or the results.json in a folder. Refuses one that a later run has begun to
+// replace, since it says nothing of that run.
+RunResult read_result(const std::filesystem::path& path);
+
+// A whole file, of 1 GiB at most. Throws InputError with the cause.
+std::string read_whole_file(const std::filesystem::path& path);
+
+}  // namespace plumbline

@@ -1,0 +1,1 @@
+plumbline_harness_folder(trial SUBFOLDERS check selftest)

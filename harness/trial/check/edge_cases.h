@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/cases/case.h"
+
+namespace plumbline {
+
+// Small, awkward shapes with probe inputs, for one group: "decode", "prefill", "sdpa", or the name
+// of a workload other than attention. They have no suite and no dtype yet.
+std::vector<Case> edge_cases(std::string_view group);
+
+// The same for rows in the form of those tables.
+std::vector<Case> cases_of_rows(const std::string& workload, const std::string& text);
+
+// What `bench check` runs for a sweep's cases: the edge cases and the generated cases of each
+// suite's ops, in every dtype, and the suite's own cases that are small. The `pinned` axes keep the
+// values that the sweep has. A generated case runs under the first suite that it is `wanted` in.
+std::vector<Case> check_cases(
+    const std::vector<Case>& sweep, const std::vector<std::string>& pinned,
+    const std::function<bool(const std::string&)>& wanted = [](const std::string&) {
+      return true;
+    });
+
+// A number if it reads as one.
+AxisValue axis_value_of(const std::string& text);
+// Nothing for axes that contradict each other.
+std::optional<Case> resolve_if_sound(const Case& c);
+
+// "attention/dtype:bf16/batch:1/...", which names a case without a suite, and back again.
+std::string case_text(const Case& c);
+Case parse_case(std::string_view text);
+
+}  // namespace plumbline

@@ -1,0 +1,291 @@
+#include <cstdio>
+#include <map>
+#include <numeric>
+#include <system_error>
+
+#include "harness/base/input_error.h"
+#include "harness/graph/executor.h"
+#include "harness/judge/diagnosis/diagnose.h"
+#include "harness/verify/draft_steps.h"
+#include "harness/verify/node_verdict.h"
+#include "harness/verify/passes.h"
+#include "harness/verify/ranked_verify.h"
+#include "harness/verify/recording.h"
+#include "harness/verify/span_replay.h"
+
+namespace plumbline {
+namespace {
+
+// The back end goes step by step and the reference layer by layer, so the tensors that they are
+// compared on wait in a temporary file, and memory does not grow with depth.
+class Spool {
+ public:
+  Spool(const Graph& graph, int64_t rows, DType dtype) : file_(std::tmpfile(), std::fclose) {
+    check(file_ != nullptr);
+    int64_t offset = 0;
+    for (size_t index = 1; index < graph.nodes.size(); ++index) {
+      const Node& node = graph.nodes[index];
+      if (node.layer != kNoLayer && graph.nodes[index + 1].layer == node.layer &&
+          !node.is<TopKParams>()) {
+        continue;
+      }
+      const Value& value = graph.values[node.output()];
+      const TensorView layout =
+          TensorView::dense(nullptr, value.dtype.value_or(dtype), {rows, value.features()});
+      places_[node.output()] = {std::exchange(offset, offset + layout.span_bytes()), layout};
+    }
+  }
+
+  // Each layer's output and choices of experts, the last norm's, and the logits.
+  bool holds(ValueId id) const { return places_.contains(id); }
+
+  void write(ValueId id, int64_t first_row, const TensorView& rows) {
+    seek(id, first_row);
+    check(std::fwrite(rows.data, rows.span_bytes(), 1, file_.get()) == 1);
+  }
+
+  TensorView read(ValueId id, HostTensors& storage) {
+    const TensorView rows = storage.allocate(places_.at(id).second);
+    seek(id, 0);
+    check(std::fread(rows.data, rows.span_bytes(), 1, file_.get()) == 1);
+    return rows;
+  }
+
+ private:
+  static void check(bool succeeded) {
+    if (!succeeded)
+      throw InputError("the chained pass's temporary file: " +
+                       std::generic_category().message(errno));
+  }
+
+  void seek(ValueId id, int64_t row) {
+    const auto& [offset, layout] = places_.at(id);
+    check(std::fseek(file_.get(), offset + row * layout.width() * size_of(layout.dtype),
+                     SEEK_SET) == 0);
+  }
+
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  std::map<ValueId, std::pair<int64_t, TensorView>> places_;
+};
+
+CacheShape chained_cache_shape(const VerifyJob& job, const Timeline& timeline,
+                               const Backend& backend) {
+  const CacheShape shape = {timeline.batch, timeline.slots, timeline.padding};
+  if (timeline.frozen) return shape;
+  return with_rings(shape, std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens,
+                    job.checkpoint.graph, backend, job.dump.header().dtype);
+}
+
+// Returns, for each step, the rounding that its kernels and those of earlier steps declare.
+std::vector<Rounding> run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend,
+                                Spool* spool) {
+  const Graph& graph = backend_graph(job);
+  const DType dtype = job.dump.header().dtype;
+  Device& device = backend.device();
+  DeviceWeights weights(device, job.checkpoint.weights, dtype);
+  KvCache cache(device, graph, dtype, chained_cache_shape(job, timeline, backend));
+  if (timeline.frozen) cache.restore(frozen_state(graph, timeline));
+  std::unique_ptr<Executor> executor;
+  int64_t compiled_tokens = 0;
+  Rounding rounding = Rounding::none;
+  std::vector<Rounding> step_rounding;
+  for (const Timeline::Step& step : timeline.steps) {
+    if (std::exchange(compiled_tokens, step.tokens) != step.tokens) {
+      executor =
+          std::make_unique<Executor>(graph, backend, weights, cache, StepShape{dtype, step.tokens});
+      for (const Executor::Call& call : executor->calls())
+        rounding = rounding | call.kernel->info().rounding;
+    }
+    step_rounding.push_back(rounding);
+    const auto of_step = [&](const auto& by_row) {
+      return std::span(by_row).subspan(step.first_row, step.rows);
+    };
+    if (!timeline.frozen) cache.advance(step.tokens, of_step(timeline.real));
+    upload_given(device, timeline, step, graph, *executor);
+    executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions));
+    executor->run([&](const Executor::Call& call) {
+      for (const Binding& output : call.node->outputs) {
+        HostTensors storage;
+        if (spool != nullptr && spool->holds(output.value))
+          spool->write(output.value, step.first_row,
+                       download(device, executor->view(output.value), storage));
+      }
+    });
+  }
+  return step_rounding;
+}
+
+reference::Row log_softmax(const reference::Row& logits) {
+  const reference::Row shifted = logits - logits.maxCoeff();
+  return shifted - std::log(shifted.exp().sum());
+}
+
+void add_logits(const reference::Row& truth, const reference::Row& actual,
+                LogitAgreement& agreement) {
+  const reference::Row log_p = log_softmax(truth);
+  const double kl = std::max((log_p.exp() * (log_p - log_softmax(actual))).sum(), 0.0);
+  int64_t top = 0;
+  int64_t true_top = 0;
+  actual.maxCoeff(&top);
+  truth.maxCoeff(&true_top);
+  agreement.tokens += 1;
+  agreement.same_top += top == true_top ? 1 : 0;
+  agreement.kl_sum += kl;
+  agreement.kl_max = std::max(agreement.kl_max, kl);
+}
+
+void add_chained_check(const VerifyJob& job, size_t index, size_t step, const std::string& backend,
+                       const Verdict& verdict, VerifyResult& result) {
+  const Graph& graph = job.checkpoint.graph;
+  const DumpStep& dumped = job.dump.header().steps[step];
+  const TensorCheck& check = result.checks.emplace_back(
+      TensorCheck{.step = dumped.number,
+                  .node = index,
+                  .layer = graph.nodes[index].layer,
+                  .tensor = graph.values[graph.nodes[index].output()].name,
+                  .backend = backend,
+                  .basis = Basis::chained,
+                  .verdict = verdict});
+  if (!comes_first(check, result)) return;
+  result.first = FirstWrong{.check = check,
+                            .tokens = dumped.tokens,
+                            .also = "a fused kernel or the KV cache, since each op alone passed"};
+  if (verdict.non_finite > 0) result.first->diagnosis.causes = {non_finite_cause()};
+}
+
+// Advances the walk over a node whose output is spooled. Returns a judge for each step.
+std::vector<SpanJudge> compare_spooled(const VerifyJob& job, ReferenceWalk& walk, size_t index,
+                                       Spool& spool, ChainedRun& run) {
+  const Timeline& timeline = walk.timeline();
+  const Node& node = walk.graph().nodes[index];
+  const Value& value = walk.graph().values[node.output()];
+  const bool logits =
+      node.output() == walk.graph().output() && job.checkpoint.token_ordering.empty();
+  HostTensors storage;
+  const TensorView produced = spool.read(node.output(), storage);
+  const std::optional<Recording> recorded =
+      read_recording(job.dump, timeline, value.name, value.features());
+
+  SpanJudge backend(walk.settings().dtype);
+  SpanJudge dump = backend;
+  std::vector steps(timeline.steps.size(), backend);
+  walk.advance(index, reference::index_range(0, timeline.rows),
+               [&](const Piece& piece, const auto& members) {
+                 for (int64_t i = 0; i < std::ssize(piece.rows); ++i) {
+                   const int64_t row = piece.rows[i];
+                   if (timeline.real[row] == 0) continue;
+                   const size_t step = timeline.step_of(row);
+                   const reference::Row actual = reference::load_rows(produced, {&row, 1});
+                   steps[step].add(members, i, actual, row - timeline.steps[step].first_row);
+                   backend.add(members, i, actual, row);
+                   if (logits) add_logits(members[0].row(i), actual, run.backend_logits);
+                   if (!recorded || !recorded->has_step[step]) continue;
+                   const reference::Row dumped = reference::load_rows(recorded->data, {&row, 1});
+                   dump.add(members, i, dumped, row);
+                   if (logits) add_logits(members[0].row(i), dumped, run.dump_logits);
+                 }
+               });
+
+  run.drift.push_back({value.name, backend.relative_error(), backend.relative_noise()});
+  if (recorded) run.drift.back().dump = dump.relative_error();
+  return steps;
+}
+
+Recording spooled_choices(const ReferenceWalk& walk, const Node& node, Spool& spool) {
+  Recording choices{.has_step = std::vector(walk.timeline().steps.size(), true),
+                    .experts = walk.graph().values[node.input("logits").value].features()};
+  choices.data = spool.read(node.output(), choices.memory);
+  return choices;
+}
+
+// Judges the back end's choices of experts, and takes them: past a near tie that it settled the
+// other way, the fp64 run would be no reference for it.
+std::vector<Verdict> follow_choices(ReferenceWalk& walk, size_t index, Spool& spool) {
+  const Node& node = walk.graph().nodes[index];
+  std::vector<size_t> steps(walk.timeline().steps.size());
+  std::iota(steps.begin(), steps.end(), 0);
+  const Recording choices = spooled_choices(walk, node, spool);
+  std::vector<Verdict> verdicts =
+      judge_node(walk, BoundNode(walk, node), walk.settings().rounding, steps, {&choices, 1})[0];
+  walk.set(node.output(), as_input(choices, walk, node.output()));
+  return verdicts;
+}
+
+// By node, for each step.
+std::map<size_t, std::vector<Verdict>> judge_spool(const VerifyJob& job, ReferenceWalk walk,
+                                                   Spool& spool, ChainedRun& run) {
+  const Graph& graph = walk.graph();
+  std::map<size_t, std::vector<Verdict>> verdicts;
+  std::map<size_t, std::vector<SpanJudge>> judges;
+  std::vector<JudgedSpan> spans;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    report_layer(job, index, "chained");
+    if (graph.nodes[index].is<TopKParams>()) {
+      verdicts[index] = follow_choices(walk, index, spool);
+    } else if (spool.holds(graph.nodes[index].output())) {
+      std::vector<SpanJudge>& steps = judges[index] = compare_spooled(job, walk, index, spool, run);
+      for (size_t step = 0; step < steps.size(); ++step)
+        spans.push_back({index, step, &steps[step]});
+    } else {
+      walk.advance(index, reference::index_range(0, walk.timeline().rows));
+    }
+    walk.finish_node(index);
+  }
+  const auto choices = [&](size_t index) -> std::optional<Recording> {
+    if (!graph.nodes[index].is<TopKParams>()) return std::nullopt;
+    return spooled_choices(walk, graph.nodes[index], spool);
+  };
+  confirm_spans(walk, choices, spans);
+  for (const JudgedSpan& span : spans) verdicts[span.node].push_back(span.judge->verdict());
+  return verdicts;
+}
+
+}  // namespace
+
+void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& backend) {
+  run_model(job, timeline, backend, nullptr);
+  backend.device().synchronize();
+}
+
+void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& backend,
+                      VerifyResult& result) {
+  const Graph& graph = job.checkpoint.graph;
+  WalkSettings settings{job.dump.header().dtype};
+  Spool spool(graph, timeline.rows, settings.dtype);
+  const auto report = [&](const std::exception& error) {
+    add_errored({.node = graph.nodes.size() - 1,
+                 .tensor = graph.values[graph.output()].name,
+                 .basis = Basis::chained},
+                backend, error, result);
+  };
+  try {
+    const auto run = [&] {
+      settings.step_rounding = run_model(job, timeline, backend, &spool);
+      settings.rounding = settings.step_rounding.back();
+    };
+    if (job.ranked != nullptr) {
+      job.ranked->run_model(backend, run);
+      settings.rank_starts = job.ranked->rank_starts();
+    } else {
+      run();
+    }
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    return report(error);
+  } catch (const std::out_of_range& error) {  // one kernel chose an expert that the next lacks
+    return report(error);
+  }
+
+  ChainedRun run{backend.name()};
+  run.cache = KvCache::layout(graph, settings.dtype, chained_cache_shape(job, timeline, backend))
+                  .description();
+  for (const auto& [index, verdicts] :
+       judge_spool(job, {graph, timeline, job.checkpoint.weights, settings}, spool, run)) {
+    for (size_t step = 0; step < verdicts.size(); ++step)
+      add_chained_check(job, index, step, run.backend, verdicts[step], result);
+  }
+  result.chained.push_back(std::move(run));
+}
+
+}  // namespace plumbline

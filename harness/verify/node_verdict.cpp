@@ -1,0 +1,202 @@
+#include "harness/verify/node_verdict.h"
+
+#include <algorithm>
+
+#include "harness/judge/diagnosis/diagnose.h"
+#include "harness/judge/staged_op.h"
+#include "harness/verify/routing.h"
+#include "reference/reference.h"
+#include "reference/storage.h"
+
+namespace plumbline {
+namespace {
+
+reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& node,
+                                 const Piece& piece, Rounding rounding, DType storage) {
+  if (node.node().is<TopKParams>()) return expect_choices(walk, node, piece, rounding);
+  const std::optional<Op> variance = node.variance_op(piece.step);
+  reference::Request request{.dtype = walk.settings().dtype,
+                             .rounding = rounding,
+                             .tokens = piece.tokens,
+                             .storage = storage,
+                             .input_variance = variance ? &*variance : nullptr,
+                             .rank_starts = walk.rank_starts(node.node())};
+  reference::Expected expected = std::move(reference::evaluate(node.op(0, piece.step), request)[0]);
+  if (const std::optional<Op> rounded = node.rounded_op(piece.step)) {
+    request.detail = reference::Detail::rough;
+    reference::Expected eager = std::move(reference::evaluate(*rounded, request)[0]);
+    expected.emulated = std::move(eager.emulated.size() > 0 ? eager.emulated : eager.value);
+  }
+  // An input's storage error recurs in every row that reads it, or that has much the same values.
+  if (storage != DType::f64) expected.slope_floor += reference::Format::of(storage).roundoff / 2;
+  return expected;
+}
+
+bool are_twins(const Graph& graph, const Node& a, const Node& b) {
+  return a.is<LinearParams>() && b.is<LinearParams>() && a.input("x").value == b.input("x").value &&
+         graph.values[a.output()].shape == graph.values[b.output()].shape;
+}
+
+// For as many ranks as there are known to be, and for up to eight. Experts are slow to try, and get
+// the powers of two.
+std::vector<std::vector<int64_t>> possible_rank_starts(const ReferenceWalk& walk,
+                                                       const Node& node) {
+  constexpr int kMostGuessed = 8;
+  std::vector<std::vector<int64_t>> possible;
+  if (!walk.rank_starts(node).empty()) possible.push_back(walk.rank_starts(node));
+  for (int ranks = 2; ranks <= kMostGuessed; ranks += node.is<LinearParams>() ? 1 : ranks) {
+    const RankStarts starts = Sharding(walk.graph(), ranks).rank_starts();
+    if (!starts.contains(node.output())) break;
+    if (std::ssize(walk.rank_starts(node)) != ranks) possible.push_back(starts.at(node.output()));
+  }
+  return possible;
+}
+
+WrongOutput wrong_step(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
+                       const Recording& recording) {
+  struct Operands {
+    Operands(const ReferenceWalk& walk, size_t index, size_t step)
+        : known(walk, index, step), variance(known.node.variance_op(step)) {}
+
+    NodeContext known;
+    std::optional<Op> variance;
+  };
+  const auto operands = std::make_shared<Operands>(walk, index, step);
+  const Node& node = walk.graph().nodes[index];
+  const Timeline::Step& span = walk.timeline().steps[step];
+  reference::Indices tokens = walk.timeline().real_rows(step);
+  for (int64_t& token : tokens) token -= span.first_row;
+  return {.context = operands->known.context,
+          .operand = node.outputs[0].operand,
+          .request = {.dtype = walk.settings().dtype,
+                      .rounding = rounding,
+                      .tokens = tokens,
+                      .storage = recording.storage,
+                      .input_variance = operands->variance ? &*operands->variance : nullptr,
+                      .rank_starts = walk.rank_starts(node)},
+          .sequences = walk.timeline().batch,
+          .actual =
+              [actual = recording.data.slice(0, span.first_row, span.rows)](
+                  const reference::Expected& rows) {
+                return reference::load_rows(actual.split(1, rows.heads), rows.rows);
+              },
+          .owner = operands};
+}
+
+}  // namespace
+
+std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const BoundNode& node,
+                                             Rounding rounding, const std::vector<size_t>& steps,
+                                             std::span<const Recording> recordings) {
+  const Timeline& timeline = walk.timeline();
+  reference::Indices rows;
+  for (const size_t step : steps) {
+    if (std::ranges::none_of(recordings, [&](const Recording& r) { return r.has_step[step]; }))
+      continue;
+    std::ranges::copy(timeline.real_rows(step), std::back_inserter(rows));
+  }
+  DType storage = DType::f64;
+  for (const Recording& recording : recordings) {
+    if (recording.storage != DType::f64) storage = recording.storage;
+  }
+
+  std::vector judges(recordings.size(), std::vector<Judge>(timeline.steps.size()));
+  for (const Piece& piece : node.pieces(rows)) {
+    const reference::Expected expected = expect_piece(walk, node, piece, rounding, storage);
+    for (size_t r = 0; r < recordings.size(); ++r) {
+      const reference::Matrix actual =
+          reference::load_rows(recordings[r].data.split(1, expected.heads),
+                               reference::rows_of_tokens(piece.rows, expected.heads));
+      for (int64_t i = 0; i < std::ssize(piece.rows); ++i) {
+        const int64_t row = piece.rows[i];
+        const size_t step = timeline.step_of(row);
+        if (recordings[r].has_step[step]) {
+          judges[r][step].add(expected, actual, i, row - timeline.steps[step].first_row,
+                              timeline.repeats[row]);
+        }
+      }
+    }
+  }
+
+  std::vector<std::vector<Verdict>> verdicts(recordings.size());
+  for (size_t r = 0; r < recordings.size(); ++r) {
+    for (const Judge& judge : judges[r]) verdicts[r].push_back(judge.verdict());
+  }
+  return verdicts;
+}
+
+NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
+    : node(walk, walk.graph().nodes[index]),
+      context{node.op(0, step), node.node().rope, walk.timeline().steps[step].first_slot} {
+  const std::vector<Node>& nodes = walk.graph().nodes;
+  context.node = index;
+  context.step = step;
+  context.declared_ranks = std::max<int64_t>(std::ssize(walk.rank_starts(nodes[index])), 1);
+  context.possible_rank_starts = possible_rank_starts(walk, nodes[index]);
+  for (const size_t other : {index + 1, index - 1}) {
+    if (twin || other >= nodes.size() || !are_twins(walk.graph(), nodes[index], nodes[other]))
+      continue;
+    context.twin = std::get<LinearParams>(twin.emplace(walk, nodes[other]).op(0, step));
+    context.twins_feed_gate = nodes[std::max(index, other) + 1].is<GatedActivationParams>();
+  }
+}
+
+std::vector<size_t> later_wrong_steps(const std::vector<Verdict>& verdicts, size_t step) {
+  std::vector<size_t> steps;
+  for (size_t later = step + 1; later < verdicts.size(); ++later) {
+    if (!verdicts[later].passed() && verdicts[later].non_finite == 0) steps.push_back(later);
+  }
+  if (steps.size() > 3) steps = {steps.front(), steps[steps.size() / 2], steps.back()};
+  return steps;
+}
+
+Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
+                        const Recording& recording, const std::vector<Verdict>& verdicts,
+                        const std::vector<Rewiring>& rewirings) {
+  const auto output_at = [&](size_t at) {
+    WrongOutput wrong = wrong_step(walk, index, rounding, at, recording);
+    wrong.non_finite = verdicts[at].non_finite > 0;
+    wrong.context.rewirings = rewirings;
+    return wrong;
+  };
+  std::vector<Witness> witnesses;
+  for (const size_t later : later_wrong_steps(verdicts, step))
+    witnesses.push_back({[&, later] { return exhibits_of({output_at(later)}); }});
+  return diagnose(output_at(step), witnesses);
+}
+
+BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
+                       const std::vector<size_t>& steps, Backend& backend) {
+  const Timeline& timeline = walk.timeline();
+  const Value& value = walk.graph().values[node.node().output()];
+  BackendOutput output{{.name = value.name, .has_step = std::vector<bool>(timeline.steps.size())},
+                       std::vector<std::string>(timeline.steps.size())};
+  Recording& recording = output.recording;
+  recording.data = recording.memory.allocate(walk.dtype_of(node.node().output()),
+                                             {timeline.rows, value.features()});
+  std::optional<StagedOp> staged;
+  int64_t staged_tokens = 0;
+  for (const size_t step : steps) {
+    const Timeline::Step& span = timeline.steps[step];
+    const Op op = node.op(0, step);
+    if (span.tokens == staged_tokens && !node.node().is<AttentionParams>()) {
+      staged->load(op);
+    } else {
+      staged.emplace(backend, op);
+      staged_tokens = span.tokens;
+    }
+    staged->run();
+    const StagedOp::Result result = staged->download(op);
+    const TensorView produced = operand(result.problem.op, node.node().outputs[0].operand);
+    reference::convert(
+        TensorView::dense(produced.data, produced.dtype, {span.rows, value.features()}),
+        recording.data.slice(0, span.first_row, span.rows));
+    const KernelInfo info = staged->kernel().info();
+    recording.has_step[step] = true;
+    output.kernels[step] = info.name;
+    output.rounding = output.rounding | info.rounding;
+  }
+  return output;
+}
+
+}  // namespace plumbline

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "harness/backends/backend.h"
+#include "harness/judge/diagnosis/diagnosis.h"
+#include "harness/judge/verdict.h"
+#include "harness/verify/recording.h"
+
+// The strict verdict on one node whose inputs are known.
+namespace plumbline {
+
+// For each recording, a verdict for each step; those not in `steps`, or not recorded, are empty.
+std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const BoundNode& node,
+                                             Rounding rounding, const std::vector<size_t>& steps,
+                                             std::span<const Recording> recordings);
+
+// `verdicts` has one for each step.
+Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
+                        const Recording& recording, const std::vector<Verdict>& verdicts,
+                        const std::vector<Rewiring>& rewirings = {});
+
+// A few of the steps after `step` that are wrong too, and can bear out its cause.
+std::vector<size_t> later_wrong_steps(const std::vector<Verdict>& verdicts, size_t step);
+
+// What a diagnosis may know of a node, and the nodes that own those tensors.
+struct NodeContext {
+  NodeContext(const ReferenceWalk& walk, size_t index, size_t step);
+
+  BoundNode node;
+  std::optional<BoundNode> twin;
+  OpContext context;
+};
+
+// Runs the node on a back end, a step at a time, on the walk's inputs, which have the walk's dtype.
+struct BackendOutput {
+  Recording recording;
+  std::vector<std::string> kernels;  // by step
+  Rounding rounding = Rounding::none;
+};
+BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
+                       const std::vector<size_t>& steps, Backend& backend);
+
+}  // namespace plumbline

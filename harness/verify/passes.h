@@ -1,0 +1,34 @@
+#pragma once
+
+#include "harness/verify/timeline.h"
+#include "harness/verify/verify.h"
+
+namespace plumbline {
+
+// verify(), once the dump's steps are laid out.
+VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline);
+
+// Feeds each op the dump's own inputs, so inherited error drops out.
+void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyResult& result);
+
+// Runs the compiled graph from the token ids, with its own KV cache.
+void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& backend,
+                      VerifyResult& result);
+
+// The same run on a rank other than 0, where nothing is compared.
+void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& backend);
+
+// What a back end runs: the model, or this rank's share of it.
+const Graph& backend_graph(const VerifyJob& job);
+
+// The dump before a back end, the isolated pass before the chained; then by step and by node.
+bool comes_first(const TensorCheck& check, const VerifyResult& result);
+
+// Records that the back end threw instead of computing the tensor.
+void add_errored(TensorCheck check, const Backend& backend, const std::exception& error,
+                 VerifyResult& result);
+
+// Reports progress if the node is a layer's first.
+void report_layer(const VerifyJob& job, size_t index, const std::string& pass);
+
+}  // namespace plumbline

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "harness/judge/diagnosis/error_map.h"
+#include "harness/judge/verdict.h"
+
+namespace plumbline {
+
+// Judges the output of several ops, with no known tensor between them, by how its error compares
+// with that of the emulations in an Ensemble. Much weaker than Judge.
+class SpanJudge {
+ public:
+  explicit SpanJudge(DType dtype, DType storage = DType::f64)
+      : compute_(reference::Format::of(dtype)), storage_(reference::Format::of(storage)) {}
+
+  // Row `index` of each member, and the token's actual values.
+  void add(const std::vector<reference::Matrix>& members, int64_t index,
+           const reference::Row& actual, int64_t token);
+  Verdict verdict() const;
+
+  // The tokens that more emulations could clear, in order. None if the verdict is not close.
+  reference::Indices doubtful_tokens() const;
+  // More emulations of one of those, in row `index` of the members after the first.
+  void add_emulations(const std::vector<reference::Matrix>& members, int64_t index, int64_t token);
+
+  // Where a near tie of experts may fall either way, every row's limit allows for all its ties, but
+  // few of them fall the other way in any one run. So the first quartile of the rows is held to
+  // that of whole emulated runs. True while another such run could change the verdict.
+  bool wants_whole_runs() const;
+  // Each judged row's L2 error in one run, relative to the row's size.
+  void add_whole_run(std::vector<double> errors);
+  bool fails_by_quartile() const;
+
+  // L2 norms, relative to the fp64 value's.
+  double relative_error() const;
+  double relative_noise() const;
+
+  // The last added row's limit on the error of an element, were the error spread evenly.
+  double element_limit() const { return rows_.back().element_limit(); }
+
+ private:
+  // The errors and sizes are sums of squares over the row.
+  struct JudgedRow {
+    double error = 0;
+    double size = 0;
+    double least_noise = 0;
+    double storage_noise = 0;
+    double emulated_errors = 0;  // summed over the emulations too
+    double emulations = 0;
+    int64_t width = 0;
+    WorstElement worst;
+
+    void add_emulations(const std::vector<reference::Matrix>& members, int64_t index);
+    double noise() const;
+    double ratio() const;
+    double element_limit() const;
+  };
+  double quartile_error() const;
+  double quartile_share() const;
+  // An error that rounding alone often reaches needs no ties to explain it.
+  double least_quartile_limit() const { return 8 * std::max(compute_.roundoff, storage_.roundoff); }
+  double relative(double (*part)(const JudgedRow&)) const;
+
+  reference::Format compute_;
+  reference::Format storage_;
+  std::vector<JudgedRow> rows_;
+  int64_t non_finite_ = 0;
+  double worst_emulated_quartile_ = 0;
+};
+
+// Adds a piece's rows to both, numbering tokens from `first_row`.
+void map_span_errors(const std::vector<reference::Matrix>& members, const reference::Matrix& actual,
+                     const reference::Indices& rows, int64_t first_row, SpanJudge& judge,
+                     ErrorMap& map);
+
+}  // namespace plumbline

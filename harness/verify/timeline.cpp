@@ -1,0 +1,49 @@
+#include "harness/verify/timeline.h"
+
+#include <algorithm>
+#include <map>
+
+namespace plumbline {
+
+Timeline::Timeline(const DumpHeader& header, int64_t past_slots)
+    : batch(header.batch), slots(past_slots) {
+  for (const DumpStep& step : header.steps) {
+    steps.push_back({rows, batch * step.tokens, slots, step.tokens});
+    rows += batch * step.tokens;
+    slots += step.tokens;
+    ids.insert(ids.end(), step.input_ids.begin(), step.input_ids.end());
+    positions.insert(positions.end(), step.position_ids.begin(), step.position_ids.end());
+    real.insert(real.end(), step.attention_mask.begin(), step.attention_mask.end());
+    std::map<int32_t, double> counts;
+    for (size_t i = 0; i < step.input_ids.size(); ++i)
+      counts[step.input_ids[i]] += step.attention_mask[i] != 0 ? 1 : 0;
+    for (const int32_t id : step.input_ids) repeats.push_back(counts[id]);
+  }
+
+  real_slots.assign(batch * slots, 1);
+  std::vector<int32_t> starts(batch);
+  for (Step& step : steps) {
+    for (int64_t i = 0; i < step.rows; ++i) {
+      if (real[step.first_row + i] != 0) continue;
+      const int64_t b = i / step.tokens;
+      const int64_t slot = step.first_slot + i % step.tokens;
+      real_slots[b * slots + slot] = 0;
+      ids[step.first_row + i] = 0;  // a pad may have any id, even one outside the vocabulary
+      padding = std::max(padding, starts[b] == slot ? Padding::left : Padding::anywhere);
+      if (starts[b] == slot) ++starts[b];
+    }
+    step.starts = starts;
+  }
+}
+
+size_t Timeline::step_of(int64_t row) const {
+  return std::ranges::upper_bound(steps, row, {}, &Step::first_row) - steps.begin() - 1;
+}
+
+reference::Indices Timeline::real_rows(size_t step) const {
+  reference::Indices indices = reference::index_range(steps[step].first_row, steps[step].rows);
+  std::erase_if(indices, [&](int64_t row) { return real[row] == 0; });
+  return indices;
+}
+
+}  // namespace plumbline

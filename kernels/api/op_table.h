@@ -1,0 +1,51 @@
+#pragma once
+
+#include <variant>
+
+#include "kernels/api/ops/add.h"
+#include "kernels/api/ops/all_reduce.h"
+#include "kernels/api/ops/attention.h"
+#include "kernels/api/ops/attention_backward.h"
+#include "kernels/api/ops/cache_append.h"
+#include "kernels/api/ops/embedding.h"
+#include "kernels/api/ops/experts.h"
+#include "kernels/api/ops/gated_activation.h"
+#include "kernels/api/ops/gated_activation_backward.h"
+#include "kernels/api/ops/hadamard.h"
+#include "kernels/api/ops/linear.h"
+#include "kernels/api/ops/linear_backward.h"
+#include "kernels/api/ops/rmsnorm.h"
+#include "kernels/api/ops/rmsnorm_backward.h"
+#include "kernels/api/ops/rope.h"
+#include "kernels/api/ops/rope_backward.h"
+#include "kernels/api/ops/route_weights.h"
+#include "kernels/api/ops/scale.h"
+#include "kernels/api/ops/top_k.h"
+
+namespace plumbline {
+
+// Every op. The reference, the kernels and the harness each find its module by its type.
+// clang-format off
+using Op = std::variant<
+    AttentionParams,
+    RopeParams,
+    CacheAppendParams,
+    RmsNormParams,
+    LinearParams,
+    EmbeddingParams,
+    GatedActivationParams,
+    AddParams,
+    ScaleParams,
+    HadamardParams,
+    TopKParams,
+    RouteWeightsParams,
+    ExpertsParams,
+    AttentionBackwardParams,
+    RopeBackwardParams,
+    RmsNormBackwardParams,
+    LinearBackwardParams,
+    GatedActivationBackwardParams,
+    AllReduceParams>;
+// clang-format on
+
+}  // namespace plumbline
