@@ -1,8 +1,9 @@
+#include "harness/graph/executor.h"
+
 #include <gmock/gmock.h>
 
 #include "harness/backends/host_device.h"
 #include "harness/backends/registry.h"
-#include "harness/graph/executor.h"
 #include "harness/models/checkpoint.h"
 #include "reference/matrix.h"
 

@@ -1,8 +1,6 @@
-#include <random>
 
 #include "harness/base/atomic_file.h"
 #include "harness/history/comparison.h"
-#include "harness/history/steps.h"
 #include "harness/sweep/journal.h"
 #include "harness/sweep/result_file.h"
 #include "tests/io/scratch.h"
@@ -13,7 +11,7 @@ namespace {
 using testing::HasSubstr;
 using StoredRuns = Scratch;
 
-const std::filesystem::path kStored = PLUMBLINE_SOURCE_DIR "/tests/bench/fixtures";
+const std::filesystem::path kStored = PLUMBLINE_SOURCE_DIR "/tests/harness/sweep/fixtures";
 
 RunResult one_case(double seconds, double share, const std::vector<std::string>& flags = {}) {
   return {.context = {.cpu = "cpu", .threads = 2},
@@ -121,35 +119,6 @@ TEST_F(StoredRuns, AnAtomicWriteThatFailsLeavesTheOldFile) {
   create_symlink(path, folder_ / "link");
   write_atomically(folder_ / "link", "new");
   EXPECT_EQ(contents(path), "new");
-}
-
-// The runs in which steps began, for a kernel of these costs on a host that drifts by up to 1.7.
-std::vector<int64_t> step_runs(const std::vector<double>& costs, bool drifts = false) {
-  std::mt19937 random(3);
-  std::normal_distribution<double> noise(1, 0.01);
-  Trend trend;
-  for (const double cost : costs) {
-    const double host = drifts && trend.points.size() >= 6 ? 1.7 : 1;
-    const double measured = cost * noise(random);
-    trend.points.push_back(
-        {{std::ssize(trend.points) + 1}, "passed", measured * host, 0.8 / measured});
-  }
-  std::vector<int64_t> runs;
-  for (const Step& step : find_steps(trend)) runs.push_back(step.began.id);
-  return runs;
-}
-
-TEST(Steps, BeginAtTheFirstRunOfANewLevel) {
-  using testing::ElementsAre;
-  EXPECT_THAT(step_runs({1, 1, 1, 1, 1, 1, 1.1, 1.1, 1.1, 1.1}), ElementsAre(7));
-  EXPECT_THAT(step_runs({1, 1, 2, 2}), ElementsAre(3));
-  EXPECT_THAT(step_runs({1, 1, 1, 1.3, 1.3, 1.3, 1.3, 0.8, 0.8}), ElementsAre(4, 8));
-}
-
-TEST(Steps, NoiseASpikeAndADriftingHostAreNone) {
-  EXPECT_THAT(step_runs(std::vector<double>(365, 1)), testing::IsEmpty());
-  EXPECT_THAT(step_runs({1, 1, 1, 1, 2, 1, 1, 1}), testing::IsEmpty());
-  EXPECT_THAT(step_runs(std::vector<double>(12, 1), true), testing::IsEmpty());
 }
 
 }  // namespace

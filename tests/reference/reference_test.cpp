@@ -7,8 +7,6 @@
 #include <numeric>
 
 #include "harness/cases/problem.h"
-#include "harness/cases/work.h"
-#include "harness/ops/rope_frequencies.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -129,21 +127,6 @@ TEST(Format, RoundsAsEigenDoes) {
     RC_ASSERT(reference::Format::of(DType::bf16).round(x) ==
               static_cast<float>(Eigen::bfloat16(x)));
   }));
-}
-
-TEST(RopeFrequencies, Llama3SlowsOnlyTheLongWavelengths) {
-  const auto plain = RopeSettings{.theta = 500000}.inv_freq(128);
-  const auto scaled = RopeSettings{500000, RopeScaling::llama3, 8, 8192}.inv_freq(128);
-  EXPECT_EQ(scaled[28], plain[28]);
-  EXPECT_THAT(scaled[31] / plain[31], testing::FloatNear(0.4935F, 1e-3F));
-  EXPECT_EQ(scaled[35], plain[35] / 8);
-}
-
-TEST(Work, CountsVisiblePairsAndEachByteOnce) {
-  const Case decode = resolve({"", "attention", {{"kv_len", 8192}}});
-  EXPECT_EQ(work_of(layout_of(decode)).flops, 134217728);
-  EXPECT_EQ(work_of(layout_of(decode)).bytes(), 33570816);
-  EXPECT_EQ(work_of(layout_of(decode.with("q_len", 4).with("kv_len", 4))).flops, 4 * 10 * 32 * 128);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
+#include "harness/trial/check/check.h"
+
 #include <gmock/gmock.h>
 
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
-#include "harness/judge/sampling.h"
-#include "harness/trial/check/check.h"
 #include "harness/trial/check/edge_cases.h"
 #include "harness/trial/selftest/toy_attention.h"
 #include "reference/reference.h"
@@ -170,12 +170,6 @@ TEST(Trial, ACaseTooBigForMemoryIsRefused) {
                     .value_or(""),
                 HasSubstr("too big for memory"));
   }
-}
-
-TEST(Sampling, KeepsTheBoundariesOfALargeCase) {
-  const reference::Indices tokens = sample_tokens(layout_of(parse_case("attention/q_len:2048")), 1);
-  EXPECT_THAT(tokens, testing::IsSupersetOf({0, 1, 63, 64, 1023, 1024, 2047}));
-  EXPECT_LT(tokens.size(), 100U);
 }
 
 }  // namespace

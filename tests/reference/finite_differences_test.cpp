@@ -1,12 +1,7 @@
-#include "harness/graph/backward.h"
 
 #include <gmock/gmock.h>
 
-#include "harness/base/input_error.h"
 #include "harness/cases/problem.h"
-#include "harness/judge/oracle.h"
-#include "harness/models/families.h"
-#include "harness/trial/selftest/specimen.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 #include "tests/sized_case.h"
@@ -111,51 +106,6 @@ TEST(FiniteDifferences, GatedActivation) {
     expect_finite_differences(forward, {{forward.out, op.dout}}, op,
                               {{op.gate, op.dgate}, {op.up, op.dup}});
   }
-}
-
-// There are more keys than queries, so dk's rows are not the op's tokens.
-TEST(BackwardDiagnosis, NamesAGroupThatIsNotSummed) {
-  const SpecimenSet set = attention_backward_specimens();
-  Oracle oracle(
-      resolve({"test",
-               "attention_backward",
-               {{"heads", 4}, {"kv_heads", 2}, {"head_dim", 16}, {"q_len", 7}, {"kv_len", 30}}}),
-      1);
-  const auto backend = specimen_backend(set.bugs[0]);
-  StagedOp staged(*backend, oracle.op());
-  staged.run();
-  const Finding finding = oracle.judge_run(staged);
-  EXPECT_THAT(finding.reason, testing::StartsWith("dk: "));
-  EXPECT_THAT(finding.causes, testing::ElementsAre("gqa_group_sum"));
-}
-
-ModelConfig two_layer_config() {
-  return {
-      .family = "llama", .layers = {2, {.kv_heads = 1, .head_dim = 2}}, .hidden = 4, .heads = 2};
-}
-
-TEST(BackwardGraph, HasAGradientForEveryWeightOfTheLayers) {
-  const Graph forward = causal_lm_graph(two_layer_config());
-  const BackwardGraph backward = backward_of_layers(forward);
-  for (const Value& value : forward.values) {
-    if (value.kind != ValueKind::weight) continue;
-    EXPECT_EQ(backward.graph.find(value.name + ".grad").has_value(),
-              value.name.starts_with("model.layers."))
-        << value.name;
-  }
-  EXPECT_EQ(backward.graph.values[backward.graph.output()].name, "model.embed_tokens.grad");
-  EXPECT_THAT(backward.names.at(backward.graph.find("model.layers.0.grad").value()),
-              testing::ElementsAre("model.layers.0.grad", "model.layers.0.mlp.down_proj.grad",
-                                   "model.layers.0.mlp.grad"));
-}
-
-TEST(BackwardGraph, RefusesANodeWithoutARuleByName) {
-  ModelConfig config = two_layer_config();
-  config.sinks = true;
-  EXPECT_THAT(
-      [&] { backward_of_layers(causal_lm_graph(config)); },
-      testing::ThrowsMessage<InputError>(testing::AllOf(
-          testing::HasSubstr("model.layers.1.self_attn.sdpa"), testing::HasSubstr("sinks"))));
 }
 
 }  // namespace

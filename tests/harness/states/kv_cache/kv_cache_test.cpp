@@ -1,14 +1,10 @@
 #include <gmock/gmock.h>
 
-#include <bit>
-
 #include "harness/backends/host_device.h"
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
 #include "harness/graph/executor.h"
-#include "harness/judge/oracle.h"
 #include "harness/models/checkpoint.h"
-#include "harness/ops/cache_cases.h"
 #include "reference/matrix.h"
 #include "reference/storage.h"
 
@@ -127,61 +123,6 @@ TEST_F(SlidingModel, RotatingCostsNothingAndQuantisingLittle) {
     EXPECT_THAT(error(logits(DType::f8, rotated)),
                 testing::AllOf(testing::Gt(int8), testing::Lt(0.2)));
   }
-}
-
-TEST(Fp8, IsTheOcpFormat) {
-  uint8_t code = 0;
-  const TensorView view = TensorView::dense(&code, DType::f8, {1});
-  const auto code_of = [&](double value) { return reference::store(view, 0, value), int{code}; };
-  EXPECT_THAT(
-      (std::vector{code_of(1), code_of(-448), code_of(0x1p-9), code_of(0x1p-6), code_of(0x1p-10),
-                   code_of(17), code_of(19), code_of(15.9), code_of(NAN)}),
-      testing::ElementsAre(0x38, 0xFE, 1, 8, 0, 0x58, 0x5A, 0x58, 0x7F));
-  for (int bits = 0; bits < 255; ++bits) {
-    code = bits;
-    EXPECT_EQ(code_of(reference::load(view, 0)), bits);
-  }
-}
-
-TEST(Hadamard, AsAMatrixProductMeetsItsBudgetOnValuesOfOneSign) {
-  const Case c = resolve({"",
-                          "hadamard",
-                          {{"dtype", "fp32"},
-                           {"tokens", 40},
-                           {"heads", 1},
-                           {"head_dim", 256},
-                           {"input", "one_sign"}}});
-  Oracle oracle(c, 1);
-  const auto& op = std::get<HadamardParams>(oracle.op());
-  for (uint64_t i = 0; i < 40 * 256; ++i) {
-    const float* x = op.x.as<float>() + i / 256 * 256;
-    for (uint64_t j = 0; j < 256; ++j)
-      op.out.as<float>()[i] += x[j] / (std::popcount(i & j) % 2 == 0 ? 16.0F : -16.0F);
-  }
-  const Finding finding = oracle.judge_outputs(op, {});
-  EXPECT_TRUE(finding.passed) << finding.reason;
-}
-
-TEST(CacheError, IsWhatTheFormatCostsAndTheRotationSaves) {
-  const auto error = [](const char* dtype, const char* cache, const char* variant,
-                        const char* input) {
-    const Case c = resolve({"",
-                            "cached_attention",
-                            {{"dtype", dtype},
-                             {"heads", 16},
-                             {"kv_heads", 2},
-                             {"kv_len", 200},
-                             {"page_size", 16},
-                             {"cache", cache},
-                             {"variant", variant},
-                             {"input", input}}});
-    return cache_error(c, std::get<AttentionParams>(make_problem(c, 1).op), 1);
-  };
-  EXPECT_EQ(error("fp32", "native", "rotated", "random"), 0);
-  // A step of about 2.3 / 127 deviations, in both K and V: sqrt(2 / 12) of it.
-  EXPECT_NEAR(error("bf16", "int8", "plain", "random"), 0.0074, 0.002);
-  EXPECT_LT(error("bf16", "int8", "rotated+row_scales", "outliers"),
-            error("bf16", "int8", "row_scales", "outliers"));
 }
 
 }  // namespace

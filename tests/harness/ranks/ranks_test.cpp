@@ -7,7 +7,7 @@
 #include "harness/layers/decoder_layer/layer_trial.h"
 #include "harness/ranks/reducing_backend.h"
 #include "harness/verify/ranked_verify.h"
-#include "tests/ranks/thread_ranks.h"
+#include "tests/harness/ranks/thread_ranks.h"
 
 namespace plumbline {
 namespace {

@@ -108,7 +108,8 @@ TEST(Shards, HoldEachCaseOnce) {
 }
 
 TEST(SuiteFiles, VersionOneStillReadsAlsoAsWindowsSavesIt) {
-  const std::string clean = contents(PLUMBLINE_SOURCE_DIR "/tests/bench/fixtures/suite-v1.toml");
+  const std::string clean =
+      contents(PLUMBLINE_SOURCE_DIR "/tests/harness/suites/fixtures/suite-v1.toml");
   std::string saved = "\xEF\xBB\xBF";
   for (const char letter : clean) saved += letter == '\n' ? " \r\n" : std::string(1, letter);
   const std::vector<Case> cases = select_cases({parse_suite(clean, "a.toml")}, {}).cases;

@@ -1,1 +1,0 @@
-plumbline_tests(bench LINKS plumbline_harness)

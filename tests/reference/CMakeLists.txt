@@ -1,0 +1,1 @@
+plumbline_tests(reference LINKS plumbline_harness ${RAPIDCHECK_LIBRARY})
