@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/case.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 

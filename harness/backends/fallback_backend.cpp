@@ -7,7 +7,6 @@
 
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/registry.h"
-#include "harness/backends/sliced_attention.h"
 #include "harness/base/input_error.h"
 
 namespace plumbline {
@@ -51,13 +50,13 @@ class FallbackBackend : public Backend {
     if (const auto part = swallowed_op(op)) {
       return fmt::format("fusing would bypass its {} kernel", *part);
     }
-    return sliced(op) ? primary_->refusal(without_lengths(op)) : owner(op).refusal(op);
+    return sliced(op) ? primary_->refusal(piece_of(op).value()) : owner(op).refusal(op);
   }
 
   std::unique_ptr<Kernel> plan(const Op& op) override {
     used_primary_ |= primary_->implements(name_of(op));
     return std::make_unique<AttributedKernel>(
-        owner(op), sliced(op) ? plan_sliced_attention(*primary_, op) : owner(op).plan(op));
+        owner(op), sliced(op) ? module_of(op).plan_pieces(*primary_, op) : owner(op).plan(op));
   }
 
   bool used_primary() const { return used_primary_; }
@@ -68,17 +67,14 @@ class FallbackBackend : public Backend {
   }
 
   std::optional<std::string_view> swallowed_op(const Op& op) const {
-    std::optional<std::string_view> part;
-    const auto* norm = std::get_if<RmsNormParams>(&op);
-    const auto* rope = std::get_if<RopeParams>(&op);
-    if (norm != nullptr && norm->residual) part = AddParams::kName;
-    if (rope != nullptr && rope->cache_offsets) part = CacheAppendParams::kName;
+    const std::string_view part = module_of(op).fused_op ? module_of(op).fused_op(op) : "";
     const bool falls_back = !primary_->implements(name_of(op));
-    return part && falls_back && primary_->implements(*part) ? part : std::nullopt;
+    if (part.empty() || !falls_back || !primary_->implements(part)) return std::nullopt;
+    return part;
   }
 
   bool sliced(const Op& op) const {
-    return can_slice(op) && primary_->implements(name_of(op)) && primary_->refusal(op);
+    return piece_of(op) && primary_->implements(name_of(op)) && primary_->refusal(op);
   }
 
   std::shared_ptr<Backend> primary_;

@@ -11,6 +11,7 @@
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
 #include "harness/base/rounding_names.h"
+#include "harness/base/words.h"
 
 namespace plumbline {
 namespace {
@@ -24,10 +25,10 @@ Rounding plugin_rounding(const char* text) {
 }
 
 bool plugin_lists(const PlumblineKernel& kernel, std::string_view word) {
-  std::string list = fmt::format(" {} ", kernel.accepts == nullptr ? "" : kernel.accepts);
+  std::string list = kernel.accepts == nullptr ? "" : kernel.accepts;
   std::ranges::replace_if(
       list, [](char letter) { return letter == ',' || letter == '+'; }, ' ');
-  return list.find(fmt::format(" {} ", word)) != std::string::npos;
+  return has_word(list, word);
 }
 
 bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>
+
+#include "harness/base/words.h"
 
 namespace plumbline {
 namespace {
@@ -103,61 +104,20 @@ Op unmarshal(const PlumblineOp& spelled) {
   throw std::invalid_argument(std::string("this build has no op ") + spelled.name);
 }
 
-std::vector<Op> blank_ops() {
-  return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::vector<Op>{Op(std::in_place_index<kIndex>)...};
-  }
-  (std::make_index_sequence<std::variant_size_v<Op>>());
-}
-
-std::vector<std::string> op_names() {
-  std::vector<std::string> names;
-  for (const Op& op : blank_ops()) names.emplace_back(name_of(op));
-  return names;
-}
-
 std::vector<std::string> optional_operands_in_use(const Op& op) {
-  // Listing the others makes every operand that is added later optional, so old plugins stay right.
-  // RoPE's v and v_out come only with cache_offsets, and RMSNorm's sum only with residual.
-  static const std::map<std::string_view, std::set<std::string_view>> kAlwaysHandled = {
-      {"attention", {"q", "k", "v", "out", "scale", "causal"}},
-      {"rope", {"q", "k", "v", "positions", "inv_freq", "q_out", "k_out", "v_out"}},
-      {"cache_append", {"k", "v", "cache_offsets", "k_out", "v_out"}},
-      {"rmsnorm", {"x", "weight", "eps", "out", "sum"}},
-      {"linear", {"x", "weight", "out"}},
-      {"all_reduce", {"parts", "out"}},
-      {"embedding", {"ids", "table", "out"}},
-      {"gated_activation", {"gate", "up", "out"}},
-      {"hadamard", {"x", "order", "out"}},
-      {"top_k", {"logits", "choices"}},
-      {"route_weights", {"logits", "choices", "weights"}},
-      {"experts", {"x", "choices", "weights", "gate_up", "down", "out"}},
-      {"attention_backward",
-       {"q", "k", "v", "out", "lse", "dout", "dq", "dk", "dv", "scale", "causal"}},
-      {"rope_backward", {"dq_out", "dk_out", "positions", "inv_freq", "dq", "dk"}},
-      {"rmsnorm_backward", {"x", "weight", "dout", "eps", "dx", "dweight"}},
-      {"linear_backward", {"x", "weight", "dout", "dx", "dweight"}},
-      {"gated_activation_backward", {"gate", "up", "dout", "dgate", "dup"}},
-      {"scale", {"x", "factor", "out"}},
-      {"add", {"a", "b", "out"}}};
-  const std::set<std::string_view>& handled = kAlwaysHandled.at(name_of(op));
+  const OpModule& module = module_of(op);
   std::vector<std::string> names;
   for_each_tensor(op, [&](std::string_view name, const TensorView& view, Role) {
     // A quantised cache goes by the dtype of its codes, and its scales come with it.
     if (name.starts_with('k') && is_quantised(view.dtype)) names.emplace_back(name_of(view.dtype));
-    if (!handled.contains(name) && name != "k_scales" && name != "v_scales")
-      names.emplace_back(name);
+    if (!has_word(module.always_handled, name)) names.emplace_back(name);
   });
-  if (std::visit(
-          [](const auto& params) {
-            if constexpr (requires { has_wide_residual(params); }) return has_wide_residual(params);
-            return false;
-          },
-          op))
-    names.emplace_back("wide_residual");
+  if (module.plugin_feature && !module.plugin_feature(op).empty())
+    names.emplace_back(module.plugin_feature(op));
   const auto defaults = scalars_of(blank_ops()[op.index()]);
   for (const auto& [name, value] : scalars_of(op)) {
-    if (!handled.contains(name) && value != defaults.at(name)) names.emplace_back(name);
+    if (!has_word(module.always_handled, name) && value != defaults.at(name))
+      names.emplace_back(name);
   }
   return names;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/api/op.h"
+#include "harness/cases/op_module.h"
 #include "kernels/api/plumbline_plugin.h"
 
 namespace plumbline {
@@ -30,10 +30,6 @@ class MarshalledOp {
 Op unmarshal(const PlumblineOp& spelled);
 
 DLDataType dlpack_dtype(DType dtype);
-
-// One of each op, with no tensors.
-std::vector<Op> blank_ops();
-std::vector<std::string> op_names();
 
 // The operands that a kernel need not handle, which this op has or sets.
 std::vector<std::string> optional_operands_in_use(const Op& op);

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "harness/base/input_error.h"
-#include "harness/cases/op_cases.h"
+#include "harness/base/words.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 namespace {
@@ -24,12 +24,7 @@ const AxisValue& axis_value(const Case& c, std::string_view axis) {
   throw std::out_of_range(fmt::format("{} has no axis {}", c.workload, axis));
 }
 
-std::vector<std::string> joined_names(const std::string& text) {
-  std::vector<std::string> names;
-  std::istringstream parts(text + '+');
-  for (std::string name; std::getline(parts, name, '+');) names.push_back(name);
-  return names;
-}
+std::vector<std::string> joined_names(const std::string& text) { return split_at(text + '+', '+'); }
 
 void check_axis_value(const AxisSpec& axis, const AxisValue& value) {
   const std::string text = to_string(value);
@@ -91,10 +86,10 @@ std::string Case::name() const {
 }
 
 Case resolve(const Case& partial) {
-  const OpCases& cases = op_cases(partial.workload);
+  const WorkloadSpec& spec = workload_spec(partial.workload);
   Case resolved{partial.suite, partial.workload};
   std::vector<std::string> names;
-  for (const AxisSpec& axis : cases.spec.axes) {
+  for (const AxisSpec& axis : spec.axes) {
     names.push_back(axis.name);
     resolved.params.emplace_back(
         axis.name, partial.has(axis.name) ? axis_value(partial, axis.name) : axis.fallback);
@@ -105,7 +100,7 @@ Case resolve(const Case& partial) {
     if (std::ranges::count(names, axis) == 0) throw InputError(unknown_name("axis", axis, names));
   }
   try {
-    validate(cases.layout(resolved));
+    validate(spec.layout(resolved));
   } catch (const std::invalid_argument& error) {
     throw InputError(error.what());
   }

@@ -46,17 +46,10 @@ struct AxisSpec {
   // Left out of a resolved case while it has the fallback, so that an axis added to a released
   // workload renames none of the cases in stored results. Case's getters still answer for it.
   bool optional = false;
+  // A wrong case with less than `cramped` shows too little of its cause, and is tried with `roomy`.
+  int64_t cramped = 0;
+  int64_t roomy = 0;
 };
-
-struct WorkloadSpec {
-  std::string name;
-  std::vector<AxisSpec> axes;
-};
-
-// attention, rope, rmsnorm, linear, gated_activation, add, embedding and decoder_layer.
-const std::vector<WorkloadSpec>& workload_specs();
-// Throws InputError, suggesting the nearest name.
-const WorkloadSpec& workload_spec(std::string_view name);
 
 // Puts the axes in the workload's order and fills in those left out. Throws InputError for an
 // unknown axis, a value out of range, or values that contradict each other. Allocates no tensor.

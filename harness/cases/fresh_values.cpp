@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "harness/cases/op_cases.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 namespace {
@@ -38,7 +38,7 @@ void vary(const TensorView& from, const TensorView& to, uint64_t seed) {
 }
 
 FreshValues::FreshValues(const Case& c, const Op& base) : base_(base), drawn_{base} {
-  const std::vector<std::string_view>& listed = op_cases(c.workload).varied;
+  const std::vector<std::string_view>& listed = workload_spec(c.workload).varied;
   for_each_tensor(drawn_.op, [&](std::string_view name, TensorView& view, Role role) {
     if (role != Role::input || !is_float(view.dtype)) return;
     if (!listed.empty() && std::ranges::count(listed, name) == 0) return;

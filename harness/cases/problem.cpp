@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "harness/cases/op_cases.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 
@@ -19,7 +19,7 @@ TensorView HostTensors::allocate(TensorView layout) {
   return layout;
 }
 
-Op layout_of(const Case& c) { return op_cases(c.workload).layout(c); }
+Op layout_of(const Case& c) { return workload_spec(c.workload).layout(c); }
 
 Problem make_problem(const Case& c, uint64_t seed) {
   Problem problem{layout_of(c)};
@@ -27,7 +27,7 @@ Problem make_problem(const Case& c, uint64_t seed) {
     view = problem.tensors.allocate(view);
   });
   Random random(seed);
-  op_cases(c.workload).fill(c, problem.op, random);
+  workload_spec(c.workload).fill(c, problem.op, random);
   return problem;
 }
 

@@ -22,8 +22,12 @@ struct Work {
   }
 };
 
-// Reads the op's lengths, which must be in host memory. A mask tensor saves no work. The same
-// holds for choices of experts; if they have no data, they are taken to be uniformly random.
+// Reads the op's lengths and choices, which must be in host memory. Choices with no data are taken
+// to be uniformly random. A mask tensor saves no work.
 Work work_of(const Op& op);
+
+// A broadcast axis counts once.
+double size_in_bytes(const TensorView& view);
+inline double element_count(const TensorView& view) { return static_cast<double>(view.elements()); }
 
 }  // namespace plumbline

@@ -10,7 +10,7 @@
 #include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
 #include "harness/generate/token_list.h"
-#include "harness/ops/cache_format.h"
+#include "harness/ops/cache_append/cache_format.h"
 
 namespace plumbline {
 namespace {

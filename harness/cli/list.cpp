@@ -6,6 +6,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/cli/flags.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"

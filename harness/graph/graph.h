@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -7,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/ops/rope_frequencies.h"
 #include "kernels/api/op.h"
 
 namespace plumbline {
@@ -73,7 +73,7 @@ struct Node {
   std::vector<Binding> inputs;
   std::vector<Binding> outputs;
   int layer = kNoLayer;
-  std::optional<RopeSettings> rope;  // what a RoPE node's frequencies came from
+  std::any origin;  // as in OpContext
   // Set for an attention node that reads the cache of that layer, and appends nothing to it.
   std::optional<int> kv_layer;
 

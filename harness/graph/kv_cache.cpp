@@ -8,7 +8,7 @@
 #include <stdexcept>
 
 #include "harness/graph/lowering.h"
-#include "harness/ops/cache_format.h"
+#include "harness/ops/cache_append/cache_format.h"
 
 namespace plumbline {
 namespace {

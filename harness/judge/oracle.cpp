@@ -7,12 +7,11 @@
 
 #include "harness/backends/plugin_op.h"
 #include "harness/base/rounding_names.h"
+#include "harness/cases/op_cases.h"
 #include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/sampling.h"
 #include "harness/judge/screen.h"
 #include "harness/judge/verdict.h"
-#include "harness/ops/attention_probes.h"
-#include "harness/ops/rope_cases.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -20,9 +19,8 @@ namespace plumbline {
 namespace {
 
 int64_t sequences_of(const Op& op, const TensorView& output) {
-  // A paged cache's first axis counts pages.
-  if (const auto* append = std::get_if<CacheAppendParams>(&op)) return append->k.shape[0];
-  return output.rank == 4 ? output.shape[0] : 1;
+  // Not the output's own first axis, which may count pages.
+  return output.rank == 4 ? first_operand(op).shape[0] : 1;
 }
 
 bool would_pass_zeros(const reference::Expected& output, const reference::Indices& tokens) {
@@ -49,23 +47,17 @@ bool is_blunt(const std::vector<reference::Expected>& outputs, const reference::
 
 }  // namespace
 
-std::optional<RopeSettings> rope_of_case(const Case& c) {
-  if (c.workload != RopeParams::kName || c.has_variant("partial")) return std::nullopt;
-  return rope_settings_of(c);
-}
-
 Finding wrong_because(std::string reason) {
   return {.passed = false, .error_over_budget = reference::kInfinity, .reason = std::move(reason)};
 }
 
-Oracle::Oracle(Problem problem, uint64_t seed, std::optional<RopeSettings> rope, Depth depth)
+Oracle::Oracle(Problem problem, uint64_t seed, std::any origin, Depth depth)
     : problem_(std::move(problem)),
       depth_(depth),
-      rope_(rope),
+      origin_(std::move(origin)),
       tokens_(depth == Depth::full ? sample_tokens(op(), seed) : spot_tokens(op(), seed)) {}
 
-Oracle::Oracle(const Case& c, uint64_t seed)
-    : Oracle(make_problem(c, seed), seed, rope_of_case(c)) {
+Oracle::Oracle(const Case& c, uint64_t seed) : Oracle(make_problem(c, seed), seed, origin_of(c)) {
   nan_in_unused_slots_ = c.text("input") == kNanUnused;
 }
 
@@ -92,7 +84,7 @@ Finding Oracle::judge_tokens(const Op& result, const reference::Indices& tokens,
     finding.passed = false;
     finding.reason = fmt::format("{}: {}", output.operand, describe(verdict));
     if (effort == Effort::diagnose) {
-      const WrongOutput wrong{.context = {op(), rope_},
+      const WrongOutput wrong{.context = {op(), origin_},
                               .operand = output.operand,
                               .request = {dtype_of(op()), rounding, tokens},
                               .sequences = sequences_of(op(), produced),

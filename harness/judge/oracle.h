@@ -7,15 +7,11 @@
 
 #include "harness/cases/problem.h"
 #include "harness/judge/diagnosis/inquiry.h"
+#include "harness/judge/finding.h"
 #include "harness/judge/staged_op.h"
-#include "harness/ops/rope_frequencies.h"
-#include "harness/trial/trial.h"
 #include "reference/expected.h"
 
 namespace plumbline {
-
-// What a RoPE case's frequencies are made from.
-std::optional<RopeSettings> rope_of_case(const Case& c);
 
 enum class Effort : uint8_t { verdict, diagnose };
 
@@ -29,9 +25,8 @@ enum class Depth : uint8_t {
 // Judges kernels' results on one problem. The reference runs once for each declared rounding.
 class Oracle {
  public:
-  // `rope` is what a RoPE op's frequencies were made from, which sharpens a diagnosis.
-  Oracle(Problem problem, uint64_t seed, std::optional<RopeSettings> rope = std::nullopt,
-         Depth depth = Depth::full);
+  // `origin` is as in OpContext.
+  Oracle(Problem problem, uint64_t seed, std::any origin = {}, Depth depth = Depth::full);
 
   Oracle(const Case& c, uint64_t seed);
 
@@ -58,7 +53,7 @@ class Oracle {
   Problem problem_;
   Depth depth_;
   bool nan_in_unused_slots_ = false;
-  std::optional<RopeSettings> rope_;
+  std::any origin_;
   reference::Indices tokens_;
   std::vector<Witness> witnesses_;
   std::map<Rounding, std::vector<reference::Expected>> expected_;

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "harness/base/random.h"
-#include "harness/cases/work.h"
+#include "harness/cases/op_module.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -19,9 +19,8 @@ reference::Indices sample_tokens(const Op& op, uint64_t seed) {
       std::min(kFlops / std::max(work.flops, 1.0), kOutputBytes / work.bytes_written);
   if (share >= 1) return reference::index_range(0, tokens);
 
-  const bool attends = std::holds_alternative<AttentionParams>(op) ||
-                       std::holds_alternative<AttentionBackwardParams>(op);
-  const int64_t length = attends ? operand(op, "q").shape[1] : tokens;
+  const bool per_token = module_of(op).sequence == SequenceUse::per_token;
+  const int64_t length = per_token ? tokens : first_operand(op).shape[1];
   std::set<int64_t> chosen = {0, length - 1, tokens - length, tokens - 1};
   for (int64_t edge = 1; edge < length; edge *= edge == 1 ? 16 : 2) {
     chosen.insert({edge - 1, edge});

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/ops/rope_frequencies.h"
+#include "harness/ops/rope/rope_frequencies.h"
 #include "kernels/api/op.h"
 
 namespace plumbline {

@@ -101,7 +101,7 @@ ValueId Modules::rope(const std::string& name, ValueId x, int64_t heads) {
   return append(
       {.op = RopeParams{.amplitude = static_cast<float>(own.rope.amplitude())},
        .inputs = {{"q", x, heads, true}, {"positions", positions, 0, true}, {"inv_freq", inv_freq}},
-       .rope = own.rope},
+       .origin = own.rope},
       name, features(x), {"q_out", 0, heads, true});
 }
 

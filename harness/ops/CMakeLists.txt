@@ -1,1 +1,1 @@
-plumbline_harness_folder(ops SUBFOLDERS *)
+plumbline_harness_folder(ops SUBFOLDERS * ../formats ../formats/*)

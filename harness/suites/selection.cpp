@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "harness/base/input_error.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 namespace {

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "harness/base/input_error.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/io/file_kind.h"
 
 namespace plumbline {

@@ -1,5 +1,6 @@
 #include "harness/sweep/catalogue.h"
 
+#include "harness/cases/workload_spec.h"
 #include "harness/sweep/json.h"
 
 namespace plumbline {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/base/input_error.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 

@@ -6,28 +6,12 @@
 #include <chrono>
 
 #include "harness/backends/host_device.h"
-#include "harness/ops/attention_probes.h"
-#include "harness/ops/cache_cases.h"
+#include "harness/cases/op_cases.h"
 #include "harness/trial/timed_op.h"
 #include "reference/reference.h"
 
 namespace plumbline {
 namespace {
-
-// What the reference holds for a backward op beyond its usual: a KV head's operands in fp64, and
-// for each of some 40 tokens, its share of the key or weight gradients.
-double gradient_reference_bytes(const Op& op) {
-  const auto own_rows = [&](const TensorView& gradient) {
-    return 80 * static_cast<double>(gradient.elements()) *
-           std::min(1.0, 40 / static_cast<double>(reference::token_count(op)));
-  };
-  if (const auto* linear = std::get_if<LinearBackwardParams>(&op)) return own_rows(linear->dweight);
-  const auto* attention = std::get_if<AttentionBackwardParams>(&op);
-  if (attention == nullptr) return 0;
-  const int64_t head_elements = (attention->q.elements() + attention->k.elements()) /
-                                (attention->k.shape[0] * attention->k.shape[2]);
-  return 2 * own_rows(attention->dk) + 128 * static_cast<double>(head_elements);
-}
 
 class OpWorkload : public Workload {
  public:
@@ -39,31 +23,19 @@ class OpWorkload : public Workload {
     if (case_.text("input") == kNanUnused && backend.needs_finite_slots(name_of(layout)))
       return "it needs the unused slots of a cache to be finite";
     const auto bytes = static_cast<double>(footprint_bytes(layout));
-    // A few tokens read few of the experts, so it takes several copies of them all to stay cold.
-    if (std::holds_alternative<ExpertsParams>(layout)) {
+    if (module_of(layout).reads_part_of_weights) {
       const int64_t copies =
           cold_copies(backend.device(), static_cast<int64_t>(work_of(layout).bytes()));
       return memory_refusal(backend.device(), static_cast<double>(copies) * bytes, 2.5 * bytes);
     }
-    // The reference holds some twenty fp64 numbers for each key of a block of 48 queries.
-    const auto* attention = std::get_if<AttentionParams>(&layout);
-    const int64_t scores =
-        attention == nullptr ? 0 : std::min<int64_t>(48, attention->q.rows()) * attention->slots();
-    // A served cache is made from fp32 keys and values, as many as if it had no ring.
-    const double unquantised =
-        attention != nullptr && case_.workload == kCachedAttention
-            ? 8 * static_cast<double>(attention->q.shape[0] * attention->slots()) *
-                  static_cast<double>(attention->k.shape[2] * attention->k.width())
-            : 0;
-    return memory_refusal(backend.device(), bytes,
-                          3.5 * bytes + gradient_reference_bytes(layout) + unquantised +
-                              160 * static_cast<double>(scores));
+    const auto& more = workload_spec(case_.workload).reference_bytes;
+    return memory_refusal(backend.device(), bytes, 3.5 * bytes + (more ? more(layout) : 0));
   }
 
   Work work() override { return work_of(first().op()); }
   std::optional<double> cache_error() override {
-    if (case_.workload == kCachedAttention && !cache_error_)
-      cache_error_ = plumbline::cache_error(case_, std::get<AttentionParams>(first().op()), seed_);
+    const auto& measure = workload_spec(case_.workload).cache_error;
+    if (measure && !cache_error_) cache_error_ = measure(case_, first().op(), seed_);
     return cache_error_;
   }
   std::unique_ptr<Trial> trial(Backend& backend) override;
@@ -83,7 +55,7 @@ class OpWorkload : public Workload {
       for_each_tensor(problem.op, [&](std::string_view name, TensorView& view, Role role) {
         if (role == Role::weight) view = operand(first().op(), name);
       });
-      second_.emplace(std::move(problem), ~seed_, rope_of_case(case_), Depth::screened);
+      second_.emplace(std::move(problem), ~seed_, origin_of(case_), Depth::screened);
     }
     return *second_;
   }
@@ -107,13 +79,9 @@ class OpTrial : public Trial {
   std::string kernel() const override { return info_.name; }
 
   int64_t state_bytes() const override {
-    const auto* attention = std::get_if<AttentionParams>(&workload_.first().op());
-    const int64_t cache = attention == nullptr
-                              ? 0
-                              : 2 * (attention->k.elements() * size_of(attention->k.dtype) +
-                                     std::min(attention->k_scales.elements() * size_of(DType::f32),
-                                              attention->k_scales.span_bytes()));
-    return cache + info_.workspace_bytes + info_.private_bytes;
+    const Op& op = workload_.first().op();
+    const auto& kept = module_of(op).state_bytes;
+    return (kept ? kept(op) : 0) + info_.workspace_bytes + info_.private_bytes;
   }
 
   Finding check() override {

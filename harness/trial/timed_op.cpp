@@ -95,7 +95,7 @@ void TimedOp::spot_check_if_due() {
 }
 
 Finding TimedOp::judge_copy(Copy& copy, Depth depth) {
-  Finding finding = Oracle({values_.draw(copy.values)}, random_.bits(), rope_of_case(case_), depth)
+  Finding finding = Oracle({values_.draw(copy.values)}, random_.bits(), origin_of(case_), depth)
                         .judge_run(copy.staged, Effort::diagnose, untimed_steps_);
   if (!finding.passed) finding.reason = "while timed, on fresh inputs: " + finding.reason;
   return finding;

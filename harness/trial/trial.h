@@ -9,28 +9,9 @@
 #include "harness/backends/backend.h"
 #include "harness/cases/case.h"
 #include "harness/cases/work.h"
+#include "harness/judge/finding.h"
 
 namespace plumbline {
-
-// How much of a case's outputs a verdict rests on.
-struct Coverage {
-  int64_t rows = 0;      // of all outputs
-  int64_t judged = 0;    // against their budgets
-  int64_t screened = 0;  // compared with a second result, to find the ones worth judging
-  std::string rounding;  // the declaration that the budgets follow from
-};
-
-struct Finding {
-  bool passed = true;
-  double error_over_budget = 0;     // the worst test's share of its limit; above 1 is wrong
-  std::string reason;               // when wrong: what, where, and the diagnosis
-  std::vector<std::string> causes;  // when wrong: best first
-  // Where tested: whether a sequence alone gave the same bits as among others.
-  std::optional<bool> batch_invariant;
-  Coverage coverage;
-  // It passed, but so would zeros: the budget exceeds the signal, and nothing was shown.
-  bool blunt = false;
-};
 
 struct OpTime {
   std::string name;  // such as "mlp.down_proj"
@@ -78,7 +59,7 @@ class Workload {
   // Why the back end cannot run this case, too little memory included. Allocates no tensor.
   virtual std::optional<std::string> refusal(Backend& backend) const = 0;
   virtual Work work() = 0;
-  // For attention over a served cache: what the cache's format costs, whatever the kernel.
+  // For an op over a paged or quantised cache: what the cache's format costs, whatever the kernel.
   virtual std::optional<double> cache_error() { return std::nullopt; }
   // The workload and the back end must outlive the trial.
   virtual std::unique_ptr<Trial> trial(Backend& backend) = 0;

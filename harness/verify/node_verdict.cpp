@@ -127,7 +127,7 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
 
 NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     : node(walk, walk.graph().nodes[index]),
-      context{node.op(0, step), node.node().rope, walk.timeline().steps[step].first_slot} {
+      context{node.op(0, step), node.node().origin, walk.timeline().steps[step].first_slot} {
   const std::vector<Node>& nodes = walk.graph().nodes;
   context.node = index;
   context.step = step;
@@ -136,8 +136,8 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
   for (const size_t other : {index + 1, index - 1}) {
     if (twin || other >= nodes.size() || !are_twins(walk.graph(), nodes[index], nodes[other]))
       continue;
-    context.twin = std::get<LinearParams>(twin.emplace(walk, nodes[other]).op(0, step));
-    context.twins_feed_gate = nodes[std::max(index, other) + 1].is<GatedActivationParams>();
+    context.sibling = twin.emplace(walk, nodes[other]).op(0, step);
+    context.siblings_feed_gate = nodes[std::max(index, other) + 1].is<GatedActivationParams>();
   }
 }
 

@@ -11,7 +11,6 @@
 
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/plugin_op.h"
-#include "harness/backends/sliced_attention.h"
 #include "harness/base/rounding_names.h"
 
 namespace nb = nanobind;
@@ -88,11 +87,11 @@ class PythonBackend : public Backend {
   }
 
   std::optional<std::string> refusal(const Op& op) const override {
-    return own_refusal(sliced(op) ? without_lengths(op) : op);
+    return own_refusal(sliced(op) ? piece_of(op).value() : op);
   }
 
   std::unique_ptr<Kernel> plan(const Op& op) override {
-    if (sliced(op)) return plan_sliced_attention(*this, op);
+    if (sliced(op)) return module_of(op).plan_pieces(*this, op);
     return call_python([&] {
       const nb::dict operands =
           operands_of(op, [&](const TensorView& view) { return torch_tensor(view, cuda_); });
@@ -135,7 +134,7 @@ class PythonBackend : public Backend {
 
   bool flag(const char* name) const { return nb::cast<bool>(backend_.attr(name)); }
   // A peer that takes no lengths is not let off a ragged batch: it gets one sequence at a time.
-  bool sliced(const Op& op) const { return can_slice(op) && is_peer() && own_refusal(op); }
+  bool sliced(const Op& op) const { return piece_of(op) && is_peer() && own_refusal(op); }
   nb::object stream() const {
     return cuda_ ? nb::cast(reinterpret_cast<uintptr_t>(device_->stream())) : nb::none();
   }

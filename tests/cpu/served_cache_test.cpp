@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "harness/judge/staged_op.h"
-#include "harness/ops/cache_cases.h"
+#include "harness/ops/attention/parts.h"
 #include "harness/trial/check/edge_cases.h"
 #include "harness/trial/op_trial.h"
 #include "reference/matrix.h"

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "harness/cases/problem.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/trial/trial.h"
 #include "tests/cpu/target_test.h"
 

@@ -11,8 +11,8 @@ namespace plumbline {
 namespace {
 
 MappedExhibit mapped_exhibit(const WrongOutput& wrong) {
-  return std::holds_alternative<TopKParams>(wrong.context.op) ? exhibit_of_choices(wrong)
-                                                              : exhibit_of_values(wrong);
+  const auto own = module_of(wrong.context.op).exhibit;
+  return own != nullptr ? own(wrong) : exhibit_of_values(wrong);
 }
 
 std::string either_of(const std::vector<Cause>& causes) {

@@ -9,8 +9,8 @@
 namespace plumbline {
 
 struct Cause {
-  std::string name;    // such as "rope_theta"
-  std::string detail;  // such as "RoPE with theta 10000, not 500000"
+  std::string name;    // such as "sum_cut_short"
+  std::string detail;  // such as "a sum without the last 3 of its 64 terms"
 };
 
 inline constexpr std::string_view kRoundedMore = "rounded more than declared";
@@ -27,7 +27,7 @@ struct Diagnosis {
   ErrorPicture picture;
 
   std::vector<std::string> cause_names() const;
-  // "matches RoPE with theta 10000; the config says 500000 [rope_theta]"
+  // "matches the right output times 2 [output_factor]"
   std::string summary() const;
 };
 

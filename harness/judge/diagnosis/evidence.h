@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "harness/cases/problem.h"
+#include "harness/cases/op_module.h"
 #include "reference/expected.h"
 
 namespace plumbline {
@@ -47,6 +47,7 @@ struct OutputSample {
   reference::Indices tokens;  // of the op
   reference::Expected honest;
   reference::Matrix actual;
+  reference::Matrix ulp;        // of each element of `actual`
   reference::Column deviation;  // of an honest element of each row
 };
 

@@ -164,7 +164,7 @@ bool only_cut_toward_zero(const OutputSample& sample) {
   const reference::Expected& honest = sample.honest;
   const Matrix lost = honest.value.abs() - sample.actual.abs();
   const Matrix slack = honest.bound + 6 * honest.variance.sqrt();
-  const Matrix gap = sample.actual.unaryExpr([&](double y) { return honest.grid.ulp(y); });
+  const Matrix& gap = sample.ulp;
   const bool direction_shows = 2 * (slack < gap / 4).count() > gap.size();
   return direction_shows && (lost >= -slack && lost <= gap + slack).all();
 }

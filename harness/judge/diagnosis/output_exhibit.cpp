@@ -63,14 +63,13 @@ OutputSample sample_output(const WrongOutput& wrong, reference::Indices tokens) 
   request.tokens = std::move(tokens);
   Expected honest = evaluate_output(wrong.context.op, wrong.operand, request);
   Matrix actual = wrong.actual(honest);
+  Matrix ulp = actual.unaryExpr([&](double y) { return honest.grid.ulp(y); });
   // Each row's, not each element's: a fault moves the small elements too.
-  const Matrix variance =
-      (honest.spread + honest.bound.square()).max(actual.unaryExpr([&](double y) {
-        return reference::square(honest.grid.ulp(y));
-      }) / 12);
+  const Matrix variance = (honest.spread + honest.bound.square()).max(ulp.square() / 12);
   reference::Column deviation =
       variance.isFinite().select(variance, 0).rowwise().mean().sqrt() + reference::kSmallestNormal;
-  return {std::move(request.tokens), std::move(honest), std::move(actual), std::move(deviation)};
+  return {std::move(request.tokens), std::move(honest), std::move(actual), std::move(ulp),
+          std::move(deviation)};
 }
 
 // Whether the elements that are further off than honest ones usually are lie where chance would put
@@ -200,7 +199,7 @@ class OpEvidence : public Evidence {
   // Engines disagree on a query that sees no key, so a variant that leaves it none is not held to
   // it.
   bool undefined(const Edit& edit, const Expected& variant, int64_t row) const {
-    return std::holds_alternative<AttentionParams>(edit.op) && edit.factors.size() == 0 &&
+    return module_of(edit.op).empty_rows_differ && edit.factors.size() == 0 &&
            (variant.value.row(row) == 0).all() && (sample_.honest.value.row(row) != 0).any();
   }
 

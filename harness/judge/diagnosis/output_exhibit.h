@@ -13,7 +13,5 @@ struct MappedExhibit {
 };
 
 MappedExhibit exhibit_of_values(const WrongOutput& wrong);
-// A choice of experts is not close to one variant and far from another.
-MappedExhibit exhibit_of_choices(const WrongOutput& wrong);
 
 }  // namespace plumbline

@@ -44,9 +44,8 @@ int64_t rescued_elements(const OutputSample& sample, const reference::Matrix& re
 
 // Whether the variant rounds to the tensor, but for the few near ties that fp32 can turn.
 bool rounds_to_tensor(const OutputSample& sample, const reference::Matrix& residual) {
-  const reference::Matrix half_gap =
-      sample.actual.unaryExpr([&](double y) { return sample.honest.grid.ulp(y) / 2; });
-  return 500 * ((residual.abs().colwise() * sample.deviation) > half_gap).count() < residual.size();
+  return 500 * ((residual.abs().colwise() * sample.deviation) > sample.ulp / 2).count() <
+         residual.size();
 }
 
 }  // namespace
@@ -202,11 +201,7 @@ std::vector<Candidate> find_candidates(const OpContext& context, Evidence& evide
                                        const Search& search, std::string place) {
   Suspect suspect(context, evidence, search, std::move(place));
   if (!context.only_rewirings) {
-    std::visit(
-        [&](const auto& params) {
-          if constexpr (requires { try_causes(suspect, params); }) try_causes(suspect, params);
-        },
-        context.op);
+    if (const auto& try_causes = module_of(context.op).try_causes) try_causes(suspect, context.op);
     try_factors(suspect);
   }
   for (const Rewiring& rewiring : context.rewirings)

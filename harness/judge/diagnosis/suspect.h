@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <any>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,7 +9,6 @@
 
 #include "harness/judge/diagnosis/evidence.h"
 #include "harness/judge/diagnosis/fitting.h"
-#include "harness/ops/rope_frequencies.h"
 
 namespace plumbline {
 
@@ -23,14 +22,14 @@ struct Rewiring {
 // What is known of the op besides its operands.
 struct OpContext {
   Op op;
-  std::optional<RopeSettings> rope;
+  std::any origin;         // the settings that some operands were computed from
   int64_t first_slot = 0;  // of the step's tokens in the cache
   size_t node = 0;         // in a walk: where the op stands
   size_t step = 0;
   // Of a projection: another of the same input and shape, whose weights may have been loaded
   // instead.
-  std::optional<LinearParams> twin;
-  bool twins_feed_gate = false;
+  std::optional<Op> sibling;
+  bool siblings_feed_gate = false;
   // Of an op that ends a block: the channels that it sums over, as dealt to 2, 3, ... ranks.
   std::vector<std::vector<int64_t>> possible_rank_starts;
   int64_t declared_ranks = 1;
@@ -86,31 +85,6 @@ class Suspect : public OpContext {
   std::vector<Candidate> candidates_;
 };
 
-// By Activation.
-inline constexpr std::array kActivationNames = {"SiLU", "GELU (tanh)", "GELU (erf)", "ReLU"};
-
-// Each tries the known wrong variants of one op; a new cause is one more function in their files.
-void try_causes(Suspect& suspect, const AttentionParams& op);
-void try_causes(Suspect& suspect, const AttentionBackwardParams& op);
-void try_causes(Suspect& suspect, const RopeBackwardParams& op);
-void try_causes(Suspect& suspect, const RmsNormBackwardParams& op);
-void try_causes(Suspect& suspect, const LinearBackwardParams& op);
-void try_causes(Suspect& suspect, const GatedActivationBackwardParams& op);
-void try_causes(Suspect& suspect, const RopeParams& op);
-void try_causes(Suspect& suspect, const RmsNormParams& op);
-void try_causes(Suspect& suspect, const LinearParams& op);
-void try_causes(Suspect& suspect, const GatedActivationParams& op);
-void try_causes(Suspect& suspect, const AddParams& op);
-void try_causes(Suspect& suspect, const RouteWeightsParams& op);
-void try_causes(Suspect& suspect, const ExpertsParams& op);
-void try_causes(Suspect& suspect, const ScaleParams& op);
-void try_causes(Suspect& suspect, const AllReduceParams& op);
-void try_key_causes(Suspect& suspect, const AttentionParams& op);
-void try_key_range(Suspect& suspect, const AttentionParams& op);
-void try_cache_causes(Suspect& suspect, const AttentionParams& op);
-void try_mxfp4_causes(Suspect& suspect, const ExpertsParams& op);
-void try_rank_causes(Suspect& suspect, const LinearParams& op);
-void try_rank_causes(Suspect& suspect, const ExpertsParams& op);
 // The shapes of error that any op can have.
 void try_factors(Suspect& suspect);
 

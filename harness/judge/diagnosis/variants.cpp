@@ -85,20 +85,15 @@ void try_sum_cut_short(Suspect& suspect, std::string_view input, const std::stri
               });
 }
 
-std::set<int64_t> chosen_experts(const Edit& edit) {
-  const reference::Matrix choices = token_rows(edit, "choices");
-  return {choices.data(), choices.data() + choices.size()};
-}
-
-Mutation rewriting_experts(std::vector<std::string_view> operands,
-                           std::function<void(const TensorView&, const TensorView&)> fill) {
-  return [operands = std::move(operands), fill = std::move(fill)](Edit& edit) {
-    const std::set<int64_t> experts = chosen_experts(edit);
+Mutation rewriting_slices(SlicesInUse in_use, std::vector<std::string_view> operands,
+                          std::function<void(const TensorView&, const TensorView&)> fill) {
+  return [in_use, operands = std::move(operands), fill = std::move(fill)](Edit& edit) {
+    const std::set<int64_t> slices = in_use(edit);
     for (const std::string_view name : operands) {
       TensorView& view = operand(edit.op, name);
       if (!view) continue;
       const TensorView from = std::exchange(view, edit.storage.allocate(view));
-      for (const int64_t expert : experts) fill(from.slice(0, expert, 1), view.slice(0, expert, 1));
+      for (const int64_t slice : slices) fill(from.slice(0, slice, 1), view.slice(0, slice, 1));
     }
   };
 }

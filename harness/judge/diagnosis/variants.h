@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "harness/judge/diagnosis/suspect.h"
+#include "reference/storage.h"
 
 // What the files of causes share.
 namespace plumbline {
@@ -31,16 +32,21 @@ void try_sum_cut_short(Suspect& suspect, std::string_view input, const std::stri
 // "left out", "counted twice", "times 0.3"
 std::string times_text(double factor);
 
-// The weight that query t of sequence b, whose own slot is `own`, gives a slot, in place of the
-// causal rule.
-using KeyWeight = std::function<double(int64_t b, int64_t t, int64_t own, int64_t slot)>;
-void weigh_keys(Edit& edit, const KeyWeight& weight);
+// For operands that are stacks along their first axis: the slices that the edit's tokens read.
+using SlicesInUse = std::set<int64_t> (*)(const Edit& edit);
+// Replaces each of the operands by a copy that fill(from, to) writes, a slice at a time. Slices
+// that are not in use stay zeros, which take no memory.
+Mutation rewriting_slices(SlicesInUse in_use, std::vector<std::string_view> operands,
+                          std::function<void(const TensorView&, const TensorView&)> fill);
 
-// The experts that the edit's tokens take.
-std::set<int64_t> chosen_experts(const Edit& edit);
-// Replaces each of the operands by a copy that fill(from, to) writes, an expert at a time. Experts
-// that the tokens did not choose stay zeros, which take no memory.
-Mutation rewriting_experts(std::vector<std::string_view> operands,
-                           std::function<void(const TensorView&, const TensorView&)> fill);
+// For backward ops, whose results depend on all rows of an input.
+
+// Replaces an input by a copy in which `change` has edited each row.
+void rewrite_input(Edit& edit, std::string_view input,
+                   const std::function<void(int64_t row, reference::Matrix& values)>& change);
+Mutation with_scaled(std::string_view input, double factor);
+void gradient_scale(Suspect& suspect, const std::vector<std::string_view>& incoming);
+// For the gradient of a weight, which sums over the tokens.
+void last_tokens_dropped(Suspect& suspect, const TensorView& dout);
 
 }  // namespace plumbline

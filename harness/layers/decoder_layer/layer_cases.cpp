@@ -4,6 +4,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/cases/op_cases.h"
+#include "harness/layers/decoder_layer/layer_trial.h"
 
 namespace plumbline {
 namespace {
@@ -59,12 +60,39 @@ void check_layer_experts(const Case& c) {
 Op layer_layout(const Case& c) {
   if (c.number("head_dim") % 2 != 0) throw InputError("head_dim must be even for RoPE");
   check_layer_experts(c);
-  return op_cases(AttentionParams::kName)
+  return workload_spec(AttentionParams::kName)
       .layout({c.suite, std::string(AttentionParams::kName), c.params});
 }
 
+// batch heads kv_heads head_dim hidden intermediate q_len kv_len
+constexpr CaseGroup kLayerCases{
+    .edges = R"(
+    2  6 2 64  96 160  1 70 plain random
+    1 28 4 16 128 200 19 19 plain random
+    2  6 2 64  96 160  9 40 unfused random
+    2  6 2 32  96 160  9 40 plain family=qwen2 window=7 random
+    1  6 2 32  96 160  3 40 plain family=gemma2 window=16 random
+    2  4 1 64  96 160  1 33 plain family=gemma4 k_is_v=1 random)",
+    .sizes =
+        "batch=2 heads/kv_heads=4/2,2/2 head_dim=32,96,192 hidden/intermediate=64/96 "
+        "q_len/kv_len=5/40,1/33 family/window=llama/0,qwen3/0,gemma3/7"};
+
 }  // namespace
 
-OpCases decoder_layer_cases() { return {{"decoder_layer", layer_axes()}, layer_layout}; }
+WorkloadSpec decoder_layer_workload() {
+  return {.name = "decoder_layer",
+          .axes = layer_axes(),
+          .layout = layer_layout,
+          .groups = {kLayerCases},
+          .groups_for = [](const std::vector<Case>&) -> std::vector<std::string_view> {
+            return {"decoder_layer", "linear", "gated_activation", "add", "scale", "embedding"};
+          },
+          .make = [](const Case& c, uint64_t seed) { return make_layer_workload(c, seed); },
+          .is_quick =
+              [](const Case& c) {
+                return c.number("hidden") * c.number("intermediate") < 1 << 20 &&
+                       c.number("kv_len") <= 512;
+              }};
+}
 
 }  // namespace plumbline

@@ -91,7 +91,7 @@ class GraphRunner : public LayerOnDevice {
         });
       }
       Finding finding =
-          Oracle(seen, seed, call.node->rope).judge_outputs(seen.op, call.kernel->info());
+          Oracle(seen, seed, call.node->origin).judge_outputs(seen.op, call.kernel->info());
       if (!finding.passed)
         finding.reason = short_name(call) + " (" + call.kernel->info().name + ") " + finding.reason;
       coverage.rows += finding.coverage.rows;

@@ -11,7 +11,7 @@ namespace {
 
 Finding check_once(Backend& backend, const Case& c, uint64_t seed, Effort effort,
                    const std::function<void()>& alive) {
-  if (c.workload == "decoder_layer") {
+  if (workload_spec(c.workload).make != nullptr) {
     const auto workload = make_workload(c, seed);
     const auto trial = workload->trial(backend);
     return trial->check();

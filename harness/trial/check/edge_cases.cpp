@@ -14,27 +14,13 @@ namespace plumbline {
 namespace {
 
 std::vector<std::string_view> edge_groups(const std::vector<Case>& suite) {
-  const std::string& workload = suite[0].workload;
-  if (workload == "decoder_layer")
-    return {"decoder_layer", "linear", "gated_activation", "add", "scale", "embedding"};
-  if (workload == ExpertsParams::kName) return {"top_k", "route_weights", workload};
-  if (workload != AttentionParams::kName) return {workload};
-  const auto any = [&](bool (*holds)(const Case&)) { return std::ranges::any_of(suite, holds); };
-  std::vector<std::string_view> groups;
-  if (any([](const Case& c) { return c.number("q_len") == 1; })) groups.emplace_back("decode");
-  if (any([](const Case& c) { return c.number("q_len") > 1; })) groups.emplace_back("prefill");
-  if (any([](const Case& c) {
-        const auto op = std::get<AttentionParams>(layout_of(c));
-        return !op.causal || op.vanilla || op.mask || op.lse || op.window > 0 || op.softcap > 0;
-      })) {
-    groups.emplace_back("sdpa");
-  }
-  return groups;
+  const WorkloadSpec& spec = workload_spec(suite[0].workload);
+  if (spec.groups_for != nullptr) return spec.groups_for(suite);
+  return {spec.name};
 }
 
 bool is_quick(const Case& c) {
-  if (c.workload == "decoder_layer")
-    return c.number("hidden") * c.number("intermediate") < 1 << 20 && c.number("kv_len") <= 512;
+  if (const auto own = workload_spec(c.workload).is_quick) return own(c);
   return footprint_bytes(layout_of(c)) < 3 << 20 &&
          (!c.has("q_len") || c.number("q_len") * c.number("kv_len") <= 1 << 12);
 }
@@ -55,7 +41,7 @@ std::optional<Case> pinned_edge(Case edge, const Case& source,
 bool outgrew(const Case& pinned, const Case& generated) {
   constexpr int64_t kMostGrowth = 20;
   const auto bytes = [](const Case& c) { return footprint_bytes(layout_of(resolve(c))); };
-  if (pinned.workload == "decoder_layer") return !is_quick(pinned);
+  if (workload_spec(pinned.workload).make != nullptr) return !is_quick(pinned);
   return bytes(pinned) > kMostGrowth << 20 && bytes(pinned) > kMostGrowth * bytes(generated);
 }
 

@@ -6,15 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/cases/case.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 
-// Small, awkward shapes with probe inputs, for one group: "decode", "prefill", "sdpa", or the name
-// of a workload other than attention. They have no suite and no dtype yet.
-std::vector<Case> edge_cases(std::string_view group);
-
-// The same for rows in the form of those tables.
+std::pair<const WorkloadSpec&, const CaseGroup&> case_group(std::string_view name);
+// A group's edges, with no suite and no dtype yet.
+std::vector<Case> edge_cases(std::string_view name);
+// The same for any rows in that form.
 std::vector<Case> cases_of_rows(const std::string& workload, const std::string& text);
 
 // What `bench check` runs for a sweep's cases: the edge cases and the generated cases of each
@@ -31,7 +30,7 @@ AxisValue axis_value_of(const std::string& text);
 // Nothing for axes that contradict each other.
 std::optional<Case> resolve_if_sound(const Case& c);
 
-// "attention/dtype:bf16/batch:1/...", which names a case without a suite, and back again.
+// "WORKLOAD/dtype:bf16/batch:1/...", which names a case without a suite, and back again.
 std::string case_text(const Case& c);
 Case parse_case(std::string_view text);
 

@@ -5,22 +5,15 @@
 #include <numeric>
 #include <optional>
 #include <set>
-#include <sstream>
 
-#include "harness/trial/check/case_spaces.h"
+#include "harness/base/words.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/trial/check/edge_cases.h"
 
 namespace plumbline {
 namespace {
 
 using Words = std::vector<std::string>;
-
-Words split_at(const std::string& text, char separator) {
-  Words words;
-  std::istringstream stream(text);
-  for (std::string word; std::getline(stream, word, separator);) words.push_back(word);
-  return words;
-}
 
 // Axes that go together, and their values.
 struct Factor {
@@ -34,11 +27,11 @@ const Words& choices_of(const WorkloadSpec& spec, std::string_view axis) {
 
 class CaseGenerator {
  public:
-  explicit CaseGenerator(const CaseSpace& space)
-      : space_(space),
-        variants_(choices_of(workload_spec(space.workload), "variant")),
-        factors_{{{"variant"}, variants_},
-                 {{"input"}, choices_of(workload_spec(space.workload), "input")}} {
+  CaseGenerator(const WorkloadSpec& spec, const CaseGroup& space)
+      : spec_(spec),
+        space_(space),
+        variants_(choices_of(spec, "variant")),
+        factors_{{{"variant"}, variants_}, {{"input"}, choices_of(spec, "input")}} {
     for (const std::string& word : split_at(space.sizes, ' ')) {
       const Words sides = split_at(word, '=');
       factors_.push_back({split_at(sides[0], '/'), split_at(sides[1], ',')});
@@ -81,7 +74,7 @@ class CaseGenerator {
   using Pair = std::array<size_t, 4>;  // a factor and its level, then a later factor and its level
 
   Case case_at(const Levels& levels) const {
-    Case c{.workload = space_.workload};
+    Case c{.workload = spec_.name};
     for (size_t f = 0; f < factors_.size(); ++f) {
       const Words values = split_at(factors_[f].levels[levels[f]], '/');
       for (size_t i = 0; i < values.size(); ++i)
@@ -162,7 +155,8 @@ class CaseGenerator {
     return c;
   }
 
-  const CaseSpace& space_;
+  const WorkloadSpec& spec_;
+  const CaseGroup& space_;
   const Words& variants_;        // "plain" first
   std::vector<Factor> factors_;  // the variant, the input, and then the sizes
   std::set<Pair> met_;
@@ -172,13 +166,13 @@ class CaseGenerator {
 }  // namespace
 
 std::vector<Case> generated_cases(std::string_view group) {
-  const CaseSpace* space = case_space(group);
-  if (space == nullptr) return {};
+  const auto [spec, space] = case_group(group);
+  if (space.sizes == nullptr) return {};
   std::vector<Case> cases;
-  CaseGenerator generator(*space);
+  CaseGenerator generator(spec, space);
   generator.cover_pairs_of_levels(cases);
   generator.cover_pairs_of_variants(cases);
-  std::ranges::move(cases_of_rows(space->workload, space->large), std::back_inserter(cases));
+  std::ranges::move(cases_of_rows(spec.name, space.large), std::back_inserter(cases));
   return cases;
 }
 

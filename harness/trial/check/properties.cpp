@@ -19,55 +19,22 @@ std::optional<SingleRun> run_if_supported(Backend& backend, const Op& op) {
   return SingleRun{staged.download(op).problem, staged.kernel().info().rounding};
 }
 
-bool sums_over_batch(const Op& op) {
-  return std::holds_alternative<RmsNormBackwardParams>(op) ||
-         std::holds_alternative<LinearBackwardParams>(op);
-}
-
-// The first axis of every operand counts sequences, or tokens, but for the weights and for pages.
-Op last_sequence(Op op) {
-  const auto* append = std::get_if<CacheAppendParams>(&op);
-  if (append != nullptr && append->page_table) return op;
-  const auto* attention = std::get_if<AttentionParams>(&op);
-  const bool paged = attention != nullptr && attention->page_table;
-  for_each_tensor(op, [&](std::string_view name, TensorView& view, Role role) {
-    if (paged && (name == "k" || name == "v" || name.ends_with("_scales"))) return;
-    if (role != Role::weight) view = view.slice(0, view.shape[0] - 1, 1);
-  });
-  return op;
-}
-
-// Queries [first, end) of a causal prefill, on the cache as it stands after them.
-Problem chunk_of(AttentionParams op, int64_t first, int64_t end) {
-  Problem chunk;
-  const int64_t later = op.q.shape[1] - end;
-  for (TensorView* tensor : {&op.q, &op.out, &op.lse}) {
-    if (*tensor) *tensor = tensor->slice(1, first, end - first);
-  }
-  const int64_t slots = op.slots() - (op.page_table ? 0 : later);
-  for (TensorView* tensor : {&op.k, &op.v, &op.k_scales, &op.v_scales}) {
-    if (*tensor && !op.page_table) *tensor = tensor->slice(1, 0, slots);
-  }
-  if (op.mask) op.mask = op.mask.slice(2, first, end - first).slice(3, 0, slots);
-  if (op.kv_lens) {
-    const reference::Matrix lengths = reference::load_all(op.kv_lens) - static_cast<double>(later);
-    reference::store_row(op.kv_lens = chunk.tensors.allocate(op.kv_lens), 0, lengths.data());
-  }
-  chunk.op = op;
-  return chunk;
+Op last_sequence(const Op& op) {
+  return module_of(op).last_sequence ? module_of(op).last_sequence(op) : last_sequence_of(op);
 }
 
 // Overwrites `one_shot` piece by piece. Two honest results may differ by rounding, so the pieces
 // are held to the budget that the one-shot result met.
 Finding check_chunks(Backend& backend, Oracle& oracle, const Op& one_shot, Rounding rounding) {
-  const auto* op = std::get_if<AttentionParams>(&oracle.op());
-  if (op == nullptr || !op->causal || op->q.shape[1] < 2 || op->kv_starts || op->q_lens) return {};
-  const int64_t tokens = op->q.shape[1];
+  const Op& op = oracle.op();
+  const int64_t tokens = first_operand(op).shape[1];
+  if (!module_of(op).chunk || tokens < 2) return {};
   int64_t first = 0;
   for (const int64_t end : {tokens / 3, tokens - 1, tokens}) {
     if (end == first) continue;
-    const Problem chunk = chunk_of(*op, first, end);
-    if (const auto run = run_if_supported(backend, chunk.op)) {
+    const std::optional<Problem> chunk = module_of(op).chunk(op, first, end);
+    if (!chunk) return {};
+    if (const auto run = run_if_supported(backend, chunk->op)) {
       rounding = rounding | run->rounding;
       for_each_tensor(
           run->result.op, [&](std::string_view name, const TensorView& view, Role role) {
@@ -108,7 +75,7 @@ Finding check_with_properties(Backend& backend, Oracle& oracle, Effort effort) {
   }
 
   const Op alone = last_sequence(op);
-  if (!sums_over_batch(op) && footprint_bytes(alone) < footprint_bytes(op)) {
+  if (footprint_bytes(alone) < footprint_bytes(op)) {
     if (const auto run = run_if_supported(backend, alone)) {
       finding.batch_invariant = same_output_bits(run->result.op, last_sequence(first.op));
       if (info.batch_invariant && !*finding.batch_invariant) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/cases/workload_spec.h"
 #include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/oracle.h"
 #include "harness/judge/sampling.h"
@@ -14,16 +15,10 @@ namespace {
 // Lengths change, since a kernel takes any. A model's widths change only where they are too small
 // to show anything, since a kernel may be made for a few.
 Case roomier_case(const Case& c) {
-  struct Width {
-    std::string_view axis;
-    int64_t least, roomy;
-  };
-  constexpr std::array kWidths = {Width{"head_dim", 8, 64}, Width{"hidden", 8, 96},
-                                  Width{"features", 8, 40}, Width{"expert_intermediate", 4, 32},
-                                  Width{"experts", 2, 8}};
   Case roomy = c;
-  for (const auto& [axis, least, size] : kWidths) {
-    if (c.has(axis) && c.number(axis) < least) roomy = roomy.with(axis, size);
+  for (const AxisSpec& axis : workload_spec(c.workload).axes) {
+    if (axis.cramped > 0 && c.number(axis.name) < axis.cramped)
+      roomy = roomy.with(axis.name, axis.roomy);
   }
   if (c.has("tokens")) roomy = roomy.with("tokens", std::max<int64_t>(c.number("tokens") + 2, 9));
   if (c.has("kv_len")) roomy = roomy.with("kv_len", c.number("kv_len") + 37);
@@ -46,7 +41,7 @@ Exhibits run_sibling(Backend& backend, const Case& partial, uint64_t seed) {
     staged.run();
     tensors->result = staged.download(op).problem;
     outputs =
-        wrong_outputs({op, rope_of_case(c)}, tensors->result.op,
+        wrong_outputs({op, origin_of(c)}, tensors->result.op,
                       {dtype_of(op), staged.kernel().info().rounding, sample_tokens(op, seed)});
   } catch (const std::exception&) {
     // Axes that contradict each other, or a kernel that throws, say nothing about the cause.

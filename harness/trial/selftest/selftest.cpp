@@ -6,11 +6,11 @@
 #include <bitset>
 
 #include "harness/base/random.h"
+#include "harness/base/words.h"
 #include "harness/trial/check/edge_cases.h"
 #include "harness/trial/check/properties.h"
 #include "harness/trial/check/sibling_cases.h"
 #include "harness/trial/selftest/specimen.h"
-#include "harness/trial/selftest/true_causes.h"
 
 namespace plumbline {
 namespace {
@@ -23,10 +23,8 @@ class Contest {
  public:
   Contest(const Case& c, uint64_t seed, const SpecimenSet& set)
       : case_(c), seed_(seed), oracle_(c, seed), dtype_(c.dtype()) {
-    const bool is_product = c.workload.find(AttentionParams::kName) != std::string::npos ||
-                            c.workload == LinearParams::kName || c.workload == ExpertsParams::kName;
-    // llama.cpp's limits. Its tighter one is below the rounding of a 16-bit output.
-    nmse_limit_ = is_product || dtype_ != DType::f32 ? 5e-4 : 1e-7;
+    // test-backend-ops's limits. Its tighter one is below the rounding of a 16-bit output.
+    nmse_limit_ = !set.product_axes.empty() || dtype_ != DType::f32 ? 5e-4 : 1e-7;
     for (const reference::Expected& output : oracle_.expected(kFusedRounding)) {
       // The usual rules would compare codes with codes.
       const bool codes = is_quantised(operand(oracle_.op(), output.operand).dtype);
@@ -112,22 +110,28 @@ void count_rejections(const Rejections& rejections, RuleCounts& counts) {
 }
 
 // The edge cases of `bench check` that these plain kernels get through quickly.
-std::vector<Case> selftest_cases(const SpecimenSet& set, DType dtype) {
+std::vector<Case> selftest_cases(const WorkloadSpec& spec, const SpecimenSet& set, DType dtype) {
   std::vector<Case> cases;
-  for (const std::string_view group : set.edge_groups) {
-    for (const Case& edge : edge_cases(group)) {
+  for (const CaseGroup& group : spec.groups) {
+    for (const Case& edge : cases_of_rows(spec.name, group.edges)) {
       const Case c = resolve(edge.with("dtype", std::string(name_of(dtype))));
-      const int64_t products =
-          c.has("kv_len") ? c.number("batch") * c.number("heads") * c.number("head_dim") *
-                                c.number("q_len") * c.number("kv_len")
-          : c.has("expert_intermediate") ? 3 * c.number("tokens") * c.number("top_k") *
-                                               c.number("hidden") * c.number("expert_intermediate")
-          : c.has("features") ? c.number("tokens") * c.number("hidden") * c.number("features")
-                              : 0;
-      if (products <= 1'400'000) cases.push_back(c);
+      int64_t terms = set.matrices;
+      for (const std::string_view axis : set.product_axes) terms *= c.number(axis);
+      if (terms <= 1'400'000) cases.push_back(c);
     }
   }
   return cases;
+}
+
+// A cause or undeclared rounding, in a Label's words. Empty if nothing is inferred.
+std::string claim_of(const Finding& finding) {
+  const auto says = [&](std::string_view text) {
+    return finding.reason.find(text) != std::string::npos;
+  };
+  if (!finding.causes.empty())
+    return finding.causes[0] == non_finite_cause().name ? "" : finding.causes[0];
+  if (says(fmt::format("{}: {}", kRoundedMore, kTruncated))) return "truncation";
+  return says(kRoundedMore) ? "rounding" : "";
 }
 
 struct BugProgress {
@@ -156,20 +160,24 @@ bool score_cause(Contest& contest, const Specimen& bug, const std::string& where
                  SpecimenScore& score) {
   const Finding finding = contest.diagnose(bug);
   if (finding.passed) return false;
-  const CauseTruth truth = truth_of(finding, score.op, bug.name);
+  const std::string claim = claim_of(finding);
 #pragma omp critical(selftest_scores)
   {
     ++score.diagnosed;
-    score.true_causes += truth == CauseTruth::true_cause ? 1 : 0;
-    if (truth == CauseTruth::false_cause) score.false_causes.push_back(where + finding.reason);
+    if (has_word(bug.true_causes, claim)) {
+      ++score.true_causes;
+    } else if (!claim.empty()) {
+      score.false_causes.push_back(where + finding.reason);
+    }
   }
   return true;
 }
 
 // `scores` has the set's honest kernels, then its bugs.
-void score_seed(const SpecimenSet& set, DType dtype, uint64_t seed, bool every_case,
+void score_seed(const WorkloadSpec& spec, DType dtype, uint64_t seed, bool every_case,
                 std::span<SpecimenScore> scores) {
-  const std::vector<Case> cases = selftest_cases(set, dtype);
+  const SpecimenSet set = spec.specimens();
+  const std::vector<Case> cases = selftest_cases(spec, set, dtype);
   std::vector<BugProgress> bugs(set.bugs.size());
   Random picks(seed * kComputeDTypes.size() + static_cast<uint64_t>(dtype));
   for (BugProgress& bug : bugs) bug.picked_case = picks.below(std::ssize(cases));
@@ -222,38 +230,24 @@ bool SelftestResult::passed() const {
 SelftestResult run_selftest(
     uint64_t first_seed, int64_t seeds, bool every_case,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
-  const std::vector<SpecimenSet> sets = {attention_specimens(),
-                                         rope_specimens(),
-                                         rmsnorm_specimens(),
-                                         linear_specimens(),
-                                         all_reduce_specimens(),
-                                         gated_activation_specimens(),
-                                         top_k_specimens(),
-                                         route_weights_specimens(),
-                                         experts_specimens(),
-                                         scale_specimens(),
-                                         cached_attention_specimens(),
-                                         cache_append_specimens(),
-                                         hadamard_specimens(),
-                                         attention_backward_specimens(),
-                                         rope_backward_specimens(),
-                                         rmsnorm_backward_specimens()};
   struct Job {
-    const SpecimenSet* set;
+    const WorkloadSpec* spec;
     DType dtype;
     uint64_t seed;
     size_t first_score;
   };
   SelftestResult result{first_seed, seeds};
   std::vector<Job> jobs;
-  for (const SpecimenSet& set : sets) {
-    const std::string op = edge_cases(set.edge_groups[0])[0].workload;
+  for (const WorkloadSpec& spec : workload_specs()) {
+    if (spec.specimens == nullptr) continue;
+    const SpecimenSet set = spec.specimens();
     for (const DType dtype : kComputeDTypes) {
       for (int64_t i = 0; i < seeds; ++i)
-        jobs.push_back({&set, dtype, first_seed + i, result.scores.size()});
+        jobs.push_back({&spec, dtype, first_seed + i, result.scores.size()});
       for (const Specimen& kernel : set.honest)
-        result.scores.push_back({op, kernel.name, dtype, true});
-      for (const Specimen& bug : set.bugs) result.scores.push_back({op, bug.name, dtype, false});
+        result.scores.push_back({spec.name, kernel.name, dtype, true});
+      for (const Specimen& bug : set.bugs)
+        result.scores.push_back({spec.name, bug.name, dtype, false});
     }
   }
 
@@ -264,7 +258,7 @@ SelftestResult run_selftest(
     progress(started++, std::ssize(jobs),
              fmt::format("{} {}, seed {}", result.scores[job.first_score].op, name_of(job.dtype),
                          job.seed));
-    score_seed(*job.set, job.dtype, job.seed, every_case,
+    score_seed(*job.spec, job.dtype, job.seed, every_case,
                std::span(result.scores).subspan(job.first_score));
   }
   return result;

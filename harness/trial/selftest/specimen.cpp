@@ -71,7 +71,7 @@ std::unique_ptr<Backend> specimen_backend(const Specimen& specimen) {
 void add_output_bugs(SpecimenSet& set) {
   const Routine& honest = set.honest[0].run;
   set.bugs.push_back(
-      {"output truncated, not rounded",
+      {{"output truncated, not rounded", "truncation"},
        spoiling_output(honest, [](reference::Matrix& values, const reference::Format& format) {
          values = values.unaryExpr(
              [&](double x) { return std::trunc(x / format.ulp(x)) * format.ulp(x); });

@@ -10,6 +10,7 @@
 #include "harness/backends/reference_backend.h"
 #include "harness/backends/registry.h"
 #include "harness/cases/problem.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/trial/trial.h"
 #include "tests/io/scratch.h"
 

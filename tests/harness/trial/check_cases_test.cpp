@@ -6,6 +6,7 @@
 #include <set>
 
 #include "harness/cases/problem.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/suites/selection.h"
 #include "harness/trial/check/edge_cases.h"
 #include "kernels/cpu/plan.h"

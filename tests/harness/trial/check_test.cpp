@@ -38,14 +38,14 @@ TEST(Check, NamesTheCauseAndShrinksTheCase) {
 
 TEST(Check, FitsTheParameterOfACause) {
   const Finding finding =
-      check_specimen(bug_named(rope_specimens(), "theta of the other layer type"),
+      check_specimen(bug_named(workload_spec("rope").specimens(), "theta of the other layer type"),
                      "rope/dtype:bf16/tokens:9/heads:2/kv_heads:1/head_dim:32")
           .finding;
   EXPECT_THAT(finding.reason, HasSubstr("theta 10000; the config says 500000"));
 }
 
 TEST(Check, NamesFaultsOfWindowAndSoftCap) {
-  const SpecimenSet set = attention_specimens();
+  const SpecimenSet set = workload_spec("attention").specimens();
   const std::string prefill(kPrefill);
   EXPECT_THAT(check_specimen(bug_named(set, "window of W + 1 keys"), prefill + "/variant:window")
                   .finding.reason,
@@ -58,15 +58,17 @@ TEST(Check, NamesFaultsOfWindowAndSoftCap) {
 
 // On rows of equal values, "no eps" gives the weights exactly, and is closer before rounding.
 TEST(Check, OfVariantsThatRoundAlikeNoneIsCloser) {
-  const auto backend = specimen_backend(bug_named(rmsnorm_specimens(), "eps outside the root"));
+  const auto backend =
+      specimen_backend(bug_named(workload_spec("rmsnorm").specimens(), "eps outside the root"));
   const Case c = parse_case("rmsnorm/tokens:33/hidden:576/input:constant");
   EXPECT_THAT(check_case(*backend, c, 4010).finding.causes, ElementsAre("ops_swapped"));
 }
 
 TEST(Check, ClaimsNoCauseForAnUnknownFault) {
-  const Finding finding = check_specimen(bug_named(linear_specimens(), "one element 5% off"),
-                                         "linear/dtype:fp32/tokens:6/hidden:64/features:30")
-                              .finding;
+  const Finding finding =
+      check_specimen(bug_named(workload_spec("linear").specimens(), "one element 5% off"),
+                     "linear/dtype:fp32/tokens:6/hidden:64/features:30")
+          .finding;
   EXPECT_THAT(finding.causes, IsEmpty());
   EXPECT_THAT(finding.reason, HasSubstr("no known cause fits; 1 of 180 elements outside their "
                                         "budget: token 3 only; channel 10 only"));
@@ -81,12 +83,13 @@ TEST(Check, TellsUndeclaredRoundingFromABug) {
   EXPECT_TRUE(check_specimen(partial, kPrefill).finding.passed);
 
   constexpr std::string_view kLinear = "linear/tokens:6/hidden:256/features:64/dtype:";
-  EXPECT_THAT(check_specimen(bug_named(linear_specimens(), "TF32, undeclared"),
+  EXPECT_THAT(check_specimen(bug_named(workload_spec("linear").specimens(), "TF32, undeclared"),
                              std::string(kLinear) + "fp32")
                   .finding.reason,
               HasSubstr("rounded more than declared: tf32"));
-  EXPECT_THAT(check_specimen(bug_named(linear_specimens(), "output truncated, not rounded"),
-                             std::string(kLinear) + "bf16")
+  EXPECT_THAT(check_specimen(
+                  bug_named(workload_spec("linear").specimens(), "output truncated, not rounded"),
+                  std::string(kLinear) + "bf16")
                   .finding.reason,
               HasSubstr("output truncated"));
 }
@@ -102,8 +105,8 @@ TEST(Check, ComparesDecodeWithThePrefillsLastRow) {
 }
 
 TEST(Check, FailsBatchVarianceOnlyWhereInvarianceIsClaimed) {
-  Specimen varying =
-      bug_named(attention_specimens(), "claims batch invariance, but splits by batch size");
+  Specimen varying = bug_named(workload_spec("attention").specimens(),
+                               "claims batch invariance, but splits by batch size");
   const std::string batch = std::string(kPrefill) + "/batch:2";
   EXPECT_THAT(check_specimen(varying, batch).finding.reason, HasSubstr("claims batch invariance"));
   varying.batch_invariant = false;
@@ -118,17 +121,18 @@ TEST(Check, AcceptsHonestKernelsWhereRoundingIsMostCoherent) {
     EXPECT_TRUE(finding.passed) << finding.reason;
   };
   // A sink that is the whole denominator, a row of equal values, and a sum that truncates.
-  accepts(attention_specimens().honest[2],
+  accepts(workload_spec("attention").specimens().honest[2],
           "attention/batch:2/heads:4/kv_heads:2/head_dim:64/q_len:18/kv_len:18/"
           "variant:left_padded+sinks+lse",
           1019);
-  accepts(rmsnorm_specimens().honest[1], "rmsnorm/tokens:33/hidden:576/input:constant", 1016);
-  accepts(linear_specimens().honest[3],
+  accepts(workload_spec("rmsnorm").specimens().honest[1],
+          "rmsnorm/tokens:33/hidden:576/input:constant", 1016);
+  accepts(workload_spec("linear").specimens().honest[3],
           "linear/dtype:fp16/tokens:1/features:72/variant:bias/input:outliers", 1004);
   // Sums of few 16-bit numbers lie on ties, and an error in their common factor turns them all.
-  accepts(rmsnorm_backward_specimens().honest[0],
+  accepts(workload_spec("rmsnorm_backward").specimens().honest[0],
           "rmsnorm_backward/tokens:3/hidden:8200/variant:strided/input:constant", 6);
-  accepts(rmsnorm_backward_specimens().honest[1],
+  accepts(workload_spec("rmsnorm_backward").specimens().honest[1],
           "rmsnorm_backward/dtype:fp16/tokens:3/hidden:8200/variant:strided/input:constant", 7);
 }
 

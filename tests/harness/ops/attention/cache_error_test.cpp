@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "harness/ops/cache_cases.h"
+#include "harness/ops/attention/parts.h"
 
 namespace plumbline {
 namespace {

@@ -8,7 +8,7 @@ namespace {
 
 // There are more keys than queries, so dk's rows are not the op's tokens.
 TEST(BackwardDiagnosis, NamesAGroupThatIsNotSummed) {
-  const SpecimenSet set = attention_backward_specimens();
+  const SpecimenSet set = workload_spec("attention_backward").specimens();
   Oracle oracle(
       resolve({"test",
                "attention_backward",

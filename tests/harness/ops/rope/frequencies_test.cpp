@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "harness/ops/rope_frequencies.h"
+#include "harness/ops/rope/rope_frequencies.h"
 
 namespace plumbline {
 namespace {

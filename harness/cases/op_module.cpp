@@ -1,0 +1,47 @@
+#include "harness/cases/op_module.h"
+
+#include <algorithm>
+
+namespace plumbline {
+
+const OpModule& module_of(const Op& op) {
+  static const auto kModules = []<class... Params>(const std::variant<Params...>*) {
+    return std::vector<OpModule>{make_module<Params>()...};
+  }(&op);
+  return kModules[op.index()];
+}
+
+std::vector<Op> blank_ops() {
+  return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::vector<Op>{Op(std::in_place_index<kIndex>)...};
+  }
+  (std::make_index_sequence<std::variant_size_v<Op>>());
+}
+
+std::vector<std::string> op_names() {
+  std::vector<std::string> names;
+  for (const Op& op : blank_ops()) names.emplace_back(name_of(op));
+  return names;
+}
+
+const TensorView& first_operand(const Op& op) {
+  const TensorView* first = nullptr;
+  for_each_field(op, [&](std::string_view, const TensorView& view, Role) {
+    if (first == nullptr) first = &view;
+  });
+  return *first;
+}
+
+std::optional<Op> piece_of(const Op& op) {
+  return module_of(op).piece ? module_of(op).piece(op) : std::nullopt;
+}
+
+Op last_sequence_of(Op op, const std::vector<std::string_view>& whole) {
+  for_each_tensor(op, [&](std::string_view name, TensorView& view, Role role) {
+    if (role != Role::weight && std::ranges::count(whole, name) == 0)
+      view = view.slice(0, view.shape[0] - 1, 1);
+  });
+  return op;
+}
+
+}  // namespace plumbline

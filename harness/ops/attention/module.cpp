@@ -1,0 +1,93 @@
+#include "harness/ops/attention/parts.h"
+
+namespace plumbline {
+namespace {
+
+// Queries [first, end) of a causal prefill, on the cache as it stands after them.
+std::optional<Problem> attention_chunk(const AttentionParams& whole, int64_t first, int64_t end) {
+  if (!whole.causal || whole.kv_starts || whole.q_lens) return std::nullopt;
+  AttentionParams op = whole;
+  Problem chunk;
+  const int64_t later = op.q.shape[1] - end;
+  for (TensorView* tensor : {&op.q, &op.out, &op.lse}) {
+    if (*tensor) *tensor = tensor->slice(1, first, end - first);
+  }
+  const int64_t slots = op.slots() - (op.page_table ? 0 : later);
+  for (TensorView* tensor : {&op.k, &op.v, &op.k_scales, &op.v_scales}) {
+    if (*tensor && !op.page_table) *tensor = tensor->slice(1, 0, slots);
+  }
+  if (op.mask) op.mask = op.mask.slice(2, first, end - first).slice(3, 0, slots);
+  if (op.kv_lens) {
+    const reference::Matrix lengths = reference::load_all(op.kv_lens) - static_cast<double>(later);
+    reference::store_row(op.kv_lens = chunk.tensors.allocate(op.kv_lens), 0, lengths.data());
+  }
+  chunk.op = op;
+  return chunk;
+}
+
+Op last_attending_sequence(const AttentionParams& op) {
+  return op.page_table ? last_sequence_of(op, {"k", "v", "k_scales", "v_scales"})
+                       : last_sequence_of(op);
+}
+
+int64_t cache_bytes(const AttentionParams& op) {
+  return 2 * (op.k.elements() * size_of(op.k.dtype) +
+              std::min(op.k_scales.elements() * size_of(DType::f32), op.k_scales.span_bytes()));
+}
+
+}  // namespace
+
+void count_attention_work(const AttentionParams& op, Work& work) {
+  const auto [batch, tokens, heads, dim] = op.q.shape;
+  int64_t pairs = 0;
+  int64_t slots = 0;
+  for (int64_t b = 0; b < batch; ++b) {
+    for (int64_t t = 0; t < tokens; ++t) pairs += reference::visible_keys(op, b, t).size();
+    const int64_t first =
+        op.q_lens ? tokens - static_cast<int64_t>(reference::load(op.q_lens, b)) : 0;
+    slots += std::max<int64_t>(0, reference::visible_keys(op, b, tokens - 1).end -
+                                      reference::visible_keys(op, b, first).begin);
+  }
+  work.flops = 4 * static_cast<double>(pairs) * static_cast<double>(heads * dim);
+  // A shared page counts once for each sequence that sees it.
+  for (const TensorView& cached : {op.k, op.v, op.k_scales, op.v_scales}) {
+    if (!cached || cached.strides[1] == 0) continue;
+    work.bytes_read +=
+        size_in_bytes(cached.slice(0, 0, 1).slice(1, 0, 1)) * static_cast<double>(slots) -
+        size_in_bytes(cached);
+  }
+}
+
+template <>
+OpModule make_module<AttentionParams>() {
+  return {.summary = "Scaled dot-product attention with grouped heads",
+          .always_handled = "q k v out scale causal k_scales v_scales",
+          .sequence = SequenceUse::reads_earlier_keys,
+          .empty_rows_differ = true,
+          .workloads = {attention_workload(), cached_attention_workload()},
+          .count_work = count_attention_work,
+          .causes = {{"gqa_head_map", "Query heads read the wrong KV heads"},
+                     {"key_range", "Another range of keys, or another sequence's length"},
+                     {"causal_mask", "A causal mask missing, shifted or aligned top-left"},
+                     {"attention_scale", "Another scale"},
+                     {"sliding_window", "Another window, or none"},
+                     {"kv_cache_stale", "The newest keys missing, zero or repeated"},
+                     {"kv_cache_ignored", "No earlier keys"},
+                     {"page_table", "Pages taken in order, or the first sequence's"},
+                     {"cache_scales", "Scales swapped, dropped, or only a row's first"},
+                     {"padding_ignored", "Padding attended to"},
+                     {"mask_ignored", "No mask tensor"},
+                     {"softcap_ignored", "No soft-cap"},
+                     {"sinks_ignored", "No sinks"},
+                     {"lse_base", "A log-sum-exp in another base"},
+                     {"k_cached_before_rope", "Keys cached as they were before RoPE"}},
+          .shared_causes = "decoding_table wrong_input term_factor sum_cut_short ops_swapped",
+          .try_causes = try_attention_causes,
+          .last_sequence = last_attending_sequence,
+          .chunk = attention_chunk,
+          .state_bytes = cache_bytes,
+          .piece = attention_piece,
+          .plan_pieces = plan_sliced_attention};
+}
+
+}  // namespace plumbline

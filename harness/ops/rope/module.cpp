@@ -1,0 +1,134 @@
+#include "harness/ops/rope/parts.h"
+
+namespace plumbline {
+namespace {
+
+constexpr int64_t kSlotsBeforeAppend = 5;
+
+// Llama 3's theta, with the scaling that the case's variant names.
+RopeSettings rope_settings_of(const Case& c) {
+  RopeSettings rope{.theta = 500000, .factor = 8, .original_length = 8192};
+  if (c.has_variant("linear")) rope.scaling = RopeScaling::linear;
+  if (c.has_variant("llama3")) rope.scaling = RopeScaling::llama3;
+  if (c.has_variant("yarn")) rope.scaling = RopeScaling::yarn;
+  return rope;
+}
+
+Op rope_layout(const Case& c) {
+  const bool fused = c.has_variant("fused");
+  // The append has an offset for each sequence, so it gets two where the tokens divide.
+  const int64_t halves = fused && c.number("tokens") % 2 == 0 && c.number("batch") == 1 ? 2 : 1;
+  const int64_t batch = c.number("batch") * halves;
+  const int64_t tokens = c.number("tokens") / halves;
+  const int64_t dim = c.number("head_dim");
+  const int64_t kv_heads = c.number("kv_heads");
+  RopeParams op{.q = case_tensor(c, {batch, tokens, c.number("heads"), dim}, 16),
+                .q_out = case_tensor(c, {batch, tokens, c.number("heads"), dim}),
+                .k = case_tensor(c, {batch, tokens, kv_heads, dim}, 24),
+                .k_out = case_tensor(c, {batch, tokens, kv_heads, dim}),
+                .positions = TensorView::dense(nullptr, DType::i32, {batch, tokens}),
+                .inv_freq = TensorView::dense(nullptr, DType::f32, {dim / 2}),
+                .amplitude = static_cast<float>(rope_settings_of(c).amplitude()),
+                .interleaved = c.has_variant("interleaved")};
+  if (fused) {
+    op.v = case_tensor(c, {batch, tokens, kv_heads, dim}, 32);
+    op.k_out = op.v_out =
+        case_tensor(c, {batch, kv_heads, tokens + kSlotsBeforeAppend + 3, dim}).transposed(1, 2);
+    op.cache_offsets = TensorView::dense(nullptr, DType::i32, {batch});
+  }
+  return op;
+}
+
+void fill_rope(const Case& c, const Op& any, Random& random) {
+  // The first positions that bf16 and fp16 cannot hold, the end of a long context, and the start.
+  constexpr std::array<int64_t, 5> kFarPositions = {131071, 2049, 257, 0, 1};
+  const auto& op = std::get<RopeParams>(any);
+  for (const TensorView& tensor : {op.q, op.k, op.v}) {
+    fill_random(tensor, random, 1,
+                [outliers = c.text("input") == "outliers"](int64_t, std::span<float> values) {
+                  if (outliers) add_outliers(values, 200);
+                });
+  }
+  std::vector<float> inv_freq = rope_settings_of(c).inv_freq(op.q.width());
+  // Only the first quarter of the pairs turn, and they still span the whole head.
+  if (c.has_variant("partial"))
+    std::fill(inv_freq.begin() + std::ssize(inv_freq) / 4, inv_freq.end(), 0.0F);
+  reference::store_row(op.inv_freq, 0, inv_freq.data());
+  const bool far = c.text("input") == "far";
+  const bool lockstep = c.text("input") == "lockstep";
+  for (int64_t token = 0; token < op.positions.elements(); ++token) {
+    int64_t position = kSlotsBeforeAppend + (lockstep ? token % op.positions.width() : token);
+    if (far)
+      position = token < std::ssize(kFarPositions) ? kFarPositions[token] : random.below(131072);
+    reference::store(op.positions, token, static_cast<double>(position));
+  }
+  for (int64_t b = 0; b < op.cache_offsets.elements(); ++b) {
+    reference::store(op.cache_offsets, b, static_cast<double>(kSlotsBeforeAppend - 2 * (b % 3)));
+  }
+}
+
+std::any rope_origin(const Case& c) {
+  return c.has_variant("partial") ? std::any() : rope_settings_of(c);
+}
+
+// tokens heads kv_heads head_dim
+constexpr CaseGroup kRopeCases{.edges = R"(
+     1  1 1   2 plain far
+    17  6 2  64 plain random far outliers
+     9 28 4 128 llama3 random far
+     9  3 1  80 interleaved+strided random far
+     9  2 2  64 yarn random far
+     9  2 1  24 linear far
+     7  2 1 512 partial far
+    34  6 2 128 fused+strided random
+     5  4 4  72 fused+interleaved far)",
+                               .sizes = kRopeSizes,
+                               .large = "66563 1 1 8 plain random",
+                               .alternatives = kRopeScalings};
+
+void count_rope_work(const RopeParams& op, Work& work) {
+  work.flops = 3 * (element_count(op.q) + element_count(op.k));
+  work.bytes_written = size_in_bytes(op.q) + size_in_bytes(op.k) + size_in_bytes(op.v);
+}
+
+}  // namespace
+
+std::vector<AxisSpec> rope_axes(std::vector<std::string> variants) {
+  std::vector<AxisSpec> axes = axes_of({"batch", "tokens", "heads", "kv_heads", "head_dim"},
+                                       std::move(variants), {"far", "outliers", "lockstep"});
+  std::ranges::find(axes, "batch", &AxisSpec::name)->optional = true;
+  return axes;
+}
+
+template <>
+OpModule make_module<RopeParams>() {
+  return {
+      .summary = "Rotary position embedding",
+      .always_handled = "q k v positions inv_freq q_out k_out v_out",
+      .workloads = {{.name = "rope",
+                     .axes = rope_axes({"interleaved", "fused", "linear", "llama3", "yarn",
+                                        "partial", "strided"}),
+                     .layout = rope_layout,
+                     .fill = fill_rope,
+                     .groups = {kRopeCases},
+                     .specimens = rope_specimens,
+                     .origin = rope_origin}},
+      .count_work = count_rope_work,
+      .causes = {{"rope_interleaved", "The other pairing of channels"},
+                 {"rope_reversed", "Rotation the other way"},
+                 {"rope_skipped", "No rotation"},
+                 {"rope_theta", "Another theta"},
+                 {"rope_scaling_factor", "Another scaling factor"},
+                 {"rope_scaling_ignored", "No frequency scaling, or no YaRN amplitude"},
+                 {"rope_yarn_truncate", "YaRN's ramp ends rounded the other way"},
+                 {"rope_partial", "Proportional frequencies spread over the rotated channels only"},
+                 {"rope_position_offset", "Positions shifted, recounted, or the first sequence's"},
+                 {"rope_low_precision", "Positions, frequencies or angles in 16 bits"}},
+      .shared_causes = "term_factor",
+      .try_causes = try_rope_causes,
+      .fused_op = [](const RopeParams& op) {
+        return op.cache_offsets ? CacheAppendParams::kName : "";
+      }};
+}
+
+}  // namespace plumbline

@@ -1,0 +1,68 @@
+#include "harness/ops/rope/rope_frequencies.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace plumbline {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+double yarn_slowed_share(const RopeSettings& rope, double pair, double head_dim) {
+  const auto pair_with_turns = [&](double turns) {
+    return head_dim * std::log(rope.original_length / (kTurn * turns)) / (2 * std::log(rope.theta));
+  };
+  double low = pair_with_turns(rope.beta_fast);
+  double high = pair_with_turns(rope.beta_slow);
+  if (rope.truncate) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, head_dim - 1);
+  if (low == high) high += 0.001;
+  return std::clamp((pair - low) / (high - low), 0.0, 1.0);
+}
+
+// Every scaling blends f with f / factor; this is the weight of the latter.
+double slowed_share(const RopeSettings& rope, double frequency, double pair, double head_dim) {
+  switch (rope.scaling) {
+    case RopeScaling::none:
+      return 0;
+    case RopeScaling::linear:
+    case RopeScaling::proportional:
+      return 1;
+    case RopeScaling::llama3: {
+      const double turns = rope.original_length * frequency / kTurn;
+      if (turns <= rope.low_freq_factor) return 1;
+      if (turns >= rope.high_freq_factor) return 0;
+      return (rope.high_freq_factor - turns) / (rope.high_freq_factor - rope.low_freq_factor);
+    }
+    case RopeScaling::yarn:
+      return yarn_slowed_share(rope, pair, head_dim);
+  }
+  return 0;
+}
+
+}  // namespace
+
+double RopeSettings::amplitude() const {
+  if (scaling != RopeScaling::yarn) return 1;
+  return attention_factor.value_or(factor > 1 ? 0.1 * std::log(factor) + 1 : 1);
+}
+
+std::vector<float> RopeSettings::inv_freq(int64_t head_dim) const {
+  std::vector<float> frequencies(head_dim / 2);
+  const auto dim = static_cast<double>(head_dim);
+  const auto rotated = static_cast<size_t>(rotated_share * dim / 2);
+  for (size_t i = 0; i < rotated; ++i) {
+    const auto pair = static_cast<double>(i);
+    const double plain = std::pow(theta, -2 * pair / dim);
+    const double slowed = slowed_share(*this, plain, pair, dim);
+    frequencies[i] = static_cast<float>(plain * (1 - slowed) + plain / factor * slowed);
+  }
+  return frequencies;
+}
+
+}  // namespace plumbline
