@@ -16,6 +16,14 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/plumbline)
 
+# Depend mode spares a first build the preprocessor's second run.
+find_program(CCACHE ccache)
+foreach(language C CXX CUDA)
+  if(CCACHE AND NOT DEFINED CMAKE_${language}_COMPILER_LAUNCHER)
+    set(CMAKE_${language}_COMPILER_LAUNCHER env CCACHE_DEPEND=1 ${CCACHE})
+  endif()
+endforeach()
+
 # Parameter structs are filled with designated initialisers that leave optional fields out.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 if(PLUMBLINE_WERROR)

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/cases/case.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 
