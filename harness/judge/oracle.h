@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "harness/cases/op_module.h"
 #include "harness/cases/problem.h"
 #include "harness/judge/diagnosis/inquiry.h"
 #include "harness/judge/finding.h"

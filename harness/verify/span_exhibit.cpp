@@ -189,7 +189,7 @@ class ExhibitedSpan : public Exhibit {
         continue;
       NodeContext known(evidence_.honest(), group.nodes[0], step_);
       if (group.nodes.size() > 1) {
-        known.context.twin.reset();
+        known.context.sibling.reset();
         known.context.possible_rank_starts.clear();
       }
       known.context.rewirings = neighbourhood_.of_unrecorded(group.nodes);

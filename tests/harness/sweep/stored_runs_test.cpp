@@ -1,6 +1,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/history/comparison.h"
+#include "harness/history/history.h"
 #include "harness/sweep/journal.h"
 #include "harness/sweep/result_file.h"
 #include "tests/io/scratch.h"

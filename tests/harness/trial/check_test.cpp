@@ -4,8 +4,8 @@
 
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
+#include "harness/ops/attention/toy_attention.h"
 #include "harness/trial/check/edge_cases.h"
-#include "harness/trial/selftest/toy_attention.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
