@@ -10,6 +10,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Toolchain)
 include(Dependencies)
 include(Components)
+include(OpFolders)
 include(Cuda)
 
 add_subdirectory(kernels/api)

@@ -17,4 +17,9 @@ inline Indices own_tokens(const Indices& requested, int64_t op_count, int64_t ow
   return own;
 }
 
+inline Expected renamed(Expected output, std::string_view operand) {
+  output.operand = operand;
+  return output;
+}
+
 }  // namespace plumbline::reference

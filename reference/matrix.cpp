@@ -67,4 +67,9 @@ Matrix dot_rows(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix
   return multiplied(a, b, true);
 }
 
+Row softmax_of(const Row& logits) {
+  const Row powers = (logits - logits.maxCoeff()).unaryExpr([](double x) { return std::exp(x); });
+  return powers / powers.sum();
+}
+
 }  // namespace plumbline::reference

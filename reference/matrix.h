@@ -28,4 +28,6 @@ TensorView view_of(const Matrix& matrix);
 Matrix product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 Matrix dot_rows(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 
+Row softmax_of(const Row& logits);
+
 }  // namespace plumbline::reference

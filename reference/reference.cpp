@@ -4,8 +4,12 @@
 
 namespace plumbline::reference {
 
+std::vector<Expected> compute_op(const Op& op, const Request& request) {
+  return std::visit([&](const auto& params) { return compute(params, request); }, op);
+}
+
 std::vector<Expected> evaluate(const Op& op, const Request& request) {
-  auto outputs = std::visit([&](const auto& params) { return compute(params, request); }, op);
+  std::vector<Expected> outputs = compute_op(op, request);
   for (Expected& output : outputs) {
     if (request.detail == Detail::budget && output.weight.size() == 0) output.finish();
   }

@@ -18,24 +18,10 @@ int64_t token_count(const Op& op);
 // Computes every token and stores the results in the op's outputs.
 void run(const Op& op);
 
-std::vector<Expected> compute(const AttentionParams& op, const Request& request);
-std::vector<Expected> compute(const RopeParams& op, const Request& request);
-std::vector<Expected> compute(const CacheAppendParams& op, const Request& request);
-std::vector<Expected> compute(const RmsNormParams& op, const Request& request);
-std::vector<Expected> compute(const LinearParams& op, const Request& request);
-std::vector<Expected> compute(const EmbeddingParams& op, const Request& request);
-std::vector<Expected> compute(const GatedActivationParams& op, const Request& request);
-std::vector<Expected> compute(const AddParams& op, const Request& request);
-std::vector<Expected> compute(const AllReduceParams& op, const Request& request);
-std::vector<Expected> compute(const ScaleParams& op, const Request& request);
-std::vector<Expected> compute(const HadamardParams& op, const Request& request);
-std::vector<Expected> compute(const TopKParams& op, const Request& request);
-std::vector<Expected> compute(const RouteWeightsParams& op, const Request& request);
-std::vector<Expected> compute(const ExpertsParams& op, const Request& request);
-std::vector<Expected> compute(const AttentionBackwardParams& op, const Request& request);
-std::vector<Expected> compute(const RopeBackwardParams& op, const Request& request);
-std::vector<Expected> compute(const RmsNormBackwardParams& op, const Request& request);
-std::vector<Expected> compute(const LinearBackwardParams& op, const Request& request);
-std::vector<Expected> compute(const GatedActivationBackwardParams& op, const Request& request);
+// What evaluate() starts from, which each op's folder specialises.
+template <class Params>
+std::vector<Expected> compute(const Params& op, const Request& request);
+// The same through the table of ops, for an op that is made of others.
+std::vector<Expected> compute_op(const Op& op, const Request& request);
 
 }  // namespace plumbline::reference

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/ops/op_kit.h"
-#include "reference/attention_mask.h"
+#include "reference/attention/mask.h"
 
 namespace plumbline {
 

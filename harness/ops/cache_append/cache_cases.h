@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/ops/op_kit.h"
-#include "reference/cached_tensor.h"
+#include "reference/attention/cached_tensor.h"
 
 namespace plumbline {
 

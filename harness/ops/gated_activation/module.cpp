@@ -1,5 +1,5 @@
 #include "harness/ops/gated_activation/activations.h"
-#include "reference/activation.h"
+#include "reference/gated_activation/activation.h"
 
 namespace plumbline {
 namespace {

@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <array>
+
+#include "reference/all_reduce/split_sums.h"
+#include "reference/reference.h"
+
+namespace plumbline::reference {
+namespace {
+
+// What decides whether a long fp32 sum's roundings all point one way, from a sample of each row's
+// non-zero entries.
+struct Magnitudes {
+  Column median;
+  Column tied;  // the share of pairs so nearly equal that their products round alike
+
+  explicit Magnitudes(const Matrix& rows) : median(Column::Zero(rows.rows())), tied(median) {
+    constexpr int64_t kSamples = 32;
+    const int64_t step = (rows.cols() + kSamples - 1) / kSamples;
+    const double near = 1 + 2 * static_cast<double>(rows.cols()) * kU;
+    for (int64_t row = 0; row < rows.rows(); ++row) {
+      std::array<double, kSamples> sample{};
+      int64_t count = 0;
+      for (int64_t i = 0; i < rows.cols(); i += step) {
+        if (std::abs(rows(row, i)) > 0) sample[count++] = std::abs(rows(row, i));
+      }
+      if (count < 2) continue;
+      std::sort(sample.begin(), sample.begin() + count);
+      median(row) = sample[count / 2];
+      for (int64_t high = 0, low = 0; high < count; ++high) {
+        while (sample[low] * near < sample[high]) ++low;
+        tied(row) +=
+            2.0 * static_cast<double>(high - low) / static_cast<double>(count * (count - 1));
+      }
+    }
+  }
+};
+
+// The share of the products too small to register in a sum of this size.
+double stagnant_share(double sum_size, double typical_product) {
+  if (typical_product == 0) return 0;
+  return std::min(1.0, 16 * kU * sum_size / typical_product);
+}
+
+// The largest of eight prefix sums: the size that the result of a split can reach.
+Matrix largest_prefix(const Matrix& x, const Matrix& weight) {
+  const int64_t step = (x.cols() + 7) / 8;
+  Matrix sum = Matrix::Zero(x.rows(), weight.rows());
+  Matrix largest = sum;
+  for (int64_t first = 0; first < x.cols(); first += step) {
+    const int64_t count = std::min(step, x.cols() - first);
+    sum += dot_rows(x.middleCols(first, count), weight.middleCols(first, count));
+    largest = largest.max(sum.abs());
+  }
+  return largest;
+}
+
+class LinearBudget {
+ public:
+  LinearBudget(const Matrix& x, const Request& request)
+      : x_(x), x_squared_(x.square()), x_magnitudes_(x), request_(request) {
+    if (request.variance_of("x"))
+      x_variance_ = request.load_variance("x", request.tokens, x.cols());
+  }
+
+  // For the output columns from `first` on, whose weight rows and bias are given.
+  void add(const Matrix& weight, const Row& bias, int64_t first, Expected& out) const {
+    const auto depth = static_cast<double>(x_.cols());
+    const Format format = request_.format();
+    const Matrix weight_squared = weight.square();
+    const Matrix r = out.value.middleCols(first, weight.rows());
+    auto variance = out.variance.middleCols(first, weight.rows());
+    auto bound = out.bound.middleCols(first, weight.rows());
+
+    Matrix terms =
+        request_.detail == Detail::rough
+            ? dot_rows(Matrix(x_squared_.rowwise().sum()), Matrix(weight_squared.rowwise().mean()))
+            : dot_rows(x_squared_, weight_squared);
+    terms.rowwise() += bias.square();
+    const Matrix size = (r.square() + terms).sqrt();
+
+    // A serial sum's prefixes are on average smaller than its result; only a verdict needs the
+    // worst.
+    variance = kNu * (depth + 2) * size.square() / (request_.detail == Detail::rough ? 6 : 1);
+    if (bias.abs().sum() > 0 && request_.rounds(Rounding::before_bias)) {
+      variance += (r.rowwise() - bias).unaryExpr([&](double p) {
+        return format.known_rounding_variance(p);
+      });
+    }
+    if (request_.uses_tf32()) {
+      variance += 2 * square(kTf32Step) / 3 * terms;
+      bound += 2 * kTf32Step * (r.rowwise() - bias).abs();
+    }
+    if (request_.rounds(Rounding::partial_sums)) {
+      variance += square(format.roundoff) / 3 * (terms + 2 * largest_prefix(x_, weight).square());
+    }
+    if (!request_.rank_starts.empty()) variance += variance_of_ranks(weight, bias);
+    // Each step loses up to 2U of a prefix, which can stay well above the result for the whole sum.
+    if (request_.rounds(Rounding::truncating_accumulator)) bound += kU * (1.5 * depth + 8) * size;
+    if (x_variance_.size() > 0) {
+      variance += out.shared.middleCols(first, weight.rows()) =
+          dot_rows(x_variance_, weight_squared);
+    }
+    if (request_.detail == Detail::rough) return;
+
+    const Magnitudes weights(weight);
+    for (int64_t n = 0; n < r.rows(); ++n) {
+      for (int64_t m = 0; m < r.cols(); ++m) {
+        const double coherent =
+            stagnant_share(size(n, m), x_magnitudes_.median(n) * weights.median(m)) +
+            x_magnitudes_.tied(n) * weights.tied(m);
+        bound(n, m) += depth * kU * size(n, m) * coherent;
+      }
+    }
+  }
+
+ private:
+  // The first rank adds the bias, perhaps after rounding its product.
+  Matrix variance_of_ranks(const Matrix& weight, const Row& bias) const {
+    std::vector<Matrix> parts = rank_products(x_, weight, request_.rank_starts);
+    if (bias.abs().sum() == 0) return split_variance(parts, request_);
+    const Matrix before_bias = split_variance({parts[0]}, request_);
+    parts[0].rowwise() += bias;
+    return before_bias + split_variance(parts, request_);
+  }
+
+  const Matrix& x_;
+  Matrix x_squared_;
+  Matrix x_variance_;
+  Magnitudes x_magnitudes_;
+  const Request& request_;
+};
+
+}  // namespace
+
+template <>
+std::vector<Expected> compute(const LinearParams& op, const Request& request) {
+  constexpr int64_t kWeightRowsAtOnce = 96;
+  const int64_t features = op.out.width();
+  const Matrix x = load_rows(op.x, request.tokens);
+  const Row bias = op.bias ? Row(load_all(op.bias)) : Row(Row::Zero(features));
+  const LinearBudget budget(x, request);
+
+  std::vector<Expected> outputs;
+  Expected& out = outputs.emplace_back("out", request.tokens, 1, features, request);
+#pragma omp parallel for schedule(dynamic) if (x.size() * features > 1 << 20)
+  for (int64_t first = 0; first < features; first += kWeightRowsAtOnce) {
+    const int64_t count = std::min(kWeightRowsAtOnce, features - first);
+    const Matrix weight = load_rows(op.weight, index_range(first, count));
+    out.value.middleCols(first, count) = dot_rows(x, weight).rowwise() + bias.segment(first, count);
+    if (request.detail != Detail::value) budget.add(weight, bias.segment(first, count), first, out);
+  }
+  return outputs;
+}
+
+}  // namespace plumbline::reference
