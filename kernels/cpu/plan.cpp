@@ -4,35 +4,9 @@
 
 #include <stdexcept>
 
-#include "kernels/cpu/planners.h"
-#include "kernels/cpu/split_reader.h"
+#include "kernels/cpu/planning.h"
 
 namespace plumbline::cpu {
-namespace {
-
-// With fewer rows than this, panels would be mostly padding, and packing would not pay.
-constexpr int64_t kFewestPanelRows = 13;
-
-Plan plan_kernel(const Machine& machine, const AttentionParams& params) {
-  const int64_t rows_per_kv_head = params.q.shape[1] * params.q.shape[2] / params.k.shape[2];
-  const bool few_rows = params.q.shape[1] == 1 || rows_per_kv_head < kFewestPanelRows;
-  return few_rows && !params.vanilla && SplitReader::can_read(*machine.target, params)
-             ? plan_decode(machine, params)
-             : plan_flash(machine, params);
-}
-
-Plan plan_kernel(const Machine& machine, const LinearParams& params) {
-  if (params.x.rows() < kFewestPanelRows && params.x.width() >= machine.target->chunk()) {
-    return plan_gemv(machine, params);
-  }
-  // oneDNN's batch-reduce kernels serve AVX-512 and AMX. Its others are slower than ours.
-  if (machine.onednn) {
-    if (auto plan = plan_onednn(params, "brg")) return *plan;
-  }
-  return plan_gemm(machine, params);
-}
-
-}  // namespace
 
 std::string Machine::kernel_name(std::string_view kernel, DType dtype) const {
   return std::string(kernel) + "_" + std::string(target->name) + "_" + std::string(name_of(dtype));
@@ -50,6 +24,23 @@ const Target& host_target(std::string_view name) {
 
 Plan plan_on(const Machine& machine, const Op& op) {
   return std::visit([&](const auto& params) { return plan_kernel(machine, params); }, op);
+}
+
+Plan plan_runs(const Machine& machine, const RowWork& work,
+               const std::function<void(const RowRun&)>& kernel) {
+  WorkspaceLayout layout;
+  const auto constants = layout.add(work.constants);
+  const auto scratch = layout.add(work.scratch, machine.threads);
+  const auto run = [=](void* workspace) {
+    if (work.prepare) work.prepare(constants.in(workspace), scratch.in(workspace));
+    for_each_run(
+        machine.threads, work.rows, work.row_bytes, [&](int64_t begin, int64_t end, int i) {
+          kernel({begin, end, work.stream, constants.in(workspace), scratch.in(workspace, i)});
+          if (work.stream) machine.target->finish_streaming();
+        });
+  };
+  const int64_t bytes = work.constants + work.scratch > 0 ? layout.bytes() : 0;
+  return {.name = work.name, .workspace_bytes = bytes, .batch_invariant = true, .run = run};
 }
 
 std::vector<std::string> instruction_sets() {

@@ -2,7 +2,7 @@
 
 // The CPU kernels' public interface:
 //
-//   const cpu::Plan plan = cpu::plan(RmsNormParams{.x = x, .out = out, .weight = weight});
+//   const cpu::Plan plan = cpu::plan(op);  // any struct of kernels/api/ops
 //   std::vector<std::byte> workspace(plan.workspace_bytes);
 //   plan.run(workspace.data());
 

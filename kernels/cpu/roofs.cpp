@@ -2,8 +2,7 @@
 
 #include <bit>
 
-#include "kernels/cpu/planners.h"
-#include "kernels/cpu/tasks.h"
+#include "kernels/cpu/planning.h"
 
 namespace plumbline::cpu {
 namespace {

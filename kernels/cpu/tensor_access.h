@@ -14,6 +14,15 @@ inline std::byte* address(const TensorView& t, int64_t i, int64_t j = 0, int64_t
   return t.bytes_at(i * t.strides[0] + j * t.strides[1] + k * t.strides[2] + l * t.strides[3]);
 }
 
+// By the number of a row, whatever the rank. Null for an absent tensor.
+inline std::byte* row_address(const TensorView& t, int64_t row) {
+  return t ? t.bytes_at(t.row_offset(row)) : nullptr;
+}
+
+inline TensorView float_row(void* values, int64_t width) {
+  return {values, DType::f32, 2, {1, width}, {width, 1}};
+}
+
 // Tensors need not be aligned, even to their elements.
 template <class T>
 T read_as(const std::byte* from) {

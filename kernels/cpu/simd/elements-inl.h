@@ -5,10 +5,6 @@ constexpr int64_t kStreamAhead = 2048;  // bytes
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 inline V zeros() { return splat(0); }
-inline void prefetch(const std::byte* base, int64_t offset) {
-  // The address may lie outside the tensor, where pointer arithmetic must not go.
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
-}
 
 // Rounds to nearest even, leaving the bf16 value in the upper half. A NaN stays one without a test:
 // those that arise from bf16 operands have no bit set in the lower half, so nothing carries.

@@ -71,38 +71,3 @@ inline V times_normal_cdf(V factor, V x) {
   const V tail = factor * t * series * scaled_decay(x * x * splat(0.5F)) * splat(0x1p-64F);
   return if_less(x, zeros(), tail, factor - tail);
 }
-
-template <Activation kActivation>
-inline V activate(V x) {
-  if constexpr (kActivation == Activation::silu) return times_sigmoid(x, x);
-  if constexpr (kActivation == Activation::gelu_erf) return times_normal_cdf(x, x);
-  if constexpr (kActivation == Activation::relu) return zero_if_less(x, zeros(), x);
-  if constexpr (kActivation == Activation::gelu_tanh) {
-    // (1 + tanh(y)) / 2 = sigmoid(2y), which does not cancel for negative x.
-    return times_sigmoid(x, x * mul_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
-  }
-}
-
-// In fp64, so that the angle is exact at any position: Taylor series at a quarter of the reduced
-// angle, then doubled twice.
-inline void cos_sin(const double* turns, int64_t count, double position, double amplitude,
-                    float* cos, float* sin) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const double turn = position * turns[i];
-    const double x = (turn - (turn + 0x1.8p52 - 0x1.8p52)) * (std::numbers::pi / 2);
-    const double y = x * x;
-    const double s =
-        x +
-        x * y *
-            (-1. / 6 + y * (1. / 120 + y * (-1. / 5040 + y * (1. / 362880 - y * (1. / 39916800)))));
-    const double c =
-        1 + y * (-0.5 + y * (1. / 24 +
-                             y * (-1. / 720 +
-                                  y * (1. / 40320 + y * (-1. / 3628800 + y * (1. / 479001600))))));
-    const double half_sin = 2 * s * c;
-    const double half_cos = 1 - 2 * s * s;
-    cos[i] = static_cast<float>(amplitude * (1 - 2 * half_sin * half_sin));
-    sin[i] = static_cast<float>(amplitude * 2 * half_sin * half_cos);
-  }
-}

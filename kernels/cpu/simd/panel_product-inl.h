@@ -1,4 +1,4 @@
-// The micro-kernel of prefill attention and of linear: a tile of the output stays in registers
+// The micro-kernel of every large product: a tile of the output stays in registers
 // while cells of the left operand are broadcast against a panel.
 
 // With 16 registers: 12 sums, 3 panel vectors and the broadcast.

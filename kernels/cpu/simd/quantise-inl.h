@@ -1,5 +1,5 @@
-// Between fp32 rows and a quantised cache's, and the rotation that may come first. The conversions
-// are plain loops, which the compiler vectorises for each target.
+// Between fp32 rows and a quantised cache's. The conversions are plain loops, which the compiler
+// vectorises for each target.
 
 // Adding this rounds to an integer, and leaves it in the lowest bits in two's complement.
 constexpr float kIntegerBias = 0x1.8p23F;
@@ -91,72 +91,5 @@ template <DType kType>
     const float scale = float_at(row.scales, block);
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) values[i] = decode<kType>(codes[i]) * scale;
-  }
-}
-
-using Lanes [[gnu::vector_size(4 * kLanes)]] = float;
-
-// The butterflies between lanes kHalf apart and further, as far as the order goes.
-template <size_t kHalf, size_t... kLane>
-inline void lane_butterflies(Lanes& x, int64_t order, std::index_sequence<kLane...> lanes) {
-  if constexpr (kHalf < kLanes) {
-    if (order <= int64_t{kHalf}) return;
-    x = __builtin_shufflevector(x, x, (kLane ^ kHalf)...) +
-        x * Lanes{((kLane & kHalf) == 0 ? 1.0F : -1.0F)...};
-    lane_butterflies<2 * kHalf>(x, order, lanes);
-  }
-}
-
-[[gnu::flatten]] inline void hadamard(float* values, int64_t width, int64_t order) {
-  const float factor = 1 / std::sqrt(static_cast<float>(order));
-  for (int64_t i = 0; i < width; i += kLanes) {
-    Lanes x;
-    std::memcpy(&x, values + i, sizeof x);
-    x *= factor;
-    lane_butterflies<1>(x, order, std::make_index_sequence<kLanes>());
-    std::memcpy(values + i, &x, sizeof x);
-  }
-  for (int64_t half = kLanes; half < order; half *= 2) {
-    for (int64_t i = 0; i < width; i = (i + kLanes + half) & ~half) {
-      const V low = load(values + i);
-      const V high = load(values + i + half);
-      store(low + high, values + i);
-      store(low - high, values + i + half);
-    }
-  }
-}
-
-inline V mixed_lanes(V v) {
-  Lanes x;
-  store(v, &x);
-  lane_butterflies<1>(x, kLanes, std::make_index_sequence<kLanes>());
-  return load(&x);
-}
-
-// The transform treats all bits of a channel's index alike, so a chunk's order of channels does not
-// matter. The first levels run as the row is read, and the last as it is written.
-template <DType kType>
-[[gnu::flatten]] void hadamard_row(const HadamardRow& row) {
-  const auto [in, out, width, order, values, streaming] = row;
-  const V factor = splat(1 / std::sqrt(static_cast<float>(order)));
-  for (int64_t i = 0; i < width; i += kChunk) {
-    prefetch_chunk<kType>(in, i, kStreamAhead);
-    const Chunk x = load_chunk<kType>(in, i) * factor;
-    store_floats({mixed_lanes(x.a + x.b), mixed_lanes(x.a - x.b)}, values + i);
-  }
-  const int64_t last = order / 2;
-  for (int64_t half = kChunk; half < last; half *= 2) {
-    for (int64_t i = 0; i < width; i = (i + kChunk + half) & ~half) {
-      const Chunk low = load_floats(values + i);
-      const Chunk high = load_floats(values + i + half);
-      store_floats(low + high, values + i);
-      store_floats(low - high, values + i + half);
-    }
-  }
-  for (int64_t i = 0; i < width; i += kChunk) {
-    const V sign = splat((i & last) == 0 ? 1.0F : -1.0F);
-    store_chunk<kType>(
-        mul_add(load_floats(values + (i | last)), {sign, sign}, load_floats(values + (i & ~last))),
-        out, i, streaming);
   }
 }

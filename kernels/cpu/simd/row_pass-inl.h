@@ -1,5 +1,5 @@
-// The loops of decode attention and of linear on a few tokens. Memory bounds them, so they read
-// each row once, in place, and prefetch as they go.
+// The loops of a RowPass. Memory bounds them, so they read each row once, in place, and prefetch as
+// they go.
 
 template <DType kType>
 [[gnu::flatten]] void load_chunks(const std::byte* row, int64_t width, float* chunks,

@@ -1,21 +1,6 @@
 // Online softmax. The running maximum starts at the lowest finite value, not at -infinity, so a row
 // that has seen no key yet subtracts no infinity from another.
 
-[[gnu::flatten]] inline void adjust_scores(float* scores, int64_t count, float scale, float softcap,
-                                           const float* mask) {
-  const V factor = splat(softcap > 0 ? scale / softcap : scale);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    V score = load(scores + i) * factor;
-    if (softcap > 0) score = tanh_of(score) * splat(softcap);
-    if (mask != nullptr) {
-      // A hidden key stays hidden even if its score is not finite.
-      const V added = load(mask + i);
-      score = if_less(added, splat(std::numeric_limits<float>::lowest()), added, score + added);
-    }
-    store(score, scores + i);
-  }
-}
-
 template <bool kPairs>
 [[gnu::flatten]] void softmax_panel(const PanelSoftmax& step) {
   const int64_t stride = step.vectors * kLanes;

@@ -9,12 +9,9 @@
 #include "kernels/cpu/simd/softmax-inl.h"
 #include "kernels/cpu/simd/row_pass-inl.h"
 #include "kernels/cpu/simd/quantise-inl.h"
-#include "kernels/cpu/simd/code_pass-inl.h"
 #include "kernels/cpu/simd/rowwise-inl.h"
-#include "kernels/cpu/simd/sum_rows-inl.h"
 #include "kernels/cpu/simd/roofs-inl.h"
-#include "kernels/cpu/simd/gradients-inl.h"
-#include "kernels/cpu/simd/mxfp4-inl.h"
+#include "generated/folder_code-inl.h"
 // clang-format on
 
 template <DType kType, bool kPairs>
@@ -38,15 +35,13 @@ constexpr DTypeFunctions kDTypeFunctions = {
     .dot_rows = dot_rows<kType>,
     .weigh_rows = weigh_rows<kType>,
     .narrow = narrow<kType>,
-    .gradients = kGradientFunctions<kType>,
-    .load_norm_weights = load_norm_weights<kType>,
-    .normalise = normalise<kType>,
-    .rotate = rotate<kType>,
+    .load_padded = load_padded<kType>,
+    .store_padded = store_padded<kType>,
     .sum_rows = sum_rows<kType>,
-    .scale = scale_elements<kType>,
-    .add = combine<kType, added>,
-    .gate = {combine<kType, gated<Activation::silu>>, combine<kType, gated<Activation::gelu_tanh>>,
-             combine<kType, gated<Activation::gelu_erf>>, combine<kType, gated<Activation::relu>>},
+};
+
+constexpr FolderFunctions kFolders[] = {
+#include "generated/folder_table-inl.h"
 };
 
 // A constant, so that reading it runs no instruction that the host may lack.
@@ -57,12 +52,10 @@ constexpr Target kTarget = {
     .pair_cells = kCellFunctions<DType::bf16, kHasPairs>,
     .flag_cells = {.pack_rows = pack_rows<DType::boolean, false>,
                    .pack_panel = pack_panel<DType::boolean, false>},
-    .adjust_scores = adjust_scores,
     .softmax_row = softmax_row,
-    .score_gradients = score_gradients,
-    .cos_sin = cos_sin,
     .finish_streaming = finish_streaming,
     .roofs = {read_memory, copy_memory, multiply_add_chains<false>, multiply_add_chains<kHasPairs>},
-    .mxfp4 = {{pack_mxfp4<false>, pack_mxfp4<kHasPairs>}, dot_mxfp4},
-    .cache = kCacheFunctions,
+    .by_code = {{{quantise<DType::i8>, dequantise<DType::i8>},
+                 {quantise<DType::f8>, dequantise<DType::f8>}}},
+    .folders = kFolders,
 };

@@ -15,12 +15,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <stdexcept>
 #include <string_view>
+#include <typeinfo>
 #include <vector>
 
-#include "kernels/api/op.h"
-#include "kernels/cpu/simd/cache_functions.h"
-#include "kernels/cpu/simd/gradient_steps.h"
+#include "kernels/api/dtype.h"
 
 namespace plumbline::cpu {
 
@@ -28,11 +28,20 @@ inline constexpr int64_t kCacheLine = 64;
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kPanelVectors = 3;
 inline constexpr int64_t kMaxPanelRows = kPanelVectors * kMaxLanes;
+// With fewer rows than this, panels would be mostly padding, and packing would not pay.
+inline constexpr int64_t kFewestPanelRows = 13;
 inline constexpr int64_t kMaxKeyStep = 32;
 inline constexpr int64_t kStripCells = 16;
 inline constexpr int64_t kBundle = 4;  // queries of a RowPass that share a register tile
 inline constexpr int64_t kStreams = 8;
 inline constexpr int64_t kPassSlots = 528;
+// An fp8 chunk holds each code's value over this, which saves a product. NaN reads as 480.
+inline constexpr float kFp8Shortfall = 256;
+inline constexpr auto kOnes = [] {  // a factor for each row of a panel
+  std::array<float, kMaxPanelRows> ones{};
+  ones.fill(1);
+  return ones;
+}();
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
@@ -45,6 +54,11 @@ constexpr int64_t channel_in_chunk(DType dtype, int64_t lanes, int64_t slot) {
 // Where the chunk that would start at `first` really starts.
 constexpr int64_t chunk_start(int64_t first, int64_t width, int64_t chunk) {
   return std::min(first, std::max<int64_t>(width - chunk, 0));
+}
+
+// The address may lie outside the tensor, where pointer arithmetic must not go.
+inline void prefetch(const std::byte* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
 }
 
 // Evenly spaced rows of a tensor. The stride counts bytes.
@@ -160,45 +174,16 @@ constexpr QueryChunks chunks_of(int64_t query, int64_t queries, int64_t width, i
           std::min(kBundle, queries - first) * chunk};
 }
 
-// RMSNorm is a pipeline: one loop writes a row and sums the squares of the next, so that reading
-// and writing memory never wait for each other. Either row may be absent.
-struct NormStep {
-  struct Row {
-    const std::byte* x = nullptr;
-    const std::byte* residual = nullptr;  // if there is one
-    std::byte* out = nullptr;             // of `next`: for x + residual
-  };
-  Row current, next;
-  float scale;           // of the current row
-  const float* weights;  // from `load_norm_weights`: chunks that do not overlap
-  int64_t width;
-  bool stream;  // non-temporal stores: the outputs' chunks must be aligned and whole
+// Some of the rows of an op that treats each on its own.
+struct RowRun {
+  int64_t begin = 0, end = 1;
+  bool stream = false;  // non-temporal stores: the outputs' chunks must be aligned and whole
+  const float* constants = nullptr;  // the same for all runs
+  float* scratch = nullptr;          // this run's own
 };
 
-struct HeadRotation {
-  Rows in, out;
-  int64_t width;
-  const float* cos;  // chunk by chunk; see rope.cpp
-  const float* sin;
-  bool interleaved;
-  bool stream;
-};
-
-struct RowCombination {
-  const std::byte* a;
-  const std::byte* b;
-  std::byte* out;
-  int64_t width;
-  bool stream;
-};
-
-// out = softcap(a * b * factor)
-struct RowScaling {
-  RowCombination row;  // b may be null
-  bool uniform;        // b is one number
-  float factor;
-  float softcap;
-};
+template <class Params>
+using RowKernel = void (*)(const Params&, const RowRun&);
 
 struct DTypeFunctions {
   CellFunctions cells;
@@ -212,41 +197,23 @@ struct DTypeFunctions {
   void (*dot_rows)(const RowPass&);  // writes whole vectors of scalars
   void (*weigh_rows)(const RowPass&);
   void (*narrow)(const float* values, int64_t width, std::byte* row);
-  GradientFunctions gradients;
-
-  void (*load_norm_weights)(const std::byte* row, int64_t width, float offset, float* chunks,
-                            int64_t padded_width);
-  float (*normalise)(const NormStep&);  // returns the next row's sum of squares
-  void (*rotate)(const HeadRotation&);
+  // A row plus `offset`, as chunks that do not overlap, up to `padded_width`.
+  void (*load_padded)(const std::byte* row, int64_t width, float offset, float* chunks,
+                      int64_t padded_width);
+  void (*store_padded)(const float* chunks, int64_t width, std::byte* row);
   void (*sum_rows)(Rows rows, int64_t width, std::byte* out, bool stream);
-  void (*scale)(const RowScaling&);
-  void (*add)(const RowCombination&);
-  std::array<void (*)(const RowCombination&), 4> gate;  // by Activation
 };
 
-// MXFP4 is decoded a group at a time, as many values as a vector has half bytes.
-constexpr int64_t mxfp4_group(int64_t lanes) { return 8 * lanes; }
-
-// The channel of a group that is decoded to `place`, among fp32 values or among bf16 pairs.
-constexpr int64_t mxfp4_channel(int64_t place, int64_t lanes, bool pairs) {
-  const int64_t vector = place / (2 * lanes);
-  const int64_t lane = (pairs ? place / 2 : place) % lanes;
-  const int64_t half = (pairs ? place : place / lanes) % 2;
-  const int64_t byte = vector % 2 * 8 + lane % 4 * 2 + half;
-  return lane / 4 * kMxfp4BlockValues + 2 * byte + vector / 2;
-}
-
-struct Mxfp4Rows {
-  Rows blocks, scales;
-  int64_t width;  // in values
+struct QuantisedRow {
+  std::byte* codes;
+  std::byte* scales;
+  int64_t width;
+  int64_t blocks;
 };
 
-// Both work on whole groups, padded with zeros, in the order of `mxfp4_channel`.
-struct Mxfp4Functions {
-  // Into fp32 cells, or into pairs.
-  std::array<void (*)(const Mxfp4Rows&, float* out, int64_t stride), 2> pack_rows;
-  // out[query * kPassSlots + row], for fp32 queries that lie end to end.
-  void (*dot)(const Mxfp4Rows&, const float* queries, int64_t count, float* out);
+struct CodeFunctions {
+  void (*quantise)(const float* values, const QuantisedRow& row);
+  void (*dequantise)(const QuantisedRow& row, float* values);
 };
 
 // Loops that do nothing but use one resource, to measure the roofs with. Sizes are multiples of
@@ -259,6 +226,14 @@ struct RoofFunctions {
   double (*multiply_add_pairs)(float* cells, int64_t rounds);
 };
 
+// The vector code of an op's or a format's folder. Its functions-inl.h is compiled for every
+// target, in a namespace of its own, and defines `template <DType> constexpr F kFunctions`. F is a
+// RowKernel, or a type from the folder's functions.h.
+struct FolderFunctions {
+  const std::type_info* type;
+  std::array<const void*, 3> by_dtype;
+};
+
 struct Target {
   std::string_view name;
   int64_t lanes;
@@ -268,20 +243,22 @@ struct Target {
   CellFunctions pair_cells;
   CellFunctions flag_cells;  // pack_rows and pack_panel only: true is 0, false -infinity
 
-  // scores = softcap(scale * scores) + mask, on whole vectors. The mask may be null.
-  void (*adjust_scores)(float* scores, int64_t count, float scale, float softcap,
-                        const float* mask);
   // Replaces whole vectors of scores by 2^(scale * (score - max)), and reports max and their sum.
   void (*softmax_row)(float* scores, int64_t count, float scale, float* max, float* sum);
-  void (*score_gradients)(const ScoreGradients&);
-  // amplitude * cos and sin of 2 pi * position * turns[i]
-  void (*cos_sin)(const double* turns, int64_t count, double position, double amplitude, float* cos,
-                  float* sin);
   void (*finish_streaming)();
   RoofFunctions roofs;
-  Mxfp4Functions mxfp4;
-  CacheFunctions cache;
+  std::array<CodeFunctions, 2> by_code;  // int8, fp8
+  std::span<const FolderFunctions> folders;
 
+  // A search, so it is for plan time.
+  template <class F>
+  const F& find(DType dtype = DType::f32) const {
+    for (const FolderFunctions& folder : folders) {
+      if (*folder.type == typeid(F))
+        return *static_cast<const F*>(folder.by_dtype.at(static_cast<size_t>(dtype)));
+    }
+    throw std::logic_error("no functions-inl.h defines the vector code that a plan asks for");
+  }
   const DTypeFunctions& functions(DType dtype) const {
     return by_dtype[static_cast<size_t>(dtype)];
   }
@@ -289,9 +266,11 @@ struct Target {
   const CellFunctions& widening(DType dtype) const {
     return dtype == DType::boolean ? flag_cells : functions(dtype).cells;
   }
-  const CodeFunctions& codes(DType dtype) const {
-    return cache.by_dtype[dtype == DType::f8 ? 1 : 0];
+  // Writes whole vectors.
+  void widen(DType dtype, std::byte* row, int64_t width, float* out) const {
+    widening(dtype).pack_rows({row, 0, 1}, width, out, 0);
   }
+  const CodeFunctions& codes(DType dtype) const { return by_code[dtype == DType::f8 ? 1 : 0]; }
   int64_t chunk() const { return 2 * lanes; }
   int64_t panel_rows() const { return kPanelVectors * lanes; }
 };

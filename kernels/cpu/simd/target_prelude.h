@@ -9,4 +9,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "kernels/cpu/simd/target.h"
+#include "generated/folder_types.h"
+#include "kernels/api/op.h"
+#include "kernels/cpu/tensor_access.h"

@@ -1,0 +1,255 @@
+// Attention for many queries. A task takes a tile of query panels through the keys, a block at a
+// time, with everything transposed so that a query is a lane:
+//
+//   scores[key][query]    = K[key][channel] * Q[channel][query]
+//   output[channel][query] += V[key][channel] * probabilities[key][query]
+//
+// The vanilla kernel is the same with one block of all the keys: it holds whole score rows, and
+// never rescales.
+
+#include "kernels/cpu/attention/block_stage.h"
+
+namespace plumbline::cpu {
+namespace {
+
+class Flash : public TiledKernel {
+ public:
+  Flash(const Machine& machine, const AttentionParams& params)
+      : TiledKernel(machine),
+        p_(params),
+        functions_(target_.find<AttentionFunctions>()),
+        cells_(machine.cells(params.q.dtype)),
+        per_cell_(machine.uses_pairs(params.q.dtype) ? 2 : 1),
+        groups_(params.q.shape[0] * params.k.shape[2]),
+        rows_(query_rows(params)),
+        panel_(target_.panel_rows()),
+        dim_(params.q.width()),
+        depth_(ceil_div(dim_, per_cell_)),
+        key_stride_(round_up(depth_, kMaxLanes) + kMaxLanes),
+        channels_(round_up(dim_, cells_.tile_rows)),
+        block_(params.vanilla ? round_up(params.slots(), kMaxKeyStep) : kBlockKeys),
+        strip_stride_((block_ / per_cell_ + 1) * kStripCells),
+        tile_panels_(panels_per_tile()),
+        tiles_(ceil_div(rows_, tile_panels_ * panel_)),
+        queries_(layout_.add(round_up(depth_, kMaxLanes) * panel_, threads_ * tile_panels_)),
+        outputs_(layout_.add(channels_ * panel_, threads_ * tile_panels_)),
+        softmaxes_(layout_.add(2 * panel_, threads_ * tile_panels_)),
+        keys_(layout_.add(block_ * key_stride_, threads_)),
+        values_(layout_.add(ceil_div(dim_, kStripCells) * strip_stride_, threads_)),
+        scores_(layout_.add(block_ * panel_, threads_)),
+        mask_(layout_.add(params.mask ? block_ * panel_ : 0, threads_)),
+        stage_(machine, params, block_, layout_),
+        staged_cells_(machine.cells(stage_.dtype())) {}
+
+  void operator()(void* workspace) const {
+    require_lengths_fit(p_);
+    for_each_task(threads_, groups_ * tiles_,
+                  [&](int64_t task, int thread) { attend(tile_of(task, workspace, thread)); });
+  }
+
+ private:
+  static constexpr int64_t kBlockKeys = 128;
+
+  struct Tile {
+    int64_t task;
+    HeadGroup group;
+    int64_t first_row;
+    int64_t rows;
+    void* workspace;
+    int thread;
+  };
+
+  struct Panel {
+    int64_t first_row;
+    int64_t rows;
+    int64_t vectors;
+    float* queries;
+    float* output;
+    float* max;
+    float* sum;
+  };
+
+  // Each tile packs the keys anew, so tiles are as large as an L2 cache and the threads allow.
+  int64_t panels_per_tile() const {
+    constexpr int64_t kTileElements = 192 * 128;
+    const int64_t panels = ceil_div(rows_, panel_);
+    const int64_t tiles = std::max(ceil_div(panels, ceil_div(kTileElements, dim_ * panel_)),
+                                   ceil_div(threads_ > 1 ? 4 * threads_ : 1, groups_));
+    return ceil_div(panels, tiles);
+  }
+
+  // Late queries see the most keys, so they go first and the last tasks are short.
+  Tile tile_of(int64_t task, void* workspace, int thread) const {
+    const int64_t first = (tiles_ - 1 - task % tiles_) * tile_panels_ * panel_;
+    return {task,      HeadGroup(p_, task / tiles_),
+            first,     std::min(tile_panels_ * panel_, rows_ - first),
+            workspace, thread};
+  }
+
+  // What to prefetch during each of a block's two products: the next block or, during the last, the
+  // queries that this thread will probably take next, and this tile's outputs.
+  std::array<Lookahead, 2> lookaheads(const Tile& tile, KeyRange next) const {
+    const int64_t panels = ceil_div(tile.rows, panel_);
+    const int64_t key_steps = panels * kBlockKeys / cells_.tile_rows;
+    const int64_t value_steps = panels * channels_ / cells_.tile_rows;
+    if (!next.empty()) {
+      return {Lookahead(tile.group.keys(next), row_bytes(p_.k), key_steps),
+              Lookahead(tile.group.values(next), row_bytes(p_.v), value_steps)};
+    }
+    const Tile later = tile_of(std::min(tile.task + threads_, groups_ * tiles_ - 1), nullptr, 0);
+    return {later.group.lookahead(p_.q, later.first_row, later.rows, ceil_div(key_steps, 4)),
+            tile.group.lookahead(p_.out, tile.first_row, tile.rows, value_steps)};
+  }
+
+  void for_each_panel(const Tile& tile, const auto& body) const {
+    for (int64_t row = 0, copy = tile.thread * tile_panels_; row < tile.rows;
+         row += panel_, ++copy) {
+      const int64_t rows = std::min(panel_, tile.rows - row);
+      float* softmax = softmaxes_.in(tile.workspace, copy);
+      body(Panel{tile.first_row + row, rows, ceil_div(rows, target_.lanes),
+                 queries_.in(tile.workspace, copy), outputs_.in(tile.workspace, copy), softmax,
+                 softmax + panel_});
+    }
+  }
+
+  void attend(const Tile& tile) const {
+    for_each_panel(tile, [&](const Panel& panel) { start(tile, panel); });
+
+    // Blocks count from the sequence's first key, so that the tiling does not change the result.
+    const KeyRange all = tile.group.visible(tile.first_row, tile.first_row + tile.rows - 1);
+    const int64_t skipped = (all.begin - tile.group.first_key()) % block_;
+    for (int64_t begin = all.begin - skipped; !all.empty() && begin < all.end; begin += block_) {
+      const KeyRange block = {begin, std::min(begin + block_, all.end)};
+      pack(tile, block, all.begin);
+      auto ahead = lookaheads(tile, all.within({begin + block_, begin + 2 * block_}));
+      for_each_panel(tile, [&](const Panel& panel) { accumulate(tile, panel, block, ahead); });
+    }
+
+    for_each_panel(tile, [&](const Panel& panel) { finish(tile, panel); });
+  }
+
+  void start(const Tile& tile, const Panel& panel) const {
+    const std::byte* rows[kMaxPanelRows];
+    for (int64_t i = 0; i < panel.rows; ++i) rows[i] = tile.group.query(panel.first_row + i);
+    cells_.pack_panel(rows, panel.rows, dim_, panel.queries);
+    std::fill_n(panel.output, channels_ * panel_, 0.0F);
+    std::fill_n(panel.max, panel_, kNoMaximum);
+    std::fill_n(panel.sum, panel_, 0.0F);
+  }
+
+  // Slots past the block's end are never read: they may hold NaN, which a zero weight would spread.
+  void pack(const Tile& tile, KeyRange block, int64_t first_visible) const {
+    const auto rows = [&](const TensorView& cache, const TensorView& scales) {
+      return is_plain_cache(p_) ? tile.group.first_run(cache, block)
+                                : stage_.copy(tile.group, cache, scales, block, first_visible,
+                                              tile.workspace, tile.thread);
+    };
+    const int64_t padded = round_up(block.size(), cells_.key_step);
+    float* keys = keys_.in(tile.workspace, tile.thread);
+    staged_cells_.pack_rows(rows(p_.k, p_.k_scales), dim_, keys, key_stride_);
+    std::fill(keys + block.size() * key_stride_, keys + padded * key_stride_, 0.0F);
+    staged_cells_.pack_strips(rows(p_.v, p_.v_scales), padded, dim_,
+                              values_.in(tile.workspace, tile.thread), strip_stride_);
+  }
+
+  void accumulate(const Tile& tile, const Panel& panel, KeyRange block,
+                  std::span<Lookahead> ahead) const {
+    const int64_t last_row = panel.first_row + panel.rows - 1;
+    const KeyRange seen = tile.group.visible(panel.first_row, last_row).within(block);
+    if (seen.empty()) return;
+    // In whole tiles of the micro-kernel, from the block's start.
+    const int64_t skipped = (seen.begin - block.begin) / cells_.key_step * cells_.key_step;
+    const int64_t count = round_up(seen.end - block.begin, cells_.key_step) - skipped;
+    const KeyRange computed = {block.begin + skipped, block.begin + skipped + count};
+
+    float* scores = scores_.in(tile.workspace, tile.thread);
+    cells_.multiply_rows({.left = keys_.in(tile.workspace, tile.thread) + skipped * key_stride_,
+                          .left_stride = key_stride_,
+                          .rows = count,
+                          .depth = depth_,
+                          .panel = panel.queries,
+                          .vectors = panel.vectors,
+                          .out = scores,
+                          .ahead = ahead.first(1)});
+    if (adjusts_scores(p_)) adjust(tile, panel, {computed.begin, seen.end}, scores);
+    const KeyRange seen_by_all = tile.group.visible(last_row, panel.first_row);
+    if (computed.begin < seen_by_all.begin || computed.end > seen_by_all.end) {
+      for (int64_t i = 0, row = panel.first_row; i < panel.rows; ++i, ++row) {
+        for_each_hidden(tile.group.visible(row, row), computed, [&](int64_t key) {
+          scores[key * panel.vectors * target_.lanes + i] = kHidden;
+        });
+      }
+    }
+
+    float keep[kMaxPanelRows];
+    cells_.softmax({scores, count, panel.vectors, base2_scale(p_), panel.max, panel.sum, keep});
+    cells_.multiply_strips(
+        {.left = values_.in(tile.workspace, tile.thread) + skipped / per_cell_ * kStripCells,
+         .left_stride = strip_stride_,
+         .rows = channels_,
+         .depth = count / per_cell_,
+         .panel = scores,
+         .vectors = panel.vectors,
+         .out = panel.output,
+         .keep = keep,
+         .ahead = ahead.last(1)});
+  }
+
+  void adjust(const Tile& tile, const Panel& panel, KeyRange keys, float* scores) const {
+    float* mask = p_.mask ? mask_.in(tile.workspace, tile.thread) : nullptr;
+    if (p_.mask) {
+      const std::byte* rows[kMaxPanelRows];
+      for (int64_t i = 0; i < panel.rows; ++i) {
+        rows[i] = tile.group.mask(panel.first_row + i, keys.begin);
+      }
+      target_.widening(p_.mask.dtype).pack_panel(rows, panel.rows, keys.size(), mask);
+    }
+    functions_.adjust_scores(scores, keys.size() * panel.vectors * target_.lanes, p_.scale,
+                             p_.softcap, mask);
+  }
+
+  void finish(const Tile& tile, const Panel& panel) const {
+    std::byte* rows[kMaxPanelRows];
+    float factors[kMaxPanelRows] = {};
+    for (int64_t i = 0; i < panel.rows; ++i) {
+      rows[i] = tile.group.output(panel.first_row + i);
+      factors[i] = tile.group.finish(panel.first_row + i, panel.max[i], panel.sum[i]);
+    }
+    target_.functions(p_.q.dtype).unpack_panel(panel.output, factors, dim_, rows, panel.rows);
+  }
+
+  AttentionParams p_;
+  const AttentionFunctions& functions_;
+  const CellFunctions& cells_;
+  int64_t per_cell_;
+  int64_t groups_;
+  int64_t rows_;
+  int64_t panel_;  // rows of a full one
+  int64_t dim_;
+  int64_t depth_;       // the head size in cells
+  int64_t key_stride_;  // padded, as is strip_stride_, so that rows fall in different cache sets
+  int64_t channels_;    // the head size in whole tiles
+  int64_t block_;       // keys
+  int64_t strip_stride_;
+  int64_t tile_panels_;
+  int64_t tiles_;  // per KV head
+  WorkspaceLayout::Array queries_, outputs_, softmaxes_, keys_, values_, scores_, mask_;
+  BlockStage stage_;
+  const CellFunctions& staged_cells_;
+};
+
+}  // namespace
+
+Plan plan_flash(const Machine& machine, const AttentionParams& params) {
+  const Flash flash(machine, params);
+  const Rounding pairs =
+      Rounding::probabilities | (params.k_scales ? Rounding::dequantised : Rounding::none);
+  return {.name = machine.kernel_name(attention_name(params.vanilla ? "vanilla" : "flash", params),
+                                      params.q.dtype),
+          .rounding = machine.uses_pairs(params.q.dtype) ? pairs : Rounding::none,
+          .workspace_bytes = flash.workspace_bytes(),
+          .batch_invariant = true,
+          .run = flash};
+}
+
+}  // namespace plumbline::cpu
