@@ -15,6 +15,7 @@ include(Cuda)
 
 add_subdirectory(kernels/api)
 add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/emulator)
 add_subdirectory(kernels/cuda)
 add_subdirectory(reference)
 add_subdirectory(harness)

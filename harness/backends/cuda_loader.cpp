@@ -60,12 +60,11 @@ const CudaModule& cuda_module(bool emulated) {
 
 std::vector<std::shared_ptr<Backend>> open_cuda_backends(const std::string& name,
                                                          const std::string& arch) {
-  using cuda::AttentionPath;
+  using cuda::ProductPath;
   const std::optional<cuda::Arch> chosen = parse_cuda_arch(arch);
   const CudaModule& module = cuda_module(name.ends_with("-emulated"));
-  AttentionPath path =
-      name.starts_with("cublaslt") ? AttentionPath::cublaslt : AttentionPath::fused;
-  if (name.starts_with("cublaslt-expanded")) path = AttentionPath::cublaslt_expanded;
+  ProductPath path = name.starts_with("cublaslt") ? ProductPath::cublaslt : ProductPath::fused;
+  if (name.starts_with("cublaslt-expanded")) path = ProductPath::cublaslt_expanded;
   try {
     // Only the fused kernels differ between the architectures.
     if (name != "cuda-emulated" || chosen) return {module.open(name, path, chosen)};

@@ -23,19 +23,17 @@ struct Plan {
   std::function<void()> read_lengths = [] {};
 };
 
-enum class AttentionPath : uint8_t {
-  fused,              // decode or flash where they apply, else vanilla
+// How an op of two chained matrix products runs them.
+enum class ProductPath : uint8_t {
+  fused,              // in a kernel of ours
   cublaslt,           // batched products on the compact cache
   cublaslt_expanded,  // the same on a private cache, with K and V repeated for each query head
 };
 
 // Why no kernel can run a valid op, or nothing. Reads no tensor's data.
-std::optional<std::string> refusal(const Op& op, AttentionPath path);
-
-// Why the decode and flash kernels cannot run this attention, which leaves it to the vanilla one.
-std::optional<std::string> flash_refusal(const AttentionParams& params, const Chip& chip);
+std::optional<std::string> refusal(const Op& op, ProductPath path);
 
 // For an op that is not refused.
-Plan make_plan(Runtime& runtime, const Op& op, AttentionPath path);
+Plan make_plan(Runtime& runtime, const Op& op, ProductPath path);
 
 }  // namespace plumbline::cuda

@@ -3,43 +3,33 @@
 // What the files of launch logic share.
 
 #include <algorithm>
+#include <bit>
 #include <initializer_list>
 
-#include "kernels/cuda/device/attention_args.h"
+#include "kernels/cuda/device/args.h"
 #include "kernels/cuda/plan.h"
 
 namespace plumbline::cuda {
 
-Plan plan_op(Runtime& runtime, const AttentionParams& params);
-Plan plan_op(Runtime& runtime, const AttentionBackwardParams& params);
-Plan plan_op(Runtime& runtime, const RopeBackwardParams& params);
-Plan plan_op(Runtime& runtime, const RmsNormBackwardParams& params);
-Plan plan_op(Runtime& runtime, const LinearBackwardParams& params);
-Plan plan_op(Runtime& runtime, const GatedActivationBackwardParams& params);
-Plan plan_op(Runtime& runtime, const RopeParams& params);
-Plan plan_op(Runtime& runtime, const CacheAppendParams& params);
-Plan plan_op(Runtime& runtime, const RmsNormParams& params);
-Plan plan_op(Runtime& runtime, const LinearParams& params);
-Plan plan_op(Runtime& runtime, const EmbeddingParams& params);
-Plan plan_op(Runtime& runtime, const GatedActivationParams& params);
-Plan plan_op(Runtime& runtime, const AddParams& params);
-Plan plan_op(Runtime& runtime, const ScaleParams& params);
-Plan plan_op(Runtime& runtime, const AllReduceParams& params);
-Plan plan_op(Runtime& runtime, const TopKParams& params);
-Plan plan_op(Runtime& runtime, const RouteWeightsParams& params);
-Plan plan_op(Runtime& runtime, const ExpertsParams& params);
-Plan plan_op(Runtime& runtime, const HadamardParams& params);
-Plan plan_served_append(Runtime& runtime, const CacheAppendParams& params);
-Plan plan_gemm_attention(Runtime& runtime, const AttentionParams& params, bool expanded);
+// Each op's folder specialises it.
+template <class Params>
+Plan plan_op(Runtime& runtime, const Params& params, ProductPath path);
 
-AttentionArgs attention_args(const AttentionParams& params);
+using Refusal = std::optional<std::string>;
+
+// Kernels count rows, columns and blocks in 32 bits; only offsets have 64.
+inline constexpr int64_t kMaxCount = int64_t{1} << 29;
+
+inline Refusal overlap_refusal(std::initializer_list<TensorView> matrices, int axis) {
+  for (const TensorView& view : matrices) {
+    if (view.shape[axis] > 1 && view.strides[axis] < view.width())
+      return "cuBLASLt takes no matrix whose rows overlap";
+  }
+  return std::nullopt;
+}
+
 CacheArgs cache_args(const TensorView& cache, const TensorView& page_table,
                      const TensorView& k_scales, const TensorView& v_scales);
-
-// Whether it needs the form of a kernel that knows pages, codes and q_lens.
-inline bool is_served(const AttentionParams& params) {
-  return params.page_table || params.k_scales || params.q_lens;
-}
 
 // "decode_mma", "paged_decode_mma_int8", ...
 inline std::string cache_kernel_stem(const std::string& stem, const TensorView& cache,
@@ -52,6 +42,8 @@ inline std::string cache_kernel_stem(const std::string& stem, const TensorView& 
 // `to` has `repeat` times the heads of `from`.
 void copy_rows(Runtime& runtime, const TensorView& from, const TensorView& to,
                const int32_t* offsets = nullptr, const int32_t* picks = nullptr);
+// Enqueues the sum of the rows of `from`, which is fp32 or has the dtype of `out`.
+void sum_columns(Runtime& runtime, const TensorView& from, const TensorView& out);
 
 constexpr int64_t ceil_div(int64_t size, int64_t step) { return (size + step - 1) / step; }
 constexpr int64_t round_up(int64_t size, int64_t step) { return ceil_div(size, step) * step; }
@@ -84,6 +76,34 @@ inline bool all_wide(std::initializer_list<TensorView> views) {
 
 inline std::string kernel_name(const std::string& stem, DType dtype, bool wide = true) {
   return stem + (wide ? "_" : "_scalar_") + std::string(name_of(dtype));
+}
+
+inline int chunks_in(int64_t elements, DType dtype, bool wide) {
+  return as_int(wide ? elements * size_of(dtype) / 16 : elements);
+}
+
+// The power of two, up to `limit`, that leaves each thread at most `per_thread` chunks.
+inline int threads_for(int chunks, int per_thread, int limit) {
+  return as_int(std::min<uint64_t>(std::bit_ceil<uint64_t>(ceil_div(chunks, per_thread)), limit));
+}
+
+template <class Args>
+Plan one_launch(Runtime& runtime, const std::string& name, Entry<Args> kernel, const Grid& grid,
+                const Args& args, Rounding rounding = Rounding::none) {
+  return {.name = name,
+          .rounding = rounding,
+          .batch_invariant = true,
+          .run = [=, &runtime](std::byte*) { runtime.launch(kernel, grid, args); }};
+}
+
+// For a kernel with a ChunkGrid, over tensors of this shape.
+template <class Args>
+Plan launch_by_chunks(Runtime& runtime, const std::string& stem, Entry<Args> (*kernel)(DType, bool),
+                      const TensorView& rows, bool wide, Args args) {
+  const int chunks = chunks_in(rows.width(), rows.dtype, wide);
+  args.grid = {chunks, as_int(ceil_div(chunks, ChunkGrid::kThreads))};
+  return one_launch(runtime, kernel_name(stem, rows.dtype, wide), kernel(rows.dtype, wide),
+                    {rows.rows() * args.grid.blocks_per_row, ChunkGrid::kThreads}, args);
 }
 
 // Parts of a workspace, each aligned to 256 bytes.

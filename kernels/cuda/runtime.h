@@ -9,8 +9,8 @@
 #include <functional>
 #include <memory>
 
-#include "kernels/cuda/device/tensor_map.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/ptx/tensor_map.h"
 
 namespace plumbline::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The emulator cannot see a wrong asm string, or a misreading of the PTX manual that a wrapper and
-// its twin share. On a GPU these probes can: the same one must give the same values both ways.
+// its model share. On a GPU these probes can: the same one must give the same values both ways.
 
 #include <array>
 #include <cmath>
@@ -24,13 +24,13 @@ struct WrapperProbe {
 
   // The first result that differs, in words.
   std::optional<std::string> difference(const std::vector<float>& real,
-                                        const std::vector<float>& twin) const {
-    for (size_t i = 0; i < twin.size(); ++i) {
-      if (std::abs(real.at(i) - twin[i]) <= tolerance * std::abs(twin[i])) continue;
+                                        const std::vector<float>& model) const {
+    for (size_t i = 0; i < model.size(); ++i) {
+      if (std::abs(real.at(i) - model[i]) <= tolerance * std::abs(model[i])) continue;
       std::ostringstream text;
       text.precision(9);
       text << "DIFFERENT at row " << i / WrapperArgs::kSide << ", column " << i % WrapperArgs::kSide
-           << ": " << real[i] << " on the GPU, " << twin[i] << " emulated";
+           << ": " << real[i] << " on the GPU, " << model[i] << " emulated";
       return text.str();
     }
     return std::nullopt;

@@ -1,1 +1,6 @@
+# scripts/setup-cuda-tests installs CUTLASS and cuobjdump. Tests that lack them are listed as not run.
+file(GLOB cuda_tools ${PROJECT_SOURCE_DIR}/build-cuda-tools/lib/python*/site-packages)
+
 add_subdirectory(cpu)
+add_subdirectory(cuda)
+add_subdirectory(emulator)

@@ -5,15 +5,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 HARNESS = re.search(r"foreach\(folder (.*)\)", (ROOT / "harness/CMakeLists.txt").read_text())[1]
-BASE = ["kernels/api", "kernels/cpu", "kernels/cuda", "reference"]
+BASE = ["kernels/api", "kernels/cpu", "kernels/cuda", "kernels/emulator", "reference"]
 ORDER = BASE + [f"harness/{folder}" for folder in HARNESS.split()]
 
 
 def allowed(folder):
+    if folder == "kernels/emulator":
+        return {"kernels/api", "kernels/cuda", folder}
     if folder in BASE:
         return {"kernels/api", folder}
     layers = set(ORDER[: ORDER.index(folder) + 1])
-    return layers if folder == "harness/backends" else layers - {"kernels/cpu", "kernels/cuda"}
+    return layers if folder == "harness/backends" else layers - set(BASE[1:-1])
 
 
 def test_each_folder_includes_only_what_lies_below_it():

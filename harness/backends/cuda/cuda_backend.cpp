@@ -22,7 +22,7 @@ class CudaKernel final : public Kernel {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::string name, CudaDevice& device, cuda::AttentionPath path)
+  CudaBackend(std::string name, CudaDevice& device, cuda::ProductPath path)
       : name_(std::move(name)), device_(device), path_(path) {}
 
   std::string name() const override { return name_; }
@@ -37,13 +37,13 @@ class CudaBackend final : public Backend {
  private:
   std::string name_;
   CudaDevice& device_;
-  cuda::AttentionPath path_;
+  cuda::ProductPath path_;
 };
 
 }  // namespace
 
 std::shared_ptr<Backend> make_cuda_backend(const std::string& name, CudaDevice& device,
-                                           cuda::AttentionPath path) {
+                                           cuda::ProductPath path) {
   return std::make_shared<CudaBackend>(name, device, path);
 }
 

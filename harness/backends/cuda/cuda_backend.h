@@ -24,6 +24,6 @@ class CudaDevice : public Device {
 
 // The device must outlive it.
 std::shared_ptr<Backend> make_cuda_backend(const std::string& name, CudaDevice& device,
-                                           cuda::AttentionPath path);
+                                           cuda::ProductPath path);
 
 }  // namespace plumbline

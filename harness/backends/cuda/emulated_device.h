@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "harness/backends/cuda/cuda_backend.h"
-#include "kernels/cuda/emulator/emulated_runtime.h"
+#include "kernels/emulator/emulated_runtime.h"
 
 namespace plumbline {
 

@@ -12,7 +12,7 @@ EmulatedDevice& emulated_device(cuda::Arch arch) {
 }
 
 constexpr CudaModule kEmulatedModule = {
-    [](const std::string& name, cuda::AttentionPath path, std::optional<cuda::Arch> arch) {
+    [](const std::string& name, cuda::ProductPath path, std::optional<cuda::Arch> arch) {
       return make_cuda_backend(name, emulated_device(arch.value_or(cuda::Arch::sm90a)), path);
     },
     [](cuda::Wrapper wrapper, DType dtype) {

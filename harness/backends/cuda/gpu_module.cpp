@@ -97,7 +97,7 @@ GpuDevice& gpu_device(std::optional<cuda::Arch> arch) {
 }
 
 constexpr CudaModule kGpuModule = {
-    [](const std::string& name, cuda::AttentionPath path, std::optional<cuda::Arch> arch) {
+    [](const std::string& name, cuda::ProductPath path, std::optional<cuda::Arch> arch) {
       return make_cuda_backend(name, gpu_device(arch), path);
     },
     [](cuda::Wrapper wrapper, DType dtype) {

@@ -15,7 +15,7 @@ namespace plumbline {
 // so this is no stable interface.
 struct CudaModule {
   // Back ends of one architecture share one device.
-  std::shared_ptr<Backend> (*open)(const std::string& name, cuda::AttentionPath path,
+  std::shared_ptr<Backend> (*open)(const std::string& name, cuda::ProductPath path,
                                    std::optional<cuda::Arch> arch);
   // See run_wrapper_probe.
   std::vector<float> (*probe)(cuda::Wrapper wrapper, DType dtype);

@@ -3,7 +3,7 @@
 // Finding a slot in a paged cache, and reading codes. fp8 goes through fp16's bits, since sm_80 has
 // no instruction for it; its NaN reads as 480.
 
-#include "kernels/cuda/device/cache_args.h"
+#include "kernels/cuda/device/args.h"
 #include "kernels/cuda/device/chunk.cuh"
 
 namespace plumbline::cuda {

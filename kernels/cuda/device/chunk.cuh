@@ -2,7 +2,6 @@
 
 #include <type_traits>
 
-#include "kernels/api/dtype.h"
 #include "kernels/cuda/device/args.h"
 #include "kernels/cuda/ptx/ptx.cuh"
 
@@ -75,12 +74,28 @@ struct Chunk {
   }
 };
 
+struct ChunkPlace {
+  int row, chunk;  // the chunk may lie past the row's end
+};
+
+PLUMBLINE_DEVICE ChunkPlace place_in(const ChunkGrid& grid) {
+  return {block_index() / grid.blocks_per_row,
+          block_index() % grid.blocks_per_row * ChunkGrid::kThreads + thread_index()};
+}
+
+// Calls pick(element) with a value of the dtype's type.
+template <class Pick>
+auto with_element(DType dtype, Pick pick) {
+  return dtype == DType::f32   ? pick(float{})
+         : dtype == DType::f16 ? pick(Half{})
+                               : pick(BFloat16{});
+}
+
 // Calls pick(chunk) with a value of the Chunk type for this dtype and width.
 template <class Pick>
 auto with_chunk(DType dtype, bool wide, Pick pick) {
-  if (dtype == DType::f32) return wide ? pick(Chunk<float, true>{}) : pick(Chunk<float, false>{});
-  if (dtype == DType::f16) return wide ? pick(Chunk<Half, true>{}) : pick(Chunk<Half, false>{});
-  return wide ? pick(Chunk<BFloat16, true>{}) : pick(Chunk<BFloat16, false>{});
+  return with_element(
+      dtype, [&]<class T>(T) { return wide ? pick(Chunk<T, true>{}) : pick(Chunk<T, false>{}); });
 }
 
 }  // namespace plumbline::cuda

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "kernels/api/dtype.h"
 #include "kernels/cuda/device/args.h"
-#include "kernels/cuda/device/tensor_map.h"
+#include "kernels/cuda/ptx/tensor_map.h"
 
 namespace plumbline::cuda {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-// The steps that decode and mma.sync flash share: cp.async into swizzled tiles, and a warp's two
-// products. kStrips counts the warp's strips of 16 query rows, which share each key it reads.
+// cp.async into swizzled tiles, and a warp's two products on mma.sync. kStrips counts the warp's
+// strips of 16 rows of the left operand, which share each row of the right one that it reads.
 
-#include "kernels/cuda/device/online_softmax.cuh"
+#include "kernels/cuda/device/chunk.cuh"
 #include "kernels/cuda/device/swizzle.cuh"
 
 namespace plumbline::cuda {
@@ -23,18 +23,6 @@ PLUMBLINE_DEVICE void copy_keys(SharedTile<kRows> tile, const T* first, int64_t 
     copy_async(tile.chunk(row + down % 8, chunk) + down / 8 * 8 * kPanelRowBytes, from,
                down < present - row);
     from += kStep * stride;
-  }
-}
-
-template <class T, int kHeadDim, int kRows>
-PLUMBLINE_DEVICE void copy_queries(SharedTile<kRows> to, const AttentionArgs& args,
-                                   const QueryTile& tile) {
-  constexpr int kChunks = kHeadDim / 8;
-#pragma unroll 2
-  for (int i = thread_index(); i < kRows * kChunks; i += block_threads()) {
-    const int row = tile.first_row + i / kChunks;
-    const T* q = row_at<T>(args.q, tile.batch, tile.token(row), tile.head(row));
-    copy_async(to.chunk(i / kChunks, i % kChunks), q + i % kChunks * 8, row < tile.end_row);
   }
 }
 
@@ -60,6 +48,15 @@ PLUMBLINE_DEVICE void multiply_keys(float (&scores)[kStrips][kKeys / 8][4],
         mma<T>(scores[strip][2 * down + 1], queries[strip], keys[2], keys[3]);
       }
     }
+  }
+}
+
+// Rounds weights into first operands, one for every 16 keys.
+template <class T, int kSteps>
+PLUMBLINE_DEVICE void pack_weights(uint32_t (&packed)[kSteps][4], const float (*weights)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kSteps; ++i) {
+    packed[i / 4][i % 4] = pack<T>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
   }
 }
 

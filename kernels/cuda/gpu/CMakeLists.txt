@@ -1,8 +1,20 @@
+# Tensor-core kernels take long to compile, and go alone: *_mma.cu, and *_wgmma.cu for Hopper only.
+# The others take less than nvcc does to start, so they go in batches.
 set(hopper_sources ${device_sources})
-list(FILTER hopper_sources INCLUDE REGEX "/(flash_wgmma|hopper_probes)\\.cu$")
-list(REMOVE_ITEM device_sources ${hopper_sources})
+set(sources ${device_sources})
+list(FILTER hopper_sources INCLUDE REGEX "_wgmma\\.cu$")
+list(FILTER sources INCLUDE REGEX "_mma\\.cu$")
+list(REMOVE_ITEM device_sources ${hopper_sources} ${sources})
+while(device_sources)
+  list(SUBLIST device_sources 0 9 batch)
+  list(REMOVE_ITEM device_sources ${batch})
+  list(TRANSFORM batch REPLACE "^.*/(kernels/cuda/.+)" "#include \"\\1\"\n")
+  list(LENGTH sources number)
+  file(GENERATE OUTPUT batch_${number}.cu CONTENT "$<JOIN:${batch},>")
+  list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/batch_${number}.cu)
+endwhile()
 
-add_library(plumbline_cuda_kernels STATIC ${device_sources} timing_kernels.cu)
+add_library(plumbline_cuda_kernels STATIC ${sources} timing_kernels.cu)
 add_library(plumbline_cuda_hopper_kernels STATIC ${hopper_sources})
 # sm_80 keeps its PTX, from which the driver compiles for GPUs later than Hopper.
 set_target_properties(plumbline_cuda_kernels PROPERTIES CUDA_ARCHITECTURES "80;90a-real")

@@ -1,7 +1,8 @@
 #pragma once
 
 // All that device code may use of CUDA, besides <cmath>. For nvcc these are the wrappers of this
-// folder, which hold every line of inline PTX; for a host compiler they are the emulator's twins.
+// folder, which hold every line of inline PTX; for a host compiler they are software models, in
+// the header that the emulator's build names.
 
 #include <cmath>
 
@@ -13,5 +14,5 @@
 #include "kernels/cuda/ptx/tma.cuh"
 #include "kernels/cuda/ptx/wgmma.cuh"
 #else
-#include "kernels/cuda/emulator/twins.h"
+#include PLUMBLINE_PTX_MODELS
 #endif

@@ -2,7 +2,7 @@
 
 // Hopper's tensor memory accelerator, and the 8-byte barriers in shared memory that track it.
 
-#include "kernels/cuda/device/tensor_map.h"
+#include "kernels/cuda/ptx/tensor_map.h"
 #include "kernels/cuda/ptx/threads.cuh"
 
 namespace plumbline::cuda {

@@ -1,0 +1,232 @@
+#include "kernels/cuda/attention/plan.h"
+
+#include <limits>
+
+namespace plumbline::cuda {
+namespace {
+
+Rounding tensor_core_rounding(const AttentionArgs& args) {
+  return Rounding::probabilities | Rounding::truncating_accumulator |
+         (args.cache.codes != CodeKind::none ? Rounding::dequantised : Rounding::none);
+}
+
+std::string attention_name(const std::string& stem, const AttentionParams& params,
+                           bool wide = true) {
+  return kernel_name(cache_kernel_stem(stem, params.k, params.page_table), params.q.dtype, wide);
+}
+
+// Up to this many query rows for each KV head, reading the keys takes longer than multiplying.
+constexpr int kMaxDecodeRows = 64;
+
+bool is_decode(const AttentionArgs& args) {
+  return args.tokens == 1 || args.tokens * args.group <= kMaxDecodeRows;
+}
+
+// The most keys that some consecutive tokens can see between them.
+int64_t most_keys(const AttentionArgs& args) {
+  return args.causal && args.window > 0 ? std::min(args.slots, args.window + args.tokens)
+                                        : args.slots;
+}
+
+// The number of splits that ends soonest, if the blocks are shared out evenly among the
+// multiprocessors and each costs its keys and a fixed amount besides.
+int choose_splits(int64_t blocks_per_split, int64_t keys, int step, int multiprocessors,
+                  bool ragged) {
+  constexpr int kMaxSplits = 64;
+  constexpr int kFixedSteps = 2;
+  // Unequal lengths even out only if a long sequence is many blocks.
+  constexpr int kMaxRaggedSteps = 32;
+  const int64_t steps = ceil_div(keys, step);
+  int best = ragged ? as_int(std::min<int64_t>(ceil_div(steps, kMaxRaggedSteps), kMaxSplits)) : 1;
+  const auto cost = [&](int splits) {
+    return ceil_div(blocks_per_split * splits, multiprocessors) *
+           (ceil_div(steps, splits) + kFixedSteps);
+  };
+  for (int splits = best + 1; splits <= kMaxSplits; ++splits) {
+    // More splits mean more to merge, so they must gain more than a twentieth.
+    if (20 * cost(splits) < 19 * cost(best)) best = splits;
+  }
+  return best;
+}
+
+Plan plan_decode(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const DType dtype = params.q.dtype;
+  const Chip chip = runtime.chip();
+  const int stages =
+      decode_kernel(dtype, args.head_dim, 3, false).shared_bytes <= chip.shared_bytes ? 3 : 2;
+  const TiledKernel<DecodeArgs> kernel =
+      decode_kernel(dtype, args.head_dim, stages, needs_general_form(params));
+  const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
+  const int64_t blocks_per_split = int64_t{args.batch} * args.kv_heads * row_tiles;
+  const bool ragged = args.batch > 1 && (args.kv_lens != nullptr || args.kv_starts != nullptr);
+  const int splits =
+      choose_splits(blocks_per_split, most_keys(args), kernel.keys, chip.multiprocessors, ragged);
+
+  const int64_t rows = int64_t{args.batch} * args.tokens * args.heads;
+  const int64_t partial_rows = splits > 1 ? rows * splits : 0;
+  WorkspaceLayout layout;
+  const int64_t values = layout.add(partial_rows * args.head_dim * size_of(DType::f32));
+  const int64_t totals = layout.add(partial_rows * 2 * size_of(DType::f32));
+  const Grid grid = {blocks_per_split * splits, kernel.threads, kernel.shared_bytes};
+  const Grid merge_grid = {.blocks = ceil_div(rows * args.head_dim / 4, DecodeArgs::kMergeThreads),
+                           .threads = DecodeArgs::kMergeThreads,
+                           .starts_early = chip.arch == Arch::sm90a};
+  return {.name = attention_name("decode_mma", params) + "_split" + std::to_string(splits),
+          .rounding = tensor_core_rounding(args),
+          .workspace_bytes = layout.bytes(),
+          .run = [=, &runtime](std::byte* workspace) {
+            const DecodeArgs decode = {args,
+                                       row_tiles,
+                                       splits,
+                                       stages,
+                                       reinterpret_cast<float*>(workspace + values),
+                                       reinterpret_cast<float*>(workspace + totals)};
+            runtime.launch(kernel.entry, grid, decode);
+            if (splits > 1) runtime.launch(merge_splits_kernel(dtype), merge_grid, decode);
+          }};
+}
+
+// Half of L2, as each of its two partitions keeps its own copy of what its multiprocessors read.
+TileOrder tile_order(const AttentionArgs& args, const Chip& chip, int row_tiles,
+                     int streams_per_kv_head) {
+  const int64_t kv_head_bytes = int64_t{args.slots} * args.head_dim * 2 * size_of(DType::f16);
+  const int64_t kv_heads = int64_t{args.batch} * args.kv_heads;
+  const int64_t fitting = std::max<int64_t>(chip.l2_bytes / 2 / kv_head_bytes, 1);
+  const int64_t per_section = ceil_div(kv_heads, ceil_div(kv_heads, fitting));
+  return {row_tiles, as_int(kv_heads * streams_per_kv_head),
+          as_int(per_section * streams_per_kv_head)};
+}
+
+template <class Args>
+Plan flash_plan(Runtime& runtime, const std::string& name, const TiledKernel<Args>& kernel,
+                int64_t max_blocks, const Args& args) {
+  const int64_t tiles = int64_t{args.order.streams} * args.order.row_tiles;
+  const Grid grid = {std::min(tiles, max_blocks), kernel.threads, kernel.shared_bytes};
+  return one_launch(runtime, name, kernel.entry, grid, args, tensor_core_rounding(args.attention));
+}
+
+Plan plan_flash_mma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const TiledKernel<FlashArgs> kernel =
+      flash_mma_kernel(params.q.dtype, args.head_dim, needs_general_form(params));
+  const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
+  return flash_plan(runtime, attention_name("flash_mma", params), kernel,
+                    std::numeric_limits<int64_t>::max(),
+                    {args, tile_order(args, runtime.chip(), row_tiles, 1)});
+}
+
+bool suits_tma(const TensorView& view) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t stride = view.strides[axis];
+    if (view.shape[axis] > 1 && (stride < view.width() || stride >= int64_t{1} << 39)) return false;
+  }
+  return true;
+}
+
+// The axes of [B, T, H, D] in TMA's order are D, T, H, B.
+TensorMap map_of(Runtime& runtime, const TensorView& view, int box_rows) {
+  TensorMapLayout layout = {.data = view.data, .box_rows = static_cast<uint32_t>(box_rows)};
+  layout.sizes[0] = view.width();
+  size_t place = 0;
+  for (const int axis : {1, 2, 0}) {
+    const int64_t stride = view.shape[axis] > 1 ? view.strides[axis] : view.width();
+    layout.byte_strides[place] = stride * size_of(view.dtype);
+    layout.sizes[++place] = view.shape[axis];
+  }
+  return runtime.tensor_map(layout);
+}
+
+Plan plan_flash_wgmma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const TiledKernel<HopperFlashArgs> kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim);
+  const int row_tiles = as_int(ceil_div(args.tokens, kernel.rows));
+  return flash_plan(runtime, kernel_name("flash_wgmma", params.q.dtype), kernel,
+                    runtime.chip().multiprocessors,
+                    {map_of(runtime, params.q, kernel.rows), map_of(runtime, params.k, kernel.keys),
+                     map_of(runtime, params.v, kernel.keys), args,
+                     tile_order(args, runtime.chip(), row_tiles, args.group)});
+}
+
+Plan plan_vanilla(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
+  const bool wide = !needs_general_form(params) && all_wide({params.k, params.v, params.out});
+  const Entry<VanillaArgs> kernel =
+      vanilla_kernel(params.q.dtype, wide, needs_general_form(params));
+  const Grid grid = {std::min<int64_t>(params.q.rows(), VanillaArgs::kResidentBlocks *
+                                                            runtime.chip().multiprocessors),
+                     VanillaArgs::kThreads,
+                     VanillaArgs::kFixedSharedBytes + as_int(args.head_dim * size_of(DType::f32))};
+  return {.name = attention_name("vanilla", params, wide),
+          .workspace_bytes = grid.blocks * args.slots * size_of(DType::f32),
+          .batch_invariant = true,
+          .run = [=, &runtime](std::byte* workspace) {
+            runtime.launch(kernel, grid, {args, reinterpret_cast<float*>(workspace)});
+          }};
+}
+
+}  // namespace
+
+AttentionArgs attention_args(const AttentionParams& params) {
+  const auto [batch, tokens, heads, head_dim] = params.q.shape;
+  const int64_t slots = params.slots();
+  const MaskKind mask_kind =
+      params.mask.dtype == DType::boolean ? MaskKind::boolean : MaskKind::additive;
+  return {.q = rows_of(params.q),
+          .k = rows_of(params.k),
+          .v = rows_of(params.v),
+          .out = rows_of(params.out),
+          .lse = rows_of(params.lse ? params.lse.split(2, heads) : params.lse),
+          .mask = rows_of(params.mask),
+          .sinks = params.sinks.as<float>(),
+          .kv_lens = params.kv_lens.as<int32_t>(),
+          .kv_starts = params.kv_starts.as<int32_t>(),
+          .batch = as_int(batch),
+          .tokens = as_int(tokens),
+          .slots = as_int(slots),
+          .heads = as_int(heads),
+          .kv_heads = as_int(params.k.shape[2]),
+          .group = as_int(heads / params.k.shape[2]),
+          .head_dim = as_int(head_dim),
+          .window = as_int(std::min(params.window, slots)),
+          .scale = params.scale,
+          .softcap = params.softcap,
+          .scale_over_softcap = params.softcap > 0 ? params.scale / params.softcap : 0,
+          .mask_kind = params.mask ? mask_kind : MaskKind::none,
+          .causal = params.causal,
+          .q_lens = params.q_lens.as<int32_t>(),
+          .cache = cache_args(params.k, params.page_table, params.k_scales, params.v_scales)};
+}
+
+std::optional<std::string> flash_refusal(const AttentionParams& params, const Chip& chip) {
+  const DType dtype = params.q.dtype;
+  const int head_dim = as_int(params.q.width());
+  if (size_of(dtype) != 2) return "flash takes fp16 and bf16: tensor cores would cut fp32 to TF32";
+  if (head_dim != 64 && head_dim != 128 && head_dim != 256) {
+    return "flash takes a head_dim of 64, 128 or 256";
+  }
+  if (!all_wide({params.q, params.k, params.v, params.out})) {
+    return "flash needs the rows of q, k, v and out aligned to 16 bytes";
+  }
+  if (params.k_scales && head_dim / params.k_scales.width() % 8 != 0)
+    return "flash needs a multiple of 8 channels for each scale";
+  const int shared_bytes = is_decode(attention_args(params))
+                               ? decode_kernel(dtype, head_dim, 2, false).shared_bytes
+                               : flash_mma_kernel(dtype, head_dim, false).shared_bytes;
+  if (shared_bytes > chip.shared_bytes) return "flash needs more shared memory than this GPU has";
+  return std::nullopt;
+}
+
+template <>
+Plan plan_op(Runtime& runtime, const AttentionParams& params, ProductPath path) {
+  if (path != ProductPath::fused)
+    return plan_gemm_attention(runtime, params, path == ProductPath::cublaslt_expanded);
+  const AttentionArgs args = attention_args(params);
+  if (params.vanilla || flash_refusal(params, runtime.chip())) {
+    return plan_vanilla(runtime, params, args);
+  }
+  if (is_decode(args)) return plan_decode(runtime, params, args);
+  if (runtime.chip().arch == Arch::sm90a && !needs_general_form(params) && suits_tma(params.q) &&
+      suits_tma(params.k) && suits_tma(params.v)) {
+    return plan_flash_wgmma(runtime, params, args);
+  }
+  return plan_flash_mma(runtime, params, args);
+}
+
+}  // namespace plumbline::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/cuda/planning.h"
+
+namespace plumbline::cuda {
+
+inline Refusal own_refusal(const ExpertsParams& p, ProductPath /*path*/) {
+  if (p.choices.elements() <= kMaxCount / ceil_div(std::max(p.x.width(), p.inner()), 8))
+    return std::nullopt;
+  return "the CUDA kernels take at most 2^32 channels over all choices of experts";
+}
+
+}  // namespace plumbline::cuda

@@ -1,0 +1,123 @@
+#include "kernels/emulator/emulated_gemm.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/emulator/fault.h"
+#include "kernels/emulator/global_memory.h"
+#include "kernels/emulator/numbers.h"
+#include "kernels/emulator/tensor_core.h"
+
+namespace plumbline::cuda::emulator {
+namespace {
+
+void require_of_gemm(bool holds, const char* problem) {
+  if (!holds) throw Fault(std::string("emulated cuBLASLt: ") + problem);
+}
+
+int64_t padded_to(int64_t size, int64_t multiple) {
+  return (size + multiple - 1) / multiple * multiple;
+}
+
+std::byte* column_of(const GemmMatrix& matrix, const void* data, int64_t item, int64_t column) {
+  const int64_t size = size_of(matrix.dtype);
+  const std::byte* address = static_cast<const std::byte*>(data) +
+                             (item * matrix.batch_stride + column * matrix.leading) * size;
+  require_of_gemm(reinterpret_cast<uintptr_t>(address) % matrix.alignment == 0,
+                  "a matrix is less aligned than its plan was promised");
+  return global_bytes(address, matrix.rows * size);
+}
+
+void store_rounded(DType dtype, float value, std::byte* to) {
+  if (dtype == DType::f32) {
+    std::memcpy(to, &value, sizeof(value));
+  } else {
+    const uint16_t bits = dtype == DType::f16 ? round_to_half(value) : round_to_bfloat16(value);
+    std::memcpy(to, &bits, sizeof(bits));
+  }
+}
+
+class EmulatedGemm final : public GemmPlan {
+ public:
+  explicit EmulatedGemm(const Gemm& gemm) : gemm_(gemm) {
+    const auto& [a, b, d, batch, transpose_a, bias, transpose_b] = gemm;
+    for (const GemmMatrix& matrix : {a, b, d}) {
+      require_of_gemm(matrix.rows > 0 && matrix.columns > 0 && batch > 0, "an empty matrix");
+      require_of_gemm(matrix.leading >= matrix.rows, "a leading dimension below the row count");
+    }
+    require_of_gemm((transpose_a ? a.columns : a.rows) == d.rows &&
+                        (transpose_a ? a.rows : a.columns) == (transpose_b ? b.columns : b.rows) &&
+                        (transpose_b ? b.rows : b.columns) == d.columns,
+                    "the shapes do not fit");
+    require_of_gemm(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == DType::f32),
+                    "no such combination of types");
+  }
+
+  int64_t workspace_bytes() const override { return kEmulatedGemmWorkspaceBytes; }
+
+  void run(const GemmOperands& operands) const override {
+    require_of_gemm(reinterpret_cast<uintptr_t>(operands.workspace) % 256 == 0 &&
+                        reinterpret_cast<uintptr_t>(operands.bias) % 256 == 0,
+                    "a misaligned workspace or bias");
+    std::memset(global_bytes(operands.workspace, workspace_bytes()), 0xFF, workspace_bytes());
+    for (int64_t item = 0; item < gemm_.batch; ++item) multiply(operands, item);
+  }
+
+ private:
+  void multiply(const GemmOperands& operands, int64_t item) const {
+    const auto& [a, b, d, batch, transpose_a, has_bias, transpose_b] = gemm_;
+    const int64_t rows = padded_to(d.rows, 8);
+    const int64_t depth = padded_to(transpose_b ? b.columns : b.rows, kProductsPerStep);
+    std::vector<float> left(depth * rows);  // op(a), column-major
+    for (int64_t column = 0; column < a.columns; ++column) {
+      widen_values(a.dtype, column_of(a, operands.a, item, column), a.rows,
+                   &left[transpose_a ? column : column * rows], transpose_a ? rows : 1);
+    }
+    std::vector<float> bias(rows);
+    if (has_bias) {
+      const std::byte* values = global_bytes(operands.bias, d.rows * size_of(d.dtype));
+      widen_values(d.dtype, values, d.rows, bias.data());
+    }
+    std::vector<float> right(depth * d.columns);  // op(b), column-major
+    for (int64_t column = 0; column < b.columns; ++column) {
+      widen_values(b.dtype, column_of(b, operands.b, item, column), b.rows,
+                   &right[transpose_b ? column : column * depth], transpose_b ? depth : 1);
+    }
+    std::vector<float> sums(rows);
+    for (int64_t column = 0; column < d.columns; ++column) {
+      std::ranges::fill(sums, 0);
+      accumulate(sums, std::span(right).subspan(column * depth, depth), left);
+      std::byte* out = column_of(d, operands.d, item, column);
+      for (int64_t row = 0; row < d.rows; ++row) {
+        store_rounded(d.dtype, sums[row] + bias[row], out + row * size_of(d.dtype));
+      }
+    }
+  }
+
+  // 16-bit operands go through tensor cores, and fp32 ones through ordinary arithmetic.
+  void accumulate(std::vector<float>& sums, std::span<const float> right,
+                  const std::vector<float>& left) const {
+    const int64_t rows = std::ssize(sums);
+    const bool tensor_cores = gemm_.a.dtype != DType::f32;
+    for (int64_t k = 0; k < std::ssize(right); k += tensor_cores ? kProductsPerStep : 1) {
+      if (tensor_cores) {
+        tensor_core_step(sums.data(), &right[k], &left[k * rows], rows);
+      } else {
+        for (int64_t row = 0; row < rows; ++row) sums[row] += right[k] * left[k * rows + row];
+      }
+    }
+  }
+
+  Gemm gemm_;
+};
+
+}  // namespace
+
+std::shared_ptr<const GemmPlan> make_emulated_gemm(const Gemm& gemm) {
+  return std::make_shared<EmulatedGemm>(gemm);
+}
+
+}  // namespace plumbline::cuda::emulator

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/cuda/gemm_cache.h"
+#include "kernels/cuda/runtime.h"
+#include "kernels/emulator/schedule.h"
+
+namespace plumbline::cuda::emulator {
+
+class Block;
+
+// An A100's or H100's limits, but so few multiprocessors and so little L2 that small shapes give
+// a block several tiles and the grid several rounds.
+Chip small_chip(Arch arch);
+
+// Runs each launch at once, on the calling thread, and throws Fault for what would go wrong on a
+// GPU. Only one thread at a time may use the emulator.
+class EmulatedRuntime : public Runtime {
+ public:
+  // Without a schedule, blocks and launches take the schedules in turn.
+  explicit EmulatedRuntime(const Chip& chip, std::optional<Schedule> schedule = {});
+  ~EmulatedRuntime() override;
+
+  Chip chip() const override { return chip_; }
+  Buffer allocate(int64_t bytes) override;
+  void upload(void* device, const void* host, int64_t bytes) override;
+  void download(void* host, const void* device, int64_t bytes) override;
+  TensorMap tensor_map(const TensorMapLayout& layout) override;
+  std::shared_ptr<const GemmPlan> plan_gemm(const Gemm& gemm) override;
+
+  Counters counters() const;
+
+ private:
+  void enqueue(const Call& call, const Grid& grid) override;
+
+  Chip chip_;
+  std::optional<Schedule> schedule_;
+  std::unique_ptr<Block> block_;
+  GemmCache gemms_;
+  int64_t launches_ = 0;
+};
+
+}  // namespace plumbline::cuda::emulator
