@@ -10,7 +10,7 @@ function(plumbline_harness_folder name)
 endfunction()
 
 # Each folder may include only those before it; tests/layering checks that against this list.
-foreach(folder base cases backends ranks io suites judge graph formats ops states models generate
+foreach(folder base cases backends io suites judge graph ranks formats ops states models generate
                verify trial layers sweep history report cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -13,6 +13,7 @@
 
 namespace plumbline {
 
+class Ranks;
 class Workload;
 struct SpecimenSet;
 
@@ -69,7 +70,7 @@ struct WorkloadSpec {
   std::function<double(const Case& c, const OwnOp& op, uint64_t seed)> cache_error;
 
   // A workload of several ops has these in place of `fill`, and one of its ops as `layout`.
-  std::unique_ptr<Workload> (*make)(const Case& c, uint64_t seed) = nullptr;
+  std::unique_ptr<Workload> (*make)(const Case& c, uint64_t seed, Ranks* ranks) = nullptr;
   bool (*is_quick)(const Case& c) = nullptr;
 };
 

@@ -62,14 +62,9 @@ int SweepFlags::run_on_ranks() {
       common += fmt::format(", {} on {}", selected.name, selected.backend->device().info().name);
     return common;
   });
-  if (!ready) return kExitOk;
-  if (!ranks->leads()) {
-    plan.worker.ranked->serve();
-    return kExitOk;
-  }
-  const std::unique_ptr<RankedSweep, void (*)(RankedSweep*)> dismissal(
-      plan.worker.ranked, [](RankedSweep* others) { others->dismiss(); });
-  return run_and_publish();
+  int code = kExitOk;
+  if (ready) ranks->lead([&] { code = run_and_publish(); });
+  return code;
 }
 
 int SweepFlags::run_and_publish() {

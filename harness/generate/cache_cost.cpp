@@ -18,7 +18,7 @@ constexpr int64_t kCostChunk = 64;
 
 // The model over one format of cache.
 struct FormatRun {
-  KvCache cache;
+  std::unique_ptr<State> cache;
   std::unique_ptr<Executor> executor;
   CacheCost cost;
   TensorView logits;
@@ -53,13 +53,13 @@ void add_prediction(std::vector<FormatRun>& runs, int64_t row, int32_t next_toke
 
 std::vector<FormatRun> format_runs(const Graph& graph, Backend& backend, DType dtype,
                                    int64_t tokens) {
-  std::vector<CacheShape> shapes;
+  std::vector<StateShape> shapes;
   int64_t bytes = 0;
   for (const std::optional<DType> codes : {std::optional<DType>(), {DType::i8}, {DType::f8}}) {
     for (const bool rotated : {false, true}) {
       shapes.push_back(with_rings({.capacity = tokens, .codes = codes, .rotated = rotated},
                                   kCostChunk, graph, backend, dtype));
-      bytes += KvCache::layout(graph, dtype, shapes.back()).bytes();
+      bytes += make_state(nullptr, graph, dtype, shapes.back())->bytes();
     }
   }
   const DeviceInfo device = backend.device().info();
@@ -68,9 +68,10 @@ std::vector<FormatRun> format_runs(const Graph& graph, Backend& backend, DType d
                                  tokens, bytes >> 20, device.name, device.memory_bytes >> 20));
   }
   std::vector<FormatRun> runs;
-  for (const CacheShape& shape : shapes) {
-    FormatRun& run = runs.emplace_back(FormatRun{KvCache(backend.device(), graph, dtype, shape)});
-    run.cost = {shape.codes.value_or(dtype), shape.rotated, run.cache.bytes()};
+  for (const StateShape& shape : shapes) {
+    FormatRun& run =
+        runs.emplace_back(FormatRun{make_state(&backend.device(), graph, dtype, shape)});
+    run.cost = {shape.codes.value_or(dtype), shape.rotated, run.cache->bytes()};
   }
   return runs;
 }
@@ -91,12 +92,12 @@ std::vector<CacheCost> measure_cache_costs(const Checkpoint& model, Backend& bac
     std::iota(positions.begin(), positions.end(), static_cast<int32_t>(first));
     for (FormatRun& run : runs) {
       if (first > 0 && tokens == kCostChunk) continue;
-      run.executor = std::make_unique<Executor>(model.graph, backend, weights, run.cache,
+      run.executor = std::make_unique<Executor>(model.graph, backend, weights, *run.cache,
                                                 StepShape{dtype, tokens});
     }
     HostTensors storage;
     for (FormatRun& run : runs) {
-      run.cache.advance(tokens);
+      run.cache->advance(tokens, {});
       run.executor->set_tokens(std::span(text).subspan(first, tokens), positions);
       run.executor->run();
       run.logits = download(backend.device(), run.executor->view(model.graph.output()), storage);

@@ -9,16 +9,16 @@
 namespace plumbline {
 namespace {
 
-CacheShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
+StateShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
                            const DecoderLimits& limits) {
   const bool padded = std::ranges::max(sequences.starts()) > 0;
   // After the drafts are rewound, Gemma 4's assistant reads one key more than the window.
-  const CacheShape shape =
+  const StateShape shape =
       with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none, 0,
                   model.cache_codes, model.cache_rotated},
                  std::max(limits.chunk, limits.drafts + 2), model.checkpoint.graph, model.backend,
                  model.dtype);
-  const int64_t bytes = KvCache::layout(model.checkpoint.graph, model.dtype, shape).bytes();
+  const int64_t bytes = make_state(nullptr, model.checkpoint.graph, model.dtype, shape)->bytes();
   const DeviceInfo device = model.backend.device().info();
   if (bytes > device.memory_bytes) {
     throw InputError(fmt::format("the KV cache of {} x {} tokens needs {} MiB, but {} has {} free",
@@ -34,15 +34,15 @@ Decoder::Decoder(LoadedModel& model, const Sequences& sequences, const DecoderLi
     : device_(model.backend.device()),
       sequences_(sequences),
       chunk_(limits.chunk),
-      cache_(device_, model.checkpoint.graph, model.dtype,
-             shape_that_fits(model, sequences, limits)),
+      cache_(make_state(&device_, model.checkpoint.graph, model.dtype,
+                        shape_that_fits(model, sequences, limits))),
       layers_(model,
               graph_part(model.checkpoint.graph, 0, node_named(model.checkpoint.graph, "lm_head")),
-              cache_, sequences.starts()),
+              *cache_),
       head_(model,
             graph_part(model.checkpoint.graph, layers_.graph().nodes.size(),
                        model.checkpoint.graph.nodes.size()),
-            cache_, sequences.starts()) {}
+            *cache_) {}
 
 void Decoder::prepare_catch_up(int64_t tokens) {
   if (tokens >= chunk_) layers_.executor(chunk_);
@@ -68,7 +68,7 @@ void Decoder::step(int64_t tokens) {
     }
   }
   layers_.executor(tokens).set_tokens(ids, positions);
-  cache_.advance(tokens, real);
+  cache_->advance(tokens, real);
   layers_.run(tokens);
 }
 
@@ -77,7 +77,7 @@ void Decoder::catch_up() {
 }
 
 void Decoder::truncate(int64_t length) {
-  if (length < cache_.length()) cache_.rewind(length);
+  if (length < cache_->length()) cache_->rewind(length);
 }
 
 void Decoder::download_hidden(int64_t sequence, int64_t first_slot, int64_t count, void* host) {

@@ -21,8 +21,8 @@ class Decoder {
   // Throws InputError if the cache cannot fit on the device.
   Decoder(LoadedModel& model, const Sequences& sequences, const DecoderLimits& limits);
 
-  const KvCache& cache() const { return cache_; }
-  int64_t length() const { return cache_.length(); }
+  const State& cache() const { return *cache_; }
+  int64_t length() const { return cache_->length(); }
 
   // Each compiles now what would otherwise be compiled while the clock runs.
   void prepare_catch_up(int64_t tokens);
@@ -32,7 +32,7 @@ class Decoder {
   void step(int64_t tokens);
   // Runs all slots that remain, a chunk at a time.
   void catch_up();
-  void restore(const CacheState& state) { cache_.restore(state); }
+  void restore(const SavedState& state) { cache_->restore(state); }
   // Forgets the slots from `length` on.
   void truncate(int64_t length);
 
@@ -47,7 +47,7 @@ class Decoder {
   Device& device_;
   const Sequences& sequences_;
   int64_t chunk_;
-  KvCache cache_;
+  std::unique_ptr<State> cache_;
   Stepper layers_;
   Stepper head_;
   int64_t step_first_slot_ = 0;

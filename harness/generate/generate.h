@@ -17,7 +17,7 @@ struct GenerateJob {
   const Checkpoint& model;
   Backend& backend;
   DType dtype = DType::f32;
-  std::optional<DType> cache_codes;  // as in CacheShape, and not for saved caches
+  std::optional<DType> cache_codes;  // as in StateShape, and not for saved caches
   bool cache_rotated = false;
 
   Tokens system;                // before every prompt, and computed once

@@ -36,11 +36,11 @@ size_t node_named(const Graph& graph, std::string_view name);
 // The nodes [first, end) of a graph. Values keep their ids.
 Graph graph_part(Graph graph, size_t first, size_t end);
 
-// A graph over a cache, compiled once for each length of step that is asked for.
+// A graph over a state, compiled once for each length of step that is asked for.
 class Stepper {
  public:
-  // `starts` is each sequence's first real slot.
-  Stepper(LoadedModel& model, Graph graph, const KvCache& cache, std::vector<int32_t> starts);
+  Stepper(LoadedModel& model, Graph graph, const State& state)
+      : model_(model), graph_(std::move(graph)), state_(state) {}
 
   const Graph& graph() const { return graph_; }
   Executor& executor(int64_t tokens);
@@ -53,15 +53,12 @@ class Stepper {
     uint64_t runs = 0;
     // Counted on runs 1, 2, 4, 8, ...: it varies with the experts chosen, but asking for those
     // stalls a GPU.
-    Work besides_attention;
+    Work per_token;
   };
-
-  Work attention_work(const Executor& executor);
 
   LoadedModel& model_;
   Graph graph_;
-  const KvCache& cache_;
-  std::vector<int32_t> starts_;
+  const State& state_;
   std::map<int64_t, Compiled> compiled_;
 };
 

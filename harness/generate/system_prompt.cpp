@@ -9,7 +9,7 @@ namespace plumbline {
 namespace {
 
 // Copies the state of one sequence so that it ends where the batch's does.
-void place_sequence(const CacheState& own, int64_t sequence, CacheState& batch) {
+void place_sequence(const SavedState& own, int64_t sequence, SavedState& batch) {
   std::fill_n(&batch.real[(sequence + 1) * batch.length - own.length], own.length, 1);
   for (const auto& [name, from] : own.tensors) {
     const TensorView to = batch.tensors.at(name).slice(0, sequence, 1);
@@ -31,7 +31,7 @@ CachedPrompt extended(LoadedModel& model, const CachedPrompt& start, const Token
   return whole;
 }
 
-CacheState batch_state(LoadedModel& model, const CachedPrompt& system,
+SavedState batch_state(LoadedModel& model, const CachedPrompt& system,
                        const std::vector<Tokens>& prompts, int64_t chunk) {
   const int64_t shortest = shortest_prompt(prompts);
   const auto longest = std::ranges::max_element(prompts, {}, &Tokens::size);
@@ -41,8 +41,8 @@ CacheState batch_state(LoadedModel& model, const CachedPrompt& system,
   };
 
   const int64_t sequences = std::ssize(prompts);
-  const CacheState widest = level(*longest);
-  CacheState batch{widest.length, std::vector<uint8_t>(sequences * widest.length)};
+  const SavedState widest = level(*longest);
+  SavedState batch{widest.length, std::vector<uint8_t>(sequences * widest.length)};
   for (const auto& [name, tensor] : widest.tensors) {
     batch.tensors[name] = batch.storage.allocate(
         tensor.dtype, {sequences, tensor.shape[1], tensor.shape[2], tensor.shape[3]});

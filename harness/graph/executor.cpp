@@ -7,9 +7,9 @@
 
 namespace plumbline {
 
-Executor::Executor(const Graph& graph, Backend& backend, DeviceWeights& weights,
-                   const KvCache& cache, const StepShape& shape)
-    : device_(backend.device()), lowered_(graph, backend, cache, shape) {
+Executor::Executor(const Graph& graph, Backend& backend, DeviceWeights& weights, const State& state,
+                   const StepShape& shape)
+    : device_(backend.device()), lowered_(graph, backend, state, shape) {
   if (const auto reason = lowered_.refusal()) {
     throw InputError("back end " + backend.name() + " cannot run " + *reason);
   }
@@ -19,11 +19,9 @@ Executor::Executor(const Graph& graph, Backend& backend, DeviceWeights& weights,
 
   int64_t workspace_bytes = 1;
   for (const Node& node : lowered_.graph().nodes) {
-    const Op op = bind(node, cache.shape().batch, [&](ValueId id) {
-      const ValueKind kind = lowered_.graph().values[id].kind;
-      return kind == ValueKind::weight || kind == ValueKind::constant
-                 ? weights.get(lowered_.graph(), id)
-                 : views_[id];
+    const Op op = bind(node, state.shape().batch, [&](ValueId id) {
+      return lowered_.graph().values[id].is_parameter() ? weights.get(lowered_.graph(), id)
+                                                        : views_[id];
     });
     const KernelInfo info =
         calls_.emplace_back(Call{lowered_.name(node), &node, op, backend.plan(op)}).kernel->info();
@@ -57,12 +55,10 @@ void Executor::plan_activations() {
       live.push_back(output.value);
     }
     for (const Binding& input : graph.nodes[index].inputs) {
-      const ValueKind kind = graph.values[input.value].kind;
+      const Value& value = graph.values[input.value];
       TensorView& view = views_[input.value];
-      const bool is_graph_input =
-          view.data == nullptr && (kind == ValueKind::activation || kind == ValueKind::token_ids ||
-                                   kind == ValueKind::positions);
-      if (is_graph_input) view.data = allocate(view.span_bytes());
+      const bool is_graph_input = !value.is_parameter() && value.kind != ValueKind::cache_state;
+      if (is_graph_input && view.data == nullptr) view.data = allocate(view.span_bytes());
     }
     std::erase_if(live, [&](ValueId id) {
       if (last_use[id] == index) unused.emplace(views_[id].span_bytes(), views_[id].data);

@@ -13,8 +13,8 @@
 namespace plumbline {
 
 // A graph compiled for one back end and step shape: memory planned, every kernel planned, one
-// workspace. Tokens, positions and the cache's state are run-time inputs, so one executor serves
-// every decode step. The back end, the weights and the cache must outlive it.
+// workspace. Tokens, positions and the state's lengths are run-time inputs, so one executor serves
+// every decode step. The back end, the weights and the state must outlive it.
 class Executor {
  public:
   struct Call {
@@ -25,7 +25,7 @@ class Executor {
   };
 
   // Throws InputError if the back end refuses a node.
-  Executor(const Graph& graph, Backend& backend, DeviceWeights& weights, const KvCache& cache,
+  Executor(const Graph& graph, Backend& backend, DeviceWeights& weights, const State& state,
            const StepShape& shape);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
@@ -33,7 +33,7 @@ class Executor {
   // Each is [B, T]; `ids` is unused by a graph that starts from an activation.
   void set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions);
 
-  // Enqueues the step, after the cache has advanced. `after` sees each call while its operands
+  // Enqueues the step, after the state has advanced. `after` sees each call while its operands
   // live.
   void run(const std::function<void(const Call&)>& after = {});
   // The step, or one call of it, again at the same lengths. Neither waits for the device.

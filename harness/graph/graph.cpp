@@ -1,10 +1,22 @@
 #include "harness/graph/graph.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
 namespace plumbline {
+
+TensorView Value::layout(int64_t rows, DType model_dtype) const {
+  if (kind == ValueKind::cache_state) return held;
+  if (is_parameter()) return TensorView::dense(nullptr, dtype.value_or(model_dtype), shape);
+  if (kind != ValueKind::activation) return TensorView::dense(nullptr, DType::i32, {rows});
+  return TensorView::dense(nullptr, dtype.value_or(model_dtype), {rows, features()});
+}
+
+bool Node::has_input(std::string_view operand) const {
+  return std::ranges::count(inputs, operand, &Binding::operand) > 0;
+}
 
 const Binding& Node::input(std::string_view operand) const {
   const auto found = std::ranges::find(inputs, operand, &Binding::operand);
@@ -22,6 +34,23 @@ std::optional<ValueId> Graph::find(std::string_view name) const {
   const auto found = std::ranges::find(values, name, &Value::name);
   if (found == values.end()) return std::nullopt;
   return found - values.begin();
+}
+
+const Node* Graph::producer(ValueId id) const {
+  const auto found = std::ranges::find(nodes, id, &Node::output);
+  return found == nodes.end() ? nullptr : &*found;
+}
+
+std::vector<size_t> Graph::nodes_behind(size_t last,
+                                        const std::function<bool(size_t)>& given) const {
+  std::vector<size_t> behind;
+  std::set<ValueId> wanted = {nodes[last].output()};
+  for (size_t at = last + 1; at-- > 0;) {
+    if (!wanted.contains(nodes[at].output()) || (at < last && given(at))) continue;
+    behind.insert(behind.begin(), at);
+    for (const Binding& input : nodes[at].inputs) wanted.insert(input.value);
+  }
+  return behind;
 }
 
 std::vector<size_t> Graph::last_uses() const {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/op.h"
+#include "harness/graph/node_rules.h"
 
 namespace plumbline {
 
@@ -31,6 +31,8 @@ struct Slice {
   struct Run {
     int64_t first = 0;
     int64_t count = 0;
+
+    bool operator==(const Run&) const = default;
   };
   int axis = 0;
   int64_t whole = 0;  // the size of that axis in the model
@@ -55,7 +57,12 @@ struct Value {
   // Set by splitting among ranks; `shape` is then the slice's.
   std::optional<Slice> slice;
 
+  TensorView held;  // set by a State, for a value of its own
+
   int64_t features() const { return shape.at(0); }
+  bool is_parameter() const { return kind == ValueKind::weight || kind == ValueKind::constant; }
+  // Dense and without data, for this many tokens in a model of that dtype.
+  TensorView layout(int64_t rows, DType model_dtype) const;
 };
 
 // Which value an operand is, and how its flat rows are viewed.
@@ -66,6 +73,10 @@ struct Binding {
   bool per_sequence = false;  // splits the rows into [B, T]
   int64_t first_column = 0;
   int64_t columns = 0;  // if set, takes only these features
+
+  Binding as(std::string_view other) const {
+    return {other, value, heads, per_sequence, first_column, columns};
+  }
 };
 
 struct Node {
@@ -77,10 +88,19 @@ struct Node {
   // Set for an attention node that reads the cache of that layer, and appends nothing to it.
   std::optional<int> kv_layer;
 
-  template <class Params>
+  template <class Kind>
   bool is() const {
-    return std::holds_alternative<Params>(op);
+    return std::holds_alternative<Kind>(op);
   }
+  const NodeRules& rules() const { return rules_of(op); }
+  bool makes_choices() const { return !rules().scores.empty(); }
+  bool is_per_token() const { return module_of(op).sequence == SequenceUse::per_token; }
+  // Whether a token's output depends on other tokens' rows of this input.
+  bool reads_other_tokens(const Binding& input) const {
+    return !is_per_token() && input.operand != "q";
+  }
+
+  bool has_input(std::string_view operand) const;
   const Binding& input(std::string_view operand) const;
   ValueId output() const { return outputs.at(0).value; }
 };
@@ -94,6 +114,11 @@ struct Graph {
   ValueId add(Value value);
   std::optional<ValueId> find(std::string_view name) const;
   ValueId output() const { return nodes.back().output(); }
+  const Value& output_of(const Node& node) const { return values[node.output()]; }
+  // Null if no node makes the value.
+  const Node* producer(ValueId id) const;
+  // Node `last` and those that it depends on, in order, without the nodes that are `given`.
+  std::vector<size_t> nodes_behind(size_t last, const std::function<bool(size_t)>& given) const;
   // For each value, the index of the last node that reads it, or of the one that writes it.
   std::vector<size_t> last_uses() const;
 };

@@ -26,6 +26,12 @@ TensorView host_slice(const Value& value, const Slice& slice, const WeightSource
 
 }  // namespace
 
+TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage) {
+  const TensorView copy = storage.allocate(dtype, {from.dims().begin(), from.dims().end()});
+  reference::convert(from, copy);
+  return copy;
+}
+
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage) {
   if (value.slice) return host_slice(value, *value.slice, source, dtype, storage);
@@ -40,10 +46,7 @@ TensorView host_weight(const Value& value, const WeightSource& source, DType dty
     return whole;
   }
   const auto converted = [&](const TensorView& from, DType to) {
-    if (from.dtype == to || !is_float(from.dtype)) return from;
-    const TensorView copy = storage.allocate(to, value.shape);
-    reference::convert(from, copy);
-    return copy;
+    return from.dtype == to || !is_float(from.dtype) ? from : copy_as(to, from, storage);
   };
   return converted(
       value.kind == ValueKind::constant

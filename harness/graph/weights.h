@@ -22,6 +22,9 @@ struct WeightSource : std::function<TensorView(const Value& weight)> {
   };
 };
 
+// Dense, of the same shape.
+TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage);
+
 // A weight or a constant in host memory, as a model of that dtype has it. Copies into `storage`
 // only if it must.
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,

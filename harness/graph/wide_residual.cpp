@@ -7,22 +7,22 @@
 namespace plumbline {
 namespace {
 
-// Every sum, and every scaled sum, that only sums, norms and such scales read.
+bool passes_on(const Node& node) { return node.rules().wide_input == WideInput::passed_on; }
+
+// Every sum, and what passes one on, that only ops which take a wide input read.
 std::set<ValueId> residual_stream(const Graph& graph) {
   std::set<ValueId> stream;
   for (const Node& node : graph.nodes) {
-    if (node.is<AddParams>() || (node.is<ScaleParams>() && stream.contains(node.input("x").value)))
+    if (node.rules().is_sum || (passes_on(node) && stream.contains(node.input("x").value)))
       stream.insert(node.output());
   }
   stream.erase(graph.output());
   for (size_t before = 0; std::exchange(before, stream.size()) != stream.size();) {
     for (const Node& node : graph.nodes) {
-      if (node.is<AddParams>() || node.is<RmsNormParams>()) continue;
-      // A scale's input and output have one dtype.
-      if (node.is<ScaleParams>() && stream.contains(node.input("x").value) &&
-          stream.contains(node.output())) {
+      if (node.rules().wide_input == WideInput::read) continue;
+      if (passes_on(node) && stream.contains(node.input("x").value) &&
+          stream.contains(node.output()))
         continue;
-      }
       for (const Binding& input : node.inputs) stream.erase(input.value);
       stream.erase(node.output());
     }
@@ -42,15 +42,9 @@ void widen_residual(Graph& graph, DType dtype, std::span<const std::shared_ptr<B
     if (!is_wide(node.outputs[0]) && std::ranges::none_of(node.inputs, is_wide)) continue;
     for (const Binding& input : node.inputs) {
       Value& value = wide.values[input.value];
-      if (node.is<ScaleParams>() && value.kind != ValueKind::activation) value.dtype = DType::f32;
+      if (passes_on(node) && value.kind != ValueKind::activation) value.dtype = DType::f32;
     }
-    const Op op = bind(node, 1, [&](ValueId id) {
-      const Value& value = wide.values[id];
-      return TensorView::dense(nullptr, value.dtype.value_or(dtype),
-                               value.kind == ValueKind::activation
-                                   ? std::vector<int64_t>{1, value.features()}
-                                   : value.shape);
-    });
+    const Op op = bind(node, 1, [&](ValueId id) { return wide.values[id].layout(1, dtype); });
     if (std::ranges::any_of(backends,
                             [&](const auto& backend) { return backend->refusal(op).has_value(); }))
       return;

@@ -46,17 +46,17 @@ void History::prepare_schema(bool create) {
   if (number("SELECT count(*) FROM sqlite_master") == 0) {
     // Where a first writer was killed early, a reader sees tables that are empty and not kept.
     const char* schema = create ? "main" : "temp";
-    query(fmt::format("CREATE TABLE {}.runs (id INTEGER PRIMARY KEY, run_id TEXT UNIQUE, date TEXT,"
-                      " commit_id TEXT, machine TEXT, passed INTEGER, result TEXT)",
-                      schema)
-              .c_str());
-    query(fmt::format("CREATE TABLE {}.cases (run INTEGER REFERENCES runs, name TEXT, status TEXT,"
-                      " median_s REAL, roofline_fraction REAL, error_over_budget REAL,"
-                      " PRIMARY KEY (run, name))",
-                      schema)
-              .c_str());
-    query(fmt::format("PRAGMA {}.application_id = {}", schema, kApplicationId).c_str());
-    query(fmt::format("PRAGMA {}.user_version = {}", schema, kHistoryVersion).c_str());
+    query(
+        fmt::format("CREATE TABLE {}.runs (id INTEGER PRIMARY KEY, run_id TEXT UNIQUE, date TEXT,"
+                    " commit_id TEXT, machine TEXT, passed INTEGER, result TEXT)",
+                    schema));
+    query(
+        fmt::format("CREATE TABLE {}.cases (run INTEGER REFERENCES runs, name TEXT, status TEXT,"
+                    " median_s REAL, roofline_fraction REAL, error_over_budget REAL,"
+                    " PRIMARY KEY (run, name))",
+                    schema));
+    query(fmt::format("PRAGMA {}.application_id = {}", schema, kApplicationId));
+    query(fmt::format("PRAGMA {}.user_version = {}", schema, kHistoryVersion));
   } else if (number("PRAGMA application_id") != kApplicationId) {
     throw InputError(path_ + ": an SQLite database, but not a Plumbline history");
   } else if (const int64_t version = number("PRAGMA user_version"); version != kHistoryVersion) {
@@ -66,10 +66,10 @@ void History::prepare_schema(bool create) {
   query("COMMIT");
 }
 
-void History::query(const char* sql, const std::vector<Value>& values,
+void History::query(const std::string& sql, const std::vector<Value>& values,
                     const std::function<void(sqlite3_stmt*)>& each_row) {
   sqlite3_stmt* statement = nullptr;
-  int status = sqlite3_prepare_v2(database_.get(), sql, -1, &statement, nullptr);
+  int status = sqlite3_prepare_v2(database_.get(), sql.c_str(), -1, &statement, nullptr);
   const std::shared_ptr<sqlite3_stmt> release(statement, sqlite3_finalize);
   for (int i = 0; i < std::ssize(values) && status == SQLITE_OK; ++i) {
     if (const auto* text = std::get_if<std::string>(&values[i])) {
@@ -120,8 +120,7 @@ int64_t History::add(const RunResult& run, const StoredRun& label) {
   return id;
 }
 
-std::vector<StoredRun> History::select_runs(const std::string& machine, bool good_only,
-                                            int64_t limit) {
+std::vector<StoredRun> History::runs(const std::string& machine, int64_t limit, bool good_only) {
   std::vector<StoredRun> runs;
   query(
       "SELECT id, date, commit_id, machine, passed FROM runs"
@@ -134,13 +133,9 @@ std::vector<StoredRun> History::select_runs(const std::string& machine, bool goo
   return runs;
 }
 
-std::vector<StoredRun> History::runs(const std::string& machine, int64_t limit) {
-  return select_runs(machine, false, limit);
-}
-
 std::optional<StoredRun> History::last_good(const std::string& machine) {
-  const std::vector<StoredRun> runs = select_runs(machine, true, 1);
-  return runs.empty() ? std::nullopt : std::optional(runs.front());
+  const std::vector<StoredRun> good = runs(machine, 1, true);
+  return good.empty() ? std::nullopt : std::optional(good.front());
 }
 
 std::vector<Trend> History::trends(const std::vector<StoredRun>& runs) {

@@ -47,7 +47,7 @@ class History {
   int64_t add(const RunResult& run, const StoredRun& label);
 
   // The latest `limit` runs, oldest first. An empty `machine` means all of them.
-  std::vector<StoredRun> runs(const std::string& machine, int64_t limit);
+  std::vector<StoredRun> runs(const std::string& machine, int64_t limit, bool good_only = false);
   std::optional<StoredRun> last_good(const std::string& machine);
   std::vector<Trend> trends(const std::vector<StoredRun>& runs);
   RunResult result(int64_t id);
@@ -55,10 +55,9 @@ class History {
  private:
   using Value = std::variant<int64_t, double, std::string>;
 
-  void query(const char* sql, const std::vector<Value>& values = {},
+  void query(const std::string& sql, const std::vector<Value>& values = {},
              const std::function<void(sqlite3_stmt*)>& each_row = {});
   int64_t number(const char* sql, const std::vector<Value>& values = {});
-  std::vector<StoredRun> select_runs(const std::string& machine, bool good_only, int64_t limit);
   void prepare_schema(bool create);
 
   std::string path_;

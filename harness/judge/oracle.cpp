@@ -8,10 +8,9 @@
 #include "harness/backends/plugin_op.h"
 #include "harness/base/rounding_names.h"
 #include "harness/cases/op_cases.h"
-#include "harness/judge/diagnosis/diagnose.h"
+#include "harness/judge/examination.h"
 #include "harness/judge/sampling.h"
 #include "harness/judge/screen.h"
-#include "harness/judge/verdict.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -78,20 +77,16 @@ Finding Oracle::judge_tokens(const Op& result, const reference::Indices& tokens,
   }
   for (const reference::Expected& output : outputs) {
     const TensorView& produced = operand(result, output.operand);
-    const Verdict verdict = judge(output, reference::load_rows(produced, output.rows), tokens);
+    Examination examination(output.operand, reader_of(produced));
+    examination.add(output, tokens);
+    const Verdict verdict = examination.verdict();
     finding.error_over_budget = std::max(finding.error_over_budget, verdict.error_over_budget);
     if (verdict.passed()) continue;
     finding.passed = false;
     finding.reason = fmt::format("{}: {}", output.operand, describe(verdict));
     if (effort == Effort::diagnose) {
-      const WrongOutput wrong{.context = {op(), origin_},
-                              .operand = output.operand,
-                              .request = {dtype_of(op()), rounding, tokens},
-                              .sequences = sequences_of(op(), produced),
-                              .non_finite = verdict.non_finite > 0,
-                              .actual = [&](const reference::Expected& rows) {
-                                return reference::load_rows(produced, rows.rows);
-                              }};
+      const WrongOutput wrong = examination.as_wrong(
+          {op(), origin_}, {dtype_of(op()), rounding, tokens}, sequences_of(op(), produced));
       std::vector<Witness> witnesses = witnesses_;
       witnesses.insert(witnesses.begin(), other_outputs(wrong, result));
       const Diagnosis diagnosis = diagnose(wrong, witnesses);

@@ -19,6 +19,7 @@
 #include "harness/base/input_error.h"
 #include "harness/cases/op_cases.h"
 #include "harness/cases/op_module.h"
+#include "harness/graph/node_rules.h"
 #include "harness/judge/diagnosis/variants.h"
 #include "harness/trial/selftest/specimen.h"
 #include "reference/reference.h"

@@ -10,7 +10,7 @@ function(plumbline_ranks_module name)
   set_target_properties(${name}_module PROPERTIES PREFIX "" OUTPUT_NAME ${name}
                         INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS ${name}_module LIBRARY DESTINATION lib/plumbline)
-  add_dependencies(plumbline_ranks ${name}_module)
+  add_dependencies(plumbline_harness ${name}_module)
 endfunction()
 
 option(PLUMBLINE_MPI "Build for tensor parallelism if MPI is found" ON)

@@ -19,7 +19,7 @@ class Collectives {
   // `all` receives each rank's `bytes`, in the order of the ranks.
   virtual void all_gather(const void* mine, void* all, int64_t bytes) = 0;
   // The library's own, which rounds every running sum to the dtype.
-  virtual void all_reduce(const void* mine, void* sum, int64_t count, DType dtype) = 0;
+  virtual void sum(const void* mine, void* total, int64_t count, DType dtype) = 0;
 };
 
 // Between the ranks' processes, on host memory. Destroying it waits for the other ranks.

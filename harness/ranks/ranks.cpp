@@ -52,10 +52,10 @@ class ThroughHost final : public Collectives {
     device_.upload(all, result.data(), std::ssize(result));
   }
 
-  void all_reduce(const void* mine, void* sum, int64_t count, DType dtype) override {
+  void sum(const void* mine, void* total, int64_t count, DType dtype) override {
     std::vector<std::byte> result(count * size_of(dtype));
-    transport_.all_reduce(on_host(mine, std::ssize(result)).data(), result.data(), count, dtype);
-    device_.upload(sum, result.data(), std::ssize(result));
+    transport_.sum(on_host(mine, std::ssize(result)).data(), result.data(), count, dtype);
+    device_.upload(total, result.data(), std::ssize(result));
   }
 
  private:
@@ -101,6 +101,33 @@ Collectives& Ranks::collectives(Device& device) {
   return known ? *known : *transport_;
 }
 
+Ranks::Order Ranks::exchange(Order order) {
+  transport().idle_broadcast(&order, sizeof order);
+  return order;
+}
+
+void Ranks::lead(const std::function<void()>& work) {
+  if (!leads()) {
+    for (Order order; (order = exchange({})).call != kRelease;) {
+      if (order.call != kWait) in_step([&] { calls_.at(order.call)(order.arguments.data()); });
+    }
+    return;
+  }
+  try {
+    work();
+  } catch (...) {
+    exchange({kRelease});
+    throw;
+  }
+  exchange({kRelease});
+}
+
+std::vector<std::string> Ranks::gather_texts(const std::string& mine) {
+  std::vector<std::string> all(count());
+  for (int rank = 0; rank < count(); ++rank) all[rank] = from(rank, mine);
+  return all;
+}
+
 bool Ranks::agree(const std::function<std::string()>& set_up) {
   std::string outcome;
   char failed = 0;
@@ -111,8 +138,7 @@ bool Ranks::agree(const std::function<std::string()>& set_up) {
     failed = 1;
   }
   const std::vector<char> failures = gather(failed);
-  std::vector<std::string> outcomes(count());
-  for (int rank = 0; rank < count(); ++rank) outcomes[rank] = from(rank, outcome);
+  const std::vector<std::string> outcomes = gather_texts(outcome);
 
   std::string problem;
   const auto other = std::ranges::find_if(outcomes, [&](auto& o) { return o != outcomes[0]; });

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
-#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "harness/backends/device.h"
@@ -34,13 +36,18 @@ class Ranks {
   // The same between the ranks' devices: NCCL on a GPU, and otherwise the transport.
   Collectives& collectives(Device& device);
 
-  // Rank 0's order, on every rank.
-  template <class Order>
-  Order order(Order given = {}) {
-    static_assert(std::is_trivially_copyable_v<Order>);
-    transport().idle_broadcast(&given, sizeof given);
-    return given;
+  // Runs `work` on rank 0, and meanwhile has the others repeat each shared call that it makes. They
+  // are released even if it throws. A shared call may lead in its turn.
+  void lead(const std::function<void()>& work);
+  // Makes a shared call of a function of up to two integers or enums. Calls are known by number, so
+  // all ranks must share the same ones in the same order. Exchanges nothing.
+  template <class Function>
+  auto shared(Function function) {
+    return shared_call(std::function(std::move(function)));
   }
+  // Shows the others that rank 0 is still at work.
+  void keep_waiting() { exchange({kWait}); }
+
   // That rank's items, on every rank.
   template <class Items>
   Items from(int rank, Items items) {
@@ -57,6 +64,7 @@ class Ranks {
     transport().all_gather(&mine, all.data(), sizeof mine);
     return all;
   }
+  std::vector<std::string> gather_texts(const std::string& mine);
   void barrier() { gather('\0'); }
 
   // Runs `set_up`, which exchanges nothing, on every rank. It returns what the ranks must have in
@@ -68,6 +76,31 @@ class Ranks {
   void in_step(const std::function<void()>& work);
 
  private:
+  static constexpr int64_t kRelease = -1;
+  static constexpr int64_t kWait = -2;
+  struct Order {
+    int64_t call = kRelease;
+    std::array<int64_t, 2> arguments{};
+  };
+
+  // Rank 0's order, on every rank.
+  Order exchange(Order order);
+
+  template <class Result, class... Arguments>
+  std::function<Result(Arguments...)> shared_call(std::function<Result(Arguments...)> function) {
+    calls_.emplace_back([function](const int64_t* numbers) {
+      [&]<size_t... I>(std::index_sequence<I...>) {
+        function(static_cast<Arguments>(numbers[I])...);
+      }
+      (std::index_sequence_for<Arguments...>());
+    });
+    return [this, function, call = std::ssize(calls_) - 1](Arguments... arguments) {
+      exchange({call, {static_cast<int64_t>(arguments)...}});
+      return function(arguments...);
+    };
+  }
+
+  std::deque<std::function<void(const int64_t* arguments)>> calls_;
   Fail fail_;
   Watchdog watchdog_;
   std::unique_ptr<Transport> transport_;

@@ -1,23 +1,28 @@
 #include "harness/ranks/reducing_backend.h"
 
+#include <fmt/format.h>
+
 #include <utility>
+
+#include "harness/graph/node_rules.h"
 
 namespace plumbline {
 namespace {
 
 // The op over every rank's part, laid out as a gather leaves them.
-AllReduceParams over_all_parts(AllReduceParams op, int64_t ranks, void* gathered) {
-  op.parts = TensorView::dense(gathered, op.out.dtype, {ranks, op.out.rows(), op.out.width()})
-                 .transposed(0, 1);
+Op over_all_parts(Op op, int64_t ranks, void* gathered) {
+  const TensorView& out = operand(op, "out");
+  operand(op, "parts") =
+      TensorView::dense(gathered, out.dtype, {ranks, out.rows(), out.width()}).transposed(0, 1);
   return op;
 }
 
 class GatherAndSum final : public Kernel {
  public:
-  GatherAndSum(Backend& backend, Ranks& ranks, const AllReduceParams& op)
+  GatherAndSum(Backend& backend, Ranks& ranks, const Op& op)
       : device_(backend.device()),
         ranks_(ranks),
-        mine_(op.parts),
+        mine_(operand(op, "parts")),
         gathered_(device_.allocate(ranks.count() * mine_.span_bytes())),
         sum_(backend.plan(over_all_parts(op, ranks.count(), gathered_.get()))) {}
 
@@ -43,25 +48,26 @@ class GatherAndSum final : public Kernel {
   std::unique_ptr<Kernel> sum_;
 };
 
-class LibraryAllReduce final : public Kernel {
+class LibrarySum final : public Kernel {
  public:
-  LibraryAllReduce(Device& device, Ranks& ranks, const AllReduceParams& op)
+  LibrarySum(Device& device, Ranks& ranks, const Op& op)
       : device_(device), ranks_(ranks), op_(op) {}
 
   KernelInfo info() const override {
-    return {.name = ranks_.collectives(device_).name() + "_all_reduce_" +
-                    std::string(name_of(op_.out.dtype)),
-            .rounding = Rounding::all_reduce};
+    return {.name = ranks_.collectives(device_).name() +
+                    fmt::format("_{}_{}", name_of(op_), name_of(dtype_of(op_))),
+            .rounding = rules_of(op_).library_rounding};
   }
   void run(void* /*workspace*/) override {
-    ranks_.collectives(device_).all_reduce(op_.parts.data, op_.out.data, op_.out.elements(),
-                                           op_.out.dtype);
+    const TensorView& out = operand(op_, "out");
+    ranks_.collectives(device_).sum(operand(op_, "parts").data, out.data, out.elements(),
+                                    out.dtype);
   }
 
  private:
   Device& device_;
   Ranks& ranks_;
-  AllReduceParams op_;
+  Op op_;
 };
 
 class ReducingBackend final : public Backend {
@@ -75,22 +81,20 @@ class ReducingBackend final : public Backend {
 
   std::optional<std::string> refusal(const Op& op) const override {
     if (backend_->runs_whole_layer()) return "it runs only whole layers, which cannot be split";
-    const auto* reduce = std::get_if<AllReduceParams>(&op);
-    if (reduce == nullptr) return backend_->refusal(op);
-    const int64_t bytes = reduce->out.elements() * size_of(reduce->out.dtype);
-    if (reduce->parts.span_bytes() != bytes || reduce->out.span_bytes() != bytes)
+    if (!rules_of(op).communicates) return backend_->refusal(op);
+    const TensorView& out = operand(op, "out");
+    const int64_t bytes = out.elements() * size_of(out.dtype);
+    if (operand(op, "parts").span_bytes() != bytes || out.span_bytes() != bytes)
       return "ranks exchange one dense part each";
     if (reduce_in_ == ReduceIn::model) return std::nullopt;
-    return backend_->refusal(over_all_parts(*reduce, ranks_.count(), nullptr));
+    return backend_->refusal(over_all_parts(op, ranks_.count(), nullptr));
   }
 
   std::unique_ptr<Kernel> plan(const Op& op) override {
-    const auto* reduce = std::get_if<AllReduceParams>(&op);
-    if (reduce == nullptr) return backend_->plan(op);
+    if (!rules_of(op).communicates) return backend_->plan(op);
     ranks_.collectives(device());  // NCCL connects now, and not in a timed call
-    if (reduce_in_ == ReduceIn::model)
-      return std::make_unique<LibraryAllReduce>(device(), ranks_, *reduce);
-    return std::make_unique<GatherAndSum>(*backend_, ranks_, *reduce);
+    if (reduce_in_ == ReduceIn::model) return std::make_unique<LibrarySum>(device(), ranks_, op);
+    return std::make_unique<GatherAndSum>(*backend_, ranks_, op);
   }
 
  private:

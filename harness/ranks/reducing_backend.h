@@ -9,11 +9,12 @@ namespace plumbline {
 
 // What an all-reduce sums in.
 enum class ReduceIn : uint8_t {
-  fp32,   // the ranks gather each other's parts, and the back end's all_reduce kernel adds them
+  fp32,   // the ranks gather each other's parts, and the back end's kernel adds them
   model,  // MPI's or NCCL's own all-reduce, in the model's dtype
 };
 
-// The back end, for one rank's graph: its all_reduce also sums the parts of the other ranks.
+// The back end, for one rank's graph: an op that communicates also sums the parts of the other
+// ranks.
 std::shared_ptr<Backend> across_ranks(std::shared_ptr<Backend> backend, Ranks& ranks,
                                       ReduceIn reduce_in);
 

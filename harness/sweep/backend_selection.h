@@ -19,6 +19,15 @@ struct BackendSelection {
   int64_t threads = 0;  // 0 leaves OpenMP's choice
 };
 
+// What a process that has not opened a back end knows of it.
+struct BackendSummary {
+  std::string name;
+  std::string baseline_of;
+  bool peer = false;
+  std::string device;
+  std::string asked_by;
+};
+
 struct SelectedBackend {
   std::shared_ptr<Backend> backend;
   std::string name;         // unique in a run
@@ -29,6 +38,9 @@ struct SelectedBackend {
   std::string asked_by;  // "--backend NAME" or "--plugin FILE"; empty for the default
 
   bool is_peer() const { return !baseline_of.empty() || backend->is_peer(); }
+  BackendSummary summary() const {
+    return {name, baseline_of, is_peer(), backend->device().info().name, asked_by};
+  }
 };
 
 // The one place where the worker and the commands open back ends. Also sets the thread count.

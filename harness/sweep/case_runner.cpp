@@ -8,6 +8,7 @@
 #include <set>
 
 #include "harness/backends/fallback_backend.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/trial/check/check.h"
 #include "harness/trial/check/edge_cases.h"
 #include "harness/trial/trial.h"
@@ -96,9 +97,8 @@ class CaseRun {
   void check(int place, const SelectedBackend& selected) {
     blame_(place);
     Entry& entry = entries_.emplace_back(Entry{place, selected.backend});
-    if (request_.spec.workload == "decoder_layer") {
+    if (workload_spec(request_.spec.workload).make != nullptr)
       entry.backend = with_fallback(selected.backend, selected.fallback);
-    }
     Backend& backend = *entry.backend;
     const DeviceInfo device = backend.device().info();
     CaseResult& result = entry.result = {.spec = request_.spec,

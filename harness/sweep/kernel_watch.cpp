@@ -51,11 +51,11 @@ class WatchedBackend final : public Backend {
     return own_->needs_finite_slots(op);
   }
   std::optional<std::string> refusal(const Op& op) const override {
-    const Call call(*this);
+    const Blamed blamed(count_call());
     return own_->refusal(op);
   }
   std::unique_ptr<Kernel> plan(const Op& op) override {
-    const Call call(*this);
+    const Blamed blamed(count_call());
     return std::make_unique<WatchedKernel>(own_->plan(op), *this);
   }
 
@@ -81,10 +81,6 @@ class WatchedBackend final : public Backend {
     Pulse& pulse_;
   };
 
-  struct Call : Blamed {
-    explicit Call(const WatchedBackend& backend) : Blamed(backend.count_call()) {}
-  };
-
   class WatchedKernel final : public Kernel {
    public:
     WatchedKernel(std::unique_ptr<Kernel> own, WatchedBackend& backend)
@@ -97,23 +93,15 @@ class WatchedBackend final : public Backend {
     }
 
     KernelInfo info() const override { return own_->info(); }
-    void read_lengths() override {
-      call([&] { own_->read_lengths(); });
-    }
-    void prepare() override {
-      call([&] { own_->prepare(); });
-    }
-    void run(void* workspace) override {
-      call([&] { own_->run(workspace); });
-    }
-    void collect() override {
-      call([&] { own_->collect(); });
-    }
+    void read_lengths() override { call(&Kernel::read_lengths); }
+    void prepare() override { call(&Kernel::prepare); }
+    void run(void* workspace) override { call(&Kernel::run, workspace); }
+    void collect() override { call(&Kernel::collect); }
 
    private:
-    void call(const auto& step) {
-      const Call call(backend_);
-      step();
+    void call(auto step, auto... arguments) {
+      const Blamed blamed(backend_.count_call());
+      (*own_.*step)(arguments...);
       if (backend_.watch_.waits) backend_.device().synchronize();
     }
 

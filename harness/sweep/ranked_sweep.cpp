@@ -3,240 +3,172 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include "harness/backends/fallback_backend.h"
-#include "harness/layers/decoder_layer/layer_trial.h"
+#include "harness/graph/node_rules.h"
 #include "harness/ranks/reducing_backend.h"
 
 namespace plumbline {
+namespace {
 
-enum class RankCall : uint8_t {
-  stop,  // of a timed sample, or of the sweep
-  wait,
-  open_case,
-  close_case,
-  refusal,
-  trial,
-  check,
-  prepare_timing,
-  refresh,
-  run,
-  check_timed,
-  profile,
-  time,
-  make_probes,
-  probe,
-};
-
-struct RankedSweep::Order {
-  RankCall call = RankCall::stop;
-  size_t backend = 0;
-  size_t index = 0;  // of a case or a probe
-  Roof roof = Roof::read_bandwidth;
-  DType dtype = DType::f32;
-};
-
-// What run_case sees on rank 0: each object announces a call, and then makes it.
-class RankedSweep::Leader {
+// A back end on every rank, and their devices as one.
+class SharedBackend final : public Backend, public Device {
  public:
-  explicit Leader(RankedSweep& sweep) {
-    for (SelectedBackend selected : sweep.own_) {
-      selected.backend = std::make_shared<AllRanks>(sweep, backends.size());
-      backends.push_back(std::move(selected));
+  SharedBackend(Ranks& ranks, Backend& own) : ranks_(ranks), own_(own) {}
+
+  std::string name() const override { return own_.name(); }
+  bool is_peer() const override { return own_.is_peer(); }
+  Device& device() override { return *this; }
+  std::optional<std::string> refusal(const Op& op) const override { return own_.refusal(op); }
+  std::unique_ptr<Kernel> plan(const Op& op) override { return own_.plan(op); }
+
+  DeviceInfo info() const override {
+    DeviceInfo all = own_.device().info();
+    all.name = fmt::format("{} ranks of {}", ranks_.count(), all.name);
+    return all;
+  }
+  DeviceMemory allocate(int64_t bytes) override { return own_.device().allocate(bytes); }
+  void upload(void* device, const void* host, int64_t bytes) override {
+    own_.device().upload(device, host, bytes);
+  }
+  void download(void* host, const void* device, int64_t bytes) override {
+    own_.device().download(host, device, bytes);
+  }
+  TimeSample time(const std::function<void()>& enqueue) override {
+    enqueue_ = &enqueue;
+    return time_();
+  }
+  std::vector<RoofProbe> probes(Roof roof, DType dtype) override { return probes_(roof, dtype); }
+
+ private:
+  TimeSample time_together() {
+    ranks_.barrier();
+    const auto enqueue = [this] { ranks_.lead([this] { ranks_.in_step(*enqueue_); }); };
+    TimeSample slowest;
+    for (const TimeSample& sample : ranks_.gather(own_.device().time(enqueue)))
+      slowest = {std::max(slowest.seconds, sample.seconds), slowest.throttled || sample.throttled};
+    return slowest;
+  }
+
+  std::vector<RoofProbe> probes_together(Roof roof, DType dtype) {
+    std::vector<RoofProbe> together;
+    for (RoofProbe& own : own_probes_.emplace_back(own_.device().probes(roof, dtype)))
+      together.push_back(
+          {own.name, own.amount * ranks_.count(), ranks_.shared([&own] { own.run(); })});
+    return together;
+  }
+
+  Ranks& ranks_;
+  Backend& own_;
+  std::list<std::vector<RoofProbe>> own_probes_;
+  const std::function<void()>* enqueue_ = nullptr;  // on rank 0, of the sample being timed
+  std::function<TimeSample()> time_ = ranks_.shared([this] { return time_together(); });
+  std::function<std::vector<RoofProbe>(Roof, DType)> probes_ =
+      ranks_.shared([this](Roof roof, DType dtype) { return probes_together(roof, dtype); });
+};
+
+// A trial on every rank. Only rank 0 needs to keep this, and each keeps its `own`.
+class SharedTrial final : public Trial {
+ public:
+  SharedTrial(Ranks& ranks, Trial& own) : ranks_(ranks), own_(own) {}
+
+  std::string kernel() const override { return own_.kernel(); }
+  int64_t state_bytes() const override { return own_.state_bytes(); }
+  int64_t copies() const override { return own_.copies(); }
+  Finding check() override { return check_(); }
+  void prepare_timing() override { prepare_timing_(); }
+  int64_t refresh() override { return refresh_(); }
+  void run() override { run_(); }
+  Finding check_timed() override { return check_timed_(); }
+  std::vector<OpTime> profile() override { return profile_(); }
+
+ private:
+  template <class Result>
+  std::function<Result()> shared(Result (Trial::*call)()) {
+    return ranks_.shared([call, &own = own_] { return (own.*call)(); });
+  }
+
+  Ranks& ranks_;
+  Trial& own_;
+  std::function<Finding()> check_ = shared(&Trial::check);
+  std::function<void()> prepare_timing_ = shared(&Trial::prepare_timing);
+  std::function<int64_t()> refresh_ = shared(&Trial::refresh);
+  std::function<void()> run_ = shared(&Trial::run);
+  std::function<Finding()> check_timed_ = shared(&Trial::check_timed);
+  std::function<std::vector<OpTime>()> profile_ = shared(&Trial::profile);
+};
+
+// A split layer on every rank. It is asked about the `shared` back ends, and runs on its `own`.
+class SharedWorkload final : public Workload {
+ public:
+  SharedWorkload(Ranks& ranks, const Case& c, uint64_t seed,
+                 const std::vector<SelectedBackend>& own,
+                 const std::vector<SelectedBackend>& shared)
+      : ranks_(ranks), shared_(shared), own_(workload_spec(c.workload).make(c, seed, &ranks)) {
+    // The axis is named after the op.
+    const bool in_model = c.text(name_of(op_that(&NodeRules::communicates))) == "model";
+    for (const SelectedBackend& selected : own) {
+      backends_.push_back(across_ranks(with_fallback(selected.backend, selected.fallback), ranks,
+                                       in_model ? ReduceIn::model : ReduceIn::fp32));
     }
   }
 
-  // A back end on every rank, and their devices as one.
-  struct AllRanks final : Backend, Device {
-    AllRanks(RankedSweep& sweep, size_t place) : sweep(sweep), place(place) {}
+  std::optional<std::string> refusal(Backend& backend) const override {
+    return refusal_(place_of(backend));
+  }
+  Work work() override { return own_->work(); }
+  std::unique_ptr<Trial> trial(Backend& backend) override { return trial_(place_of(backend)); }
 
-    Backend& own() const { return *sweep.own_[place].backend; }
-    void announce(RankCall call) const { sweep.ranks_.order(Order{call, place}); }
+ private:
+  size_t place_of(const Backend& backend) const {
+    const auto is_it = [&](const SelectedBackend& other) {
+      return other.backend.get() == &backend;
+    };
+    return std::ranges::find_if(shared_, is_it) - shared_.begin();
+  }
 
-    std::string name() const override { return own().name(); }
-    bool is_peer() const override { return own().is_peer(); }
-    Device& device() override { return *this; }
-    std::optional<std::string> refusal(const Op& op) const override { return own().refusal(op); }
-    std::unique_ptr<Kernel> plan(const Op& op) override { return own().plan(op); }
-
-    DeviceInfo info() const override {
-      DeviceInfo all = own().device().info();
-      all.name = fmt::format("{} ranks of {}", sweep.ranks_.count(), all.name);
-      return all;
-    }
-    DeviceMemory allocate(int64_t bytes) override { return own().device().allocate(bytes); }
-    void upload(void* device, const void* host, int64_t bytes) override {
-      own().device().upload(device, host, bytes);
-    }
-    void download(void* host, const void* device, int64_t bytes) override {
-      own().device().download(host, device, bytes);
-    }
-    TimeSample time(const std::function<void()>& enqueue) override {
-      announce(RankCall::time);
-      return sweep.time_together(own().device(), [&] {
-        enqueue();
-        announce(RankCall::stop);
-      });
-    }
-    std::vector<RoofProbe> probes(Roof roof, DType dtype) override {
-      sweep.ranks_.order(Order{RankCall::make_probes, place, 0, roof, dtype});
-      std::vector<RoofProbe> together;
-      for (const RoofProbe& probe : sweep.probes(place, roof, dtype)) {
-        const Order order{RankCall::probe, place, together.size(), roof, dtype};
-        together.push_back({probe.name, probe.amount * sweep.ranks_.count(),
-                            [this, order] { sweep.obey(sweep.ranks_.order(order)); }});
-      }
-      return together;
-    }
-
-    RankedSweep& sweep;
-    size_t place;
-  };
-
-  struct AllTrials final : Trial {
-    explicit AllTrials(const AllRanks& all) : all(all) {}
-
-    Trial& own() const { return *all.sweep.trials_.at(all.place); }
-    Trial& announced(RankCall call) const {
-      all.announce(call);
-      return own();
-    }
-
-    std::string kernel() const override { return own().kernel(); }
-    int64_t state_bytes() const override { return own().state_bytes(); }
-    Finding check() override { return announced(RankCall::check).check(); }
-    void prepare_timing() override { announced(RankCall::prepare_timing).prepare_timing(); }
-    int64_t copies() const override { return own().copies(); }
-    int64_t refresh() override { return announced(RankCall::refresh).refresh(); }
-    void run() override { announced(RankCall::run).run(); }
-    Finding check_timed() override { return announced(RankCall::check_timed).check_timed(); }
-    std::vector<OpTime> profile() override { return announced(RankCall::profile).profile(); }
-
-    const AllRanks& all;
-  };
-
-  struct AllWorkloads final : Workload {
-    explicit AllWorkloads(RankedSweep& sweep) : sweep(sweep) {}
-
-    std::optional<std::string> refusal(Backend& backend) const override {
-      const auto& all = dynamic_cast<AllRanks&>(backend);
-      all.announce(RankCall::refusal);
-      return sweep.workload_->refusal(*sweep.reducing_[all.place]);
-    }
-    Work work() override { return sweep.workload_->work(); }
-    std::unique_ptr<Trial> trial(Backend& backend) override {
-      const auto& all = dynamic_cast<AllRanks&>(backend);
-      sweep.obey(sweep.ranks_.order(Order{RankCall::trial, all.place}));
-      return std::make_unique<AllTrials>(all);
-    }
-
-    RankedSweep& sweep;
-  };
-
-  std::vector<SelectedBackend> backends;
-  RoofMeters meters;
+  Ranks& ranks_;
+  const std::vector<SelectedBackend>& shared_;
+  std::vector<std::shared_ptr<Backend>> backends_;
+  std::unique_ptr<Workload> own_;
+  std::vector<std::unique_ptr<Trial>> trials_;
+  std::function<std::optional<std::string>(size_t)> refusal_ =
+      ranks_.shared([this](size_t place) { return own_->refusal(*backends_.at(place)); });
+  std::function<std::unique_ptr<Trial>(size_t)> trial_ = ranks_.shared([this](size_t place) {
+    return std::make_unique<SharedTrial>(ranks_,
+                                         *trials_.emplace_back(own_->trial(*backends_.at(place))));
+  });
 };
 
-bool needs_ranks(const Case& c) { return c.workload == "decoder_layer" && c.number("ranks") > 1; }
+}  // namespace
+
+bool needs_ranks(const Case& c) {
+  return workload_spec(c.workload).make != nullptr && c.number("ranks") > 1;
+}
 
 RankedSweep::RankedSweep(Ranks& ranks, const BackendSelection& selection, std::vector<Case> cases,
                          uint64_t seed)
-    : ranks_(ranks),
-      own_(open_selection(selection)),
-      cases_(std::move(cases)),
-      seed_(seed),
-      leader_(std::make_unique<Leader>(*this)) {}
-
-RankedSweep::~RankedSweep() = default;
+    : ranks_(ranks), own_(open_selection(selection)), shared_(own_), cases_(std::move(cases)) {
+  for (SelectedBackend& selected : shared_)
+    selected.backend = std::make_shared<SharedBackend>(ranks, *selected.backend);
+  open_case_ = ranks.shared([this, seed](size_t index) {
+    workload_ = std::make_unique<SharedWorkload>(ranks_, cases_.at(index), seed, own_, shared_);
+  });
+  close_case_ = ranks.shared([this] { workload_.reset(); });
+}
 
 std::vector<CaseResult> RankedSweep::run(const CaseRequest& request) {
-  const auto alive = [this](int) { ranks_.order(Order{RankCall::wait}); };
+  const auto alive = [this](int) { ranks_.keep_waiting(); };
+  const bool splits = needs_ranks(request.spec) && request.spec.number("ranks") == ranks_.count();
   std::vector<CaseResult> results;
   ranks_.in_step([&] {
-    if (!needs_ranks(request.spec) || request.spec.number("ranks") != ranks_.count()) {
-      results = run_case(request, own_, leader_->meters, alive);
-      return;
-    }
-    const auto index =
-        static_cast<size_t>(std::ranges::find(cases_, request.spec) - cases_.begin());
-    obey(ranks_.order(Order{.call = RankCall::open_case, .index = index}));
-    Leader::AllWorkloads workload(*this);
-    results = run_case(request, leader_->backends, leader_->meters, alive, &workload);
-    obey(ranks_.order(Order{RankCall::close_case}));
+    if (splits) open_case_(std::ranges::find(cases_, request.spec) - cases_.begin());
+    results = run_case(request, splits ? shared_ : own_, meters_, alive, workload_.get());
+    if (splits) close_case_();
   });
   return results;
-}
-
-void RankedSweep::dismiss() { ranks_.order(Order{RankCall::stop}); }
-
-void RankedSweep::serve() {
-  ranks_.in_step([&] { obey_until_told(); });
-}
-
-void RankedSweep::obey_until_told() {
-  for (Order order; (order = ranks_.order<Order>()).call != RankCall::stop;) obey(order);
-}
-
-void RankedSweep::obey(const Order& order) {
-  const size_t place = order.backend;
-  switch (order.call) {
-    case RankCall::stop:
-    case RankCall::wait:
-      return;
-    case RankCall::open_case:
-      return open_case(order.index);
-    case RankCall::close_case:
-      trials_.clear();
-      return workload_.reset();
-    case RankCall::refusal:
-      return void(workload_->refusal(*reducing_[place]));
-    case RankCall::trial:
-      return void(trials_[place] = workload_->trial(*reducing_[place]));
-    case RankCall::check:
-      return void(trials_.at(place)->check());
-    case RankCall::prepare_timing:
-      return trials_.at(place)->prepare_timing();
-    case RankCall::refresh:
-      return void(trials_.at(place)->refresh());
-    case RankCall::run:
-      return trials_.at(place)->run();
-    case RankCall::check_timed:
-      return void(trials_.at(place)->check_timed());
-    case RankCall::profile:
-      return void(trials_.at(place)->profile());
-    case RankCall::time:
-      return void(time_together(own_[place].backend->device(), [&] { obey_until_told(); }));
-    case RankCall::make_probes:
-      return void(probes(place, order.roof, order.dtype));
-    case RankCall::probe:
-      return probes(place, order.roof, order.dtype).at(order.index).run();
-  }
-}
-
-void RankedSweep::open_case(size_t index) {
-  const Case& c = cases_.at(index);
-  reducing_.clear();
-  for (const SelectedBackend& selected : own_) {
-    reducing_.push_back(
-        across_ranks(with_fallback(selected.backend, selected.fallback), ranks_,
-                     c.text("all_reduce") == "model" ? ReduceIn::model : ReduceIn::fp32));
-  }
-  workload_ = make_layer_workload(c, seed_, &ranks_);
-}
-
-TimeSample RankedSweep::time_together(Device& device, const std::function<void()>& enqueue) {
-  ranks_.barrier();
-  TimeSample slowest;
-  for (const TimeSample& sample : ranks_.gather(device.time(enqueue)))
-    slowest = {std::max(slowest.seconds, sample.seconds), slowest.throttled || sample.throttled};
-  return slowest;
-}
-
-std::vector<RoofProbe>& RankedSweep::probes(size_t backend, Roof roof, DType dtype) {
-  const auto [known, is_new] = probes_.try_emplace({backend, roof, dtype});
-  if (is_new) known->second = own_[backend].backend->device().probes(roof, dtype);
-  return known->second;
 }
 
 }  // namespace plumbline

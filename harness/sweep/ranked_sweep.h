@@ -1,12 +1,10 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <vector>
 
 #include "harness/ranks/ranks.h"
 #include "harness/sweep/case_runner.h"
-#include "harness/trial/trial.h"
 
 namespace plumbline {
 
@@ -23,37 +21,21 @@ class RankedSweep {
               uint64_t seed);
   RankedSweep(const RankedSweep&) = delete;
   RankedSweep& operator=(const RankedSweep&) = delete;
-  ~RankedSweep();
 
   const std::vector<SelectedBackend>& backends() const { return own_; }
 
-  // On rank 0. A case that is not split runs there alone.
+  // On rank 0, while it leads. A case that is not split runs there alone.
   std::vector<CaseResult> run(const CaseRequest& request);
-  void dismiss();
-  // On the others, until they are dismissed.
-  void serve();
 
  private:
-  class Leader;
-  struct Order;
-
-  void obey(const Order& order);
-  void obey_until_told();
-  TimeSample time_together(Device& device, const std::function<void()>& enqueue);
-  std::vector<RoofProbe>& probes(size_t backend, Roof roof, DType dtype);
-  void open_case(size_t index);
-
   Ranks& ranks_;
   std::vector<SelectedBackend> own_;
+  std::vector<SelectedBackend> shared_;  // each of those on every rank
   std::vector<Case> cases_;
-  uint64_t seed_;
-  std::map<std::tuple<size_t, Roof, DType>, std::vector<RoofProbe>> probes_;
-  std::unique_ptr<Leader> leader_;
-
-  // Of the case in hand.
-  std::vector<std::shared_ptr<Backend>> reducing_;
-  std::unique_ptr<Workload> workload_;
-  std::map<size_t, std::unique_ptr<Trial>> trials_;
+  RoofMeters meters_;
+  std::unique_ptr<Workload> workload_;  // of the case in hand
+  std::function<void(size_t index)> open_case_;
+  std::function<void()> close_case_;
 };
 
 }  // namespace plumbline

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "harness/base/input_error.h"
-#include "harness/sweep/json.h"
 #include "harness/sweep/worker.h"
+#include "harness/sweep/worker_messages.h"
 
 namespace plumbline {
 namespace {
@@ -21,17 +21,6 @@ ResultJson ask(WorkerProcess& worker, const ResultJson& request, double timeout_
   }
 }
 
-ResultJson message_for(const CaseRequest& request) {
-  return {{"case", request.spec},
-          {"backends", request.backends},
-          {"seed", request.seed},
-          {"timed", request.timed},
-          {"with_roofs", request.with_roofs},
-          {"seconds", request.limits.seconds},
-          {"least", request.limits.least},
-          {"most", request.limits.most}};
-}
-
 }  // namespace
 
 Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings)) {
@@ -40,10 +29,8 @@ Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings))
     return;
   }
   threads_ = host_threads();
-  for (const SelectedBackend& selected : settings_.ranked->backends()) {
-    backends_.push_back({selected.name, selected.baseline_of, selected.is_peer(),
-                         selected.backend->device().info().name, selected.asked_by});
-  }
+  for (const SelectedBackend& selected : settings_.ranked->backends())
+    backends_.push_back(selected.summary());
 }
 
 void Supervisor::start_worker() {
@@ -51,13 +38,7 @@ void Supervisor::start_worker() {
   std::vector<std::string> command = settings_.self_command;
   command.emplace_back(kWorkerArgument);
   worker_ = std::make_unique<WorkerProcess>(command, selection.threads);
-  const ResultJson reply = ask(*worker_,
-                               {{"names", selection.names},
-                                {"plugins", selection.plugins},
-                                {"baseline", selection.baseline},
-                                {"fallback", selection.fallback},
-                                {"cuda_arch", selection.cuda_arch},
-                                {"threads", selection.threads}},
+  const ResultJson reply = ask(*worker_, {{"open", message_of(selection)}},
                                std::max(settings_.timeout_seconds, kLeastStartSeconds));
   if (reply.contains("failure")) {
     const std::string doing = reply.contains("lost") ? "while opening the back ends, " : "";
@@ -68,10 +49,8 @@ void Supervisor::start_worker() {
     throw InputError("the back ends changed during the run");
   }
   threads_ = reply["threads"];
-  for (const ResultJson& backend : reply["backends"]) {
-    backends_.push_back({backend["name"], backend["baseline_of"], backend["peer"],
-                         backend["device"], backend["asked_by"]});
-  }
+  for (const ResultJson& backend : reply["backends"])
+    backends_.push_back(from_message<BackendSummary>(backend));
 }
 
 std::vector<CaseResult> Supervisor::run(CaseRequest request) {
@@ -80,7 +59,8 @@ std::vector<CaseResult> Supervisor::run(CaseRequest request) {
   std::map<int, CaseResult> results;
   while (!request.backends.empty()) {
     if (!worker_) start_worker();
-    const ResultJson reply = ask(*worker_, message_for(request), settings_.timeout_seconds);
+    const ResultJson reply =
+        ask(*worker_, {{"case", message_of(request)}}, settings_.timeout_seconds);
     if (reply.contains("results")) {
       for (size_t i = 0; i < request.backends.size(); ++i) {
         results[request.backends[i]] = reply["results"][i];

@@ -18,14 +18,6 @@ struct WorkerSettings {
   RankedSweep* ranked = nullptr;  // under mpirun, runs the cases in place of a worker
 };
 
-struct BackendSummary {
-  std::string name;
-  std::string baseline_of;
-  bool peer = false;
-  std::string device;
-  std::string asked_by;
-};
-
 // Runs cases in a worker process, and outlives whatever a kernel does to it.
 class Supervisor {
  public:

@@ -4,8 +4,7 @@
 
 #include <new>
 
-#include "harness/sweep/case_runner.h"
-#include "harness/sweep/json.h"
+#include "harness/sweep/worker_messages.h"
 #include "harness/sweep/worker_process.h"
 
 namespace plumbline {
@@ -27,30 +26,15 @@ class Worker {
 
  private:
   ResultJson open(const ResultJson& request) {
-    selected_ = open_selection({.names = request["names"],
-                                .plugins = request["plugins"],
-                                .baseline = request["baseline"],
-                                .fallback = request["fallback"],
-                                .cuda_arch = request["cuda_arch"],
-                                .threads = request["threads"]});
+    selected_ = open_selection(from_message<BackendSelection>(request["open"]));
     ResultJson reply = {{"threads", host_threads()}};
-    for (const SelectedBackend& selected : selected_) {
-      reply["backends"].push_back({{"name", selected.name},
-                                   {"baseline_of", selected.baseline_of},
-                                   {"peer", selected.is_peer()},
-                                   {"asked_by", selected.asked_by},
-                                   {"device", selected.backend->device().info().name}});
-    }
+    for (const SelectedBackend& selected : selected_)
+      reply["backends"].push_back(message_of(selected.summary()));
     return reply;
   }
 
   ResultJson run(const ResultJson& request) {
-    const CaseRequest wanted{.spec = request["case"],
-                             .backends = request["backends"],
-                             .seed = request["seed"],
-                             .timed = request["timed"],
-                             .with_roofs = request["with_roofs"],
-                             .limits = {request["seconds"], request["least"], request["most"]}};
+    const auto wanted = from_message<CaseRequest>(request["case"]);
     const auto blame = [this](int backend) {
       pulse_.backend = backend;
       ++pulse_.beats;

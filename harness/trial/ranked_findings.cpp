@@ -11,10 +11,10 @@ namespace plumbline {
 
 std::optional<std::string> refusal_of_any(Ranks* ranks, std::optional<std::string> mine) {
   if (ranks == nullptr) return mine;
-  const std::vector<char> refused = ranks->gather<char>(mine ? 1 : 0);
-  const auto rank = static_cast<int>(std::ranges::find(refused, 1) - refused.begin());
-  if (rank == ranks->count()) return std::nullopt;
-  return ranks->from(rank, mine.value_or(""));
+  for (const std::string& reason : ranks->gather_texts(mine.value_or(""))) {
+    if (!reason.empty()) return reason;
+  }
+  return std::nullopt;
 }
 
 Finding worst_of_all(Ranks* ranks, Finding mine) {

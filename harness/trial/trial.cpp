@@ -7,7 +7,7 @@ namespace plumbline {
 
 std::unique_ptr<Workload> make_workload(const Case& c, uint64_t seed) {
   const auto make = workload_spec(c.workload).make;
-  return (make != nullptr ? make : make_op_workload)(c, seed);
+  return make != nullptr ? make(c, seed, nullptr) : make_op_workload(c, seed);
 }
 
 }  // namespace plumbline

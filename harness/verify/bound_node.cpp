@@ -1,27 +1,18 @@
 #include <algorithm>
 
 #include "harness/verify/reference_walk.h"
+#include "reference/reference.h"
 #include "reference/storage.h"
 
 namespace plumbline {
-namespace {
-
-template <class T>
-TensorView view_of_vector(const std::vector<T>& values, DType dtype,
-                          const std::vector<int64_t>& shape) {
-  return TensorView::dense(const_cast<T*>(values.data()), dtype, shape);
-}
-
-}  // namespace
 
 BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk), node_(node) {
   for (const Binding& input : node.inputs) {
     const Value& value = walk.graph().values[input.value];
-    if (value.kind == ValueKind::weight || value.kind == ValueKind::constant) {
+    if (value.is_parameter())
       weights_[input.value] = host_weight(value, walk.weights(), walk.settings().dtype, storage_);
-    }
   }
-  if (node.is<AttentionParams>()) {
+  if (!node.is_per_token()) {
     keys_ = gather_cache(node.input("k"), walk.settings().past_keys);
     values_ = gather_cache(node.input("v"), walk.settings().past_values);
   }
@@ -56,34 +47,27 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
   Op op = bind(node_, step ? timeline.batch : 1, [&](ValueId id) {
     const Value& value = walk_.graph().values[id];
     if (weights_.contains(id)) return weights_.at(id);
-    TensorView view;
-    if (value.kind == ValueKind::cache_state) return view;
-    if (id == node_.output()) {
-      view = TensorView::dense(nullptr, walk_.dtype_of(id), {timeline.rows, value.features()});
-    } else if (value.kind == ValueKind::activation) {
-      view = choice(walk_.value(id));
-    } else {
-      view = view_of_vector(value.kind == ValueKind::token_ids ? timeline.ids : timeline.positions,
-                            DType::i32, {timeline.rows});
-    }
+    TensorView view = value.layout(timeline.rows, walk_.settings().dtype);
+    if (value.kind == ValueKind::activation && id != node_.output()) view = choice(walk_.value(id));
+    if (value.kind == ValueKind::token_ids) view = int32_view(timeline.ids);
+    if (value.kind == ValueKind::positions) view = int32_view(timeline.positions);
     return view && step ? view.slice(0, timeline.steps[*step].first_row, timeline.steps[*step].rows)
                         : view;
   });
 
-  if (auto* attention = std::get_if<AttentionParams>(&op)) {
-    const Timeline::Step& now = timeline.steps[step.value()];
-    const auto so_far = [&](const TensorView& cache) {
-      return cache ? cache.slice(1, 0, now.end_slot()) : cache;
-    };
-    attention->k = so_far(choice(keys_));
-    attention->v = so_far(choice(values_));
-    if (timeline.padding == Padding::left)
-      attention->kv_starts = view_of_vector(now.starts, DType::i32, {timeline.batch});
-    if (timeline.padding == Padding::anywhere) {
-      const TensorView real =
-          view_of_vector(timeline.real_slots, DType::boolean, {timeline.batch, timeline.slots});
-      attention->mask = broadcast_key_mask(so_far(real), node_.input("q").heads, now.tokens);
-    }
+  if (node_.is_per_token()) return op;
+
+  const Timeline::Step& now = timeline.steps[step.value()];
+  const auto so_far = [&](const TensorView& cache) {
+    return cache ? cache.slice(1, 0, now.end_slot()) : cache;
+  };
+  operand(op, "k") = so_far(choice(keys_));
+  operand(op, "v") = so_far(choice(values_));
+  if (timeline.padding == Padding::left) operand(op, "kv_starts") = int32_view(now.starts);
+  if (timeline.padding == Padding::anywhere) {
+    const TensorView real = TensorView::dense(const_cast<uint8_t*>(timeline.real_slots.data()),
+                                              DType::boolean, {timeline.batch, timeline.slots});
+    operand(op, "mask") = broadcast_key_mask(so_far(real), node_.input("q").heads, now.tokens);
   }
   return op;
 }
@@ -92,28 +76,29 @@ Op BoundNode::op(size_t member, std::optional<size_t> step) const {
   return bind_choice([&](const Ensemble& input) { return input.member(member); }, step);
 }
 
-bool BoundNode::any_input_has(TensorView Ensemble::*field) const {
-  return std::ranges::any_of(node_.inputs, [&](const Binding& input) {
-    return walk_.graph().values[input.value].kind == ValueKind::activation &&
-           walk_.value(input.value).*field;
-  });
-}
-
 std::optional<Op> BoundNode::variance_op(std::optional<size_t> step) const {
-  if (!any_input_has(&Ensemble::variance)) return std::nullopt;
+  const auto varies = [&](const Binding& input) {
+    return walk_.holds(input.value) && walk_.value(input.value).variance;
+  };
+  if (std::ranges::none_of(node_.inputs, varies)) return std::nullopt;
   return bind_choice([](const Ensemble& input) { return input.variance; }, step);
 }
 
-std::optional<Op> BoundNode::rounded_op(std::optional<size_t> step) const {
-  if (!any_input_has(&Ensemble::rounded)) return std::nullopt;
-  return bind_choice(
-      [](const Ensemble& input) { return input.rounded ? input.rounded : input.members[0]; }, step);
+reference::Expected BoundNode::evaluate(const Piece& piece, reference::Request request,
+                                        bool rounded) const {
+  const std::optional<Op> variance = variance_op(piece.step);
+  request.tokens = piece.tokens;
+  request.input_variance = variance ? &*variance : nullptr;
+  const auto choice = [&](const Ensemble& input) {
+    return rounded && input.rounded ? input.rounded : input.members[0];
+  };
+  return std::move(reference::evaluate(bind_choice(choice, piece.step), request)[0]);
 }
 
 std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_step) const {
   // Few enough rows to bound the memory, and enough to repay reading the weights.
   const auto most = static_cast<size_t>(
-      std::clamp<int64_t>((1 << 21) / walk_.graph().values[node_.output()].features(), 32, 256));
+      std::clamp<int64_t>((1 << 21) / walk_.graph().output_of(node_).features(), 32, 256));
   const Timeline& timeline = walk_.timeline();
   const auto rounding_at = [&](int64_t row) {
     return walk_.settings().rounding_in(timeline.step_of(row));
@@ -121,7 +106,7 @@ std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_ste
   std::vector<Piece> pieces;
   for (const int64_t row : rows) {
     std::optional<size_t> step;
-    if (by_step || node_.is<AttentionParams>()) step = timeline.step_of(row);
+    if (by_step || !node_.is_per_token()) step = timeline.step_of(row);
     if (pieces.empty() || pieces.back().step != step || pieces.back().rows.size() == most ||
         rounding_at(pieces.back().rows.back()) != rounding_at(row)) {
       pieces.push_back({step});

@@ -26,12 +26,9 @@ class Spool {
     for (size_t index = 1; index < graph.nodes.size(); ++index) {
       const Node& node = graph.nodes[index];
       if (node.layer != kNoLayer && graph.nodes[index + 1].layer == node.layer &&
-          !node.is<TopKParams>()) {
+          !node.makes_choices())
         continue;
-      }
-      const Value& value = graph.values[node.output()];
-      const TensorView layout =
-          TensorView::dense(nullptr, value.dtype.value_or(dtype), {rows, value.features()});
+      const TensorView layout = graph.output_of(node).layout(rows, dtype);
       places_[node.output()] = {std::exchange(offset, offset + layout.span_bytes()), layout};
     }
   }
@@ -68,31 +65,29 @@ class Spool {
   std::map<ValueId, std::pair<int64_t, TensorView>> places_;
 };
 
-CacheShape chained_cache_shape(const VerifyJob& job, const Timeline& timeline,
-                               const Backend& backend) {
-  const CacheShape shape = {timeline.batch, timeline.slots, timeline.padding};
-  if (timeline.frozen) return shape;
-  return with_rings(shape, std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens,
-                    job.checkpoint.graph, backend, job.dump.header().dtype);
-}
+struct ModelRun {
+  std::string state;                    // its description
+  std::vector<Rounding> step_rounding;  // what each step's kernels and those before it declare
+};
 
-// Returns, for each step, the rounding that its kernels and those of earlier steps declare.
-std::vector<Rounding> run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend,
-                                Spool* spool) {
+ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& backend, Spool* spool) {
   const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
   Device& device = backend.device();
   DeviceWeights weights(device, job.checkpoint.weights, dtype);
-  KvCache cache(device, graph, dtype, chained_cache_shape(job, timeline, backend));
-  if (timeline.frozen) cache.restore(frozen_state(graph, timeline));
+  StateShape shape = {timeline.batch, timeline.slots, timeline.padding};
+  const int64_t longest = std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens;
+  if (!timeline.frozen) shape = with_rings(shape, longest, job.checkpoint.graph, backend, dtype);
+  const auto cache = make_state(&device, graph, dtype, shape);
+  if (timeline.frozen) cache->restore(frozen_state(graph, timeline));
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
   Rounding rounding = Rounding::none;
   std::vector<Rounding> step_rounding;
   for (const Timeline::Step& step : timeline.steps) {
     if (std::exchange(compiled_tokens, step.tokens) != step.tokens) {
-      executor =
-          std::make_unique<Executor>(graph, backend, weights, cache, StepShape{dtype, step.tokens});
+      executor = std::make_unique<Executor>(graph, backend, weights, *cache,
+                                            StepShape{dtype, step.tokens});
       for (const Executor::Call& call : executor->calls())
         rounding = rounding | call.kernel->info().rounding;
     }
@@ -100,7 +95,7 @@ std::vector<Rounding> run_model(const VerifyJob& job, const Timeline& timeline, 
     const auto of_step = [&](const auto& by_row) {
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
-    if (!timeline.frozen) cache.advance(step.tokens, of_step(timeline.real));
+    if (!timeline.frozen) cache->advance(step.tokens, of_step(timeline.real));
     upload_given(device, timeline, step, graph, *executor);
     executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions));
     executor->run([&](const Executor::Call& call) {
@@ -112,7 +107,7 @@ std::vector<Rounding> run_model(const VerifyJob& job, const Timeline& timeline, 
       }
     });
   }
-  return step_rounding;
+  return {cache->description(), step_rounding};
 }
 
 reference::Row log_softmax(const reference::Row& logits) {
@@ -136,19 +131,13 @@ void add_logits(const reference::Row& truth, const reference::Row& actual,
 
 void add_chained_check(const VerifyJob& job, size_t index, size_t step, const std::string& backend,
                        const Verdict& verdict, VerifyResult& result) {
-  const Graph& graph = job.checkpoint.graph;
-  const DumpStep& dumped = job.dump.header().steps[step];
-  const TensorCheck& check = result.checks.emplace_back(
-      TensorCheck{.step = dumped.number,
-                  .node = index,
-                  .layer = graph.nodes[index].layer,
-                  .tensor = graph.values[graph.nodes[index].output()].name,
-                  .backend = backend,
-                  .basis = Basis::chained,
-                  .verdict = verdict});
+  TensorCheck& check = result.checks.emplace_back(check_of(job, index, step));
+  check.backend = backend;
+  check.basis = Basis::chained;
+  check.verdict = verdict;
   if (!comes_first(check, result)) return;
   result.first = FirstWrong{.check = check,
-                            .tokens = dumped.tokens,
+                            .tokens = job.dump.header().steps[step].tokens,
                             .also = "a fused kernel or the KV cache, since each op alone passed"};
   if (verdict.non_finite > 0) result.first->diagnosis.causes = {non_finite_cause()};
 }
@@ -191,20 +180,23 @@ std::vector<SpanJudge> compare_spooled(const VerifyJob& job, ReferenceWalk& walk
   return steps;
 }
 
-Recording spooled_choices(const ReferenceWalk& walk, const Node& node, Spool& spool) {
-  Recording choices{.has_step = std::vector(walk.timeline().steps.size(), true),
-                    .experts = walk.graph().values[node.input("logits").value].features()};
+// Nothing for a node that makes none.
+std::optional<Recording> spooled_choices(const ReferenceWalk& walk, Spool& spool, size_t index) {
+  const Node& node = walk.graph().nodes[index];
+  if (!node.makes_choices()) return std::nullopt;
+  Recording choices{
+      .has_step = std::vector(walk.timeline().steps.size(), true),
+      .options = walk.graph().values[node.input(node.rules().scores).value].features()};
   choices.data = spool.read(node.output(), choices.memory);
   return choices;
 }
 
 // Judges the back end's choices of experts, and takes them: past a near tie that it settled the
 // other way, the fp64 run would be no reference for it.
-std::vector<Verdict> follow_choices(ReferenceWalk& walk, size_t index, Spool& spool) {
+std::vector<Verdict> follow_choices(ReferenceWalk& walk, size_t index, const Recording& choices) {
   const Node& node = walk.graph().nodes[index];
   std::vector<size_t> steps(walk.timeline().steps.size());
   std::iota(steps.begin(), steps.end(), 0);
-  const Recording choices = spooled_choices(walk, node, spool);
   std::vector<Verdict> verdicts =
       judge_node(walk, BoundNode(walk, node), walk.settings().rounding, steps, {&choices, 1})[0];
   walk.set(node.output(), as_input(choices, walk, node.output()));
@@ -220,8 +212,8 @@ std::map<size_t, std::vector<Verdict>> judge_spool(const VerifyJob& job, Referen
   std::vector<JudgedSpan> spans;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     report_layer(job, index, "chained");
-    if (graph.nodes[index].is<TopKParams>()) {
-      verdicts[index] = follow_choices(walk, index, spool);
+    if (const auto choices = spooled_choices(walk, spool, index)) {
+      verdicts[index] = follow_choices(walk, index, *choices);
     } else if (spool.holds(graph.nodes[index].output())) {
       std::vector<SpanJudge>& steps = judges[index] = compare_spooled(job, walk, index, spool, run);
       for (size_t step = 0; step < steps.size(); ++step)
@@ -231,11 +223,8 @@ std::map<size_t, std::vector<Verdict>> judge_spool(const VerifyJob& job, Referen
     }
     walk.finish_node(index);
   }
-  const auto choices = [&](size_t index) -> std::optional<Recording> {
-    if (!graph.nodes[index].is<TopKParams>()) return std::nullopt;
-    return spooled_choices(walk, graph.nodes[index], spool);
-  };
-  confirm_spans(walk, choices, spans);
+  confirm_spans(
+      walk, [&](size_t index) { return spooled_choices(walk, spool, index); }, spans);
   for (const JudgedSpan& span : spans) verdicts[span.node].push_back(span.judge->verdict());
   return verdicts;
 }
@@ -250,25 +239,18 @@ void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& back
 void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& backend,
                       VerifyResult& result) {
   const Graph& graph = job.checkpoint.graph;
-  WalkSettings settings{job.dump.header().dtype};
-  Spool spool(graph, timeline.rows, settings.dtype);
+  const DType dtype = job.dump.header().dtype;
+  Spool spool(graph, timeline.rows, dtype);
   const auto report = [&](const std::exception& error) {
     add_errored({.node = graph.nodes.size() - 1,
                  .tensor = graph.values[graph.output()].name,
                  .basis = Basis::chained},
                 backend, error, result);
   };
+  ModelRun ran;
   try {
-    const auto run = [&] {
-      settings.step_rounding = run_model(job, timeline, backend, &spool);
-      settings.rounding = settings.step_rounding.back();
-    };
-    if (job.ranked != nullptr) {
-      job.ranked->run_model(backend, run);
-      settings.rank_starts = job.ranked->rank_starts();
-    } else {
-      run();
-    }
+    const auto run = [&] { ran = run_model(job, timeline, backend, &spool); };
+    job.ranked != nullptr ? job.ranked->run_model(backend, run) : run();
   } catch (const InputError&) {
     throw;
   } catch (const std::runtime_error& error) {
@@ -277,9 +259,12 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
     return report(error);
   }
 
-  ChainedRun run{backend.name()};
-  run.cache = KvCache::layout(graph, settings.dtype, chained_cache_shape(job, timeline, backend))
-                  .description();
+  const WalkSettings settings{
+      .dtype = dtype,
+      .rounding = ran.step_rounding.back(),
+      .rank_starts = job.ranked != nullptr ? job.ranked->rank_starts() : RankStarts{},
+      .step_rounding = ran.step_rounding};
+  ChainedRun run{.backend = backend.name(), .cache = ran.state};
   for (const auto& [index, verdicts] :
        judge_spool(job, {graph, timeline, job.checkpoint.weights, settings}, spool, run)) {
     for (size_t step = 0; step < verdicts.size(); ++step)

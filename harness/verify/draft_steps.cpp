@@ -95,8 +95,8 @@ DraftSteps::DraftSteps(const VerifyJob& job)
   }
 }
 
-CacheState frozen_state(const Graph& graph, const Timeline& timeline) {
-  CacheState state{timeline.slots, timeline.real_slots};
+SavedState frozen_state(const Graph& graph, const Timeline& timeline) {
+  SavedState state{timeline.slots, timeline.real_slots};
   for (const Node& node : graph.nodes) {
     if (!node.kv_layer) continue;
     const int64_t window = std::get<AttentionParams>(node.op).window;

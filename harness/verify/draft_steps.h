@@ -33,7 +33,7 @@ class DraftSteps final : public Dump {
 };
 
 // For the chained pass: the cache that a frozen timeline gives, and the activations of a step.
-CacheState frozen_state(const Graph& graph, const Timeline& timeline);
+SavedState frozen_state(const Graph& graph, const Timeline& timeline);
 void upload_given(Device& device, const Timeline& timeline, const Timeline::Step& step,
                   const Graph& graph, const Executor& executor);
 

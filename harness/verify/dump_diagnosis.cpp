@@ -7,7 +7,6 @@
 
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/rewirings.h"
-#include "harness/verify/span_exhibit.h"
 
 namespace plumbline {
 namespace {
@@ -42,7 +41,11 @@ std::string advice_for_precision(const Diagnosis& diagnosis, DType dtype, DType 
                      name_of(storage));
 }
 
-void advise(Diagnosis& diagnosis, std::vector<std::string> advice) {
+void advise(const WrongSpan& wrong, const std::vector<Verdict>& verdicts,
+            const std::string& on_span, Diagnosis& diagnosis) {
+  std::vector advice = {
+      on_span, advice_for_precision(diagnosis, wrong.walk.settings().dtype, wrong.recording.storage,
+                                    verdicts[wrong.first_wrong_step])};
   if (diagnosis.too_few_elements) advice.emplace_back("record more tokens");
   std::erase(advice, "");
   diagnosis.advice = fmt::format("{}", fmt::join(advice, "; and "));
@@ -50,9 +53,6 @@ void advise(Diagnosis& diagnosis, std::vector<std::string> advice) {
 
 Diagnosis diagnose_exhibit(const WrongSpan& wrong, const SpanExhibit& first,
                            const std::vector<Verdict>& verdicts) {
-  Diagnosis diagnosis{.pattern = first.mapped.map.pattern(), .picture = first.mapped.map.picture()};
-  if (first.non_finite) diagnosis.causes = {non_finite_cause()};
-  if (!first.mapped.exhibit) return diagnosis;
   std::vector<Witness> witnesses;
   for (const size_t step : later_wrong_steps(verdicts, wrong.first_wrong_step)) {
     witnesses.push_back({[&wrong, step] {
@@ -62,36 +62,32 @@ Diagnosis diagnose_exhibit(const WrongSpan& wrong, const SpanExhibit& first,
       return exhibits;
     }});
   }
-  inquire(*first.mapped.exhibit, witnesses, diagnosis);
-  return diagnosis;
+  return diagnose(first.mapped, first.non_finite, witnesses);
 }
 
 }  // namespace
 
-SpanDiagnosis diagnose_span(const Dump& dump, const ReferenceWalk& walk, size_t index, size_t step,
-                            const Recording& recording, const std::vector<Verdict>& verdicts) {
-  const Graph& graph = walk.graph();
-  const WrongSpan wrong{dump, walk, index, recording, step};
-  const SpanExhibit first = exhibit_of_span(wrong, step);
-  Diagnosis diagnosis = diagnose_exhibit(wrong, first, verdicts);
-  advise(diagnosis, {advice_for_span(graph, first.nodes),
-                     advice_for_precision(diagnosis, walk.settings().dtype, recording.storage,
-                                          verdicts[step])});
-  return {std::move(diagnosis), graph.values[graph.nodes[first.nodes[0]].output()].name};
+void diagnose_span(const WrongSpan& wrong, const std::vector<Verdict>& verdicts,
+                   FirstWrong& first) {
+  const Graph& graph = wrong.walk.graph();
+  const SpanExhibit span = exhibit_of_span(wrong, wrong.first_wrong_step);
+  first.diagnosis = diagnose_exhibit(wrong, span, verdicts);
+  advise(wrong, verdicts, advice_for_span(graph, span.nodes), first.diagnosis);
+  first.also = fmt::format("any op from {} on, which the dump does not record",
+                           graph.output_of(graph.nodes[span.nodes[0]]).name);
 }
 
-Diagnosis diagnose_recorded(const Dump& dump, const ReferenceWalk& walk, size_t index, size_t step,
-                            const Recording& recording, const std::vector<Verdict>& verdicts) {
+Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts) {
+  const ReferenceWalk& walk = wrong.walk;
+  const size_t step = wrong.first_wrong_step;
   const std::vector<size_t> later = later_wrong_steps(verdicts, step);
-  Neighbourhood neighbourhood(dump, walk, later.empty() ? step : later.back());
-  Diagnosis diagnosis = diagnose_node(walk, index, walk.settings().rounding, step, recording,
-                                      verdicts, neighbourhood.of_recorded(index));
-  const bool reads_rebuilt_sum =
-      std::ranges::any_of(walk.graph().nodes[index].inputs, [&](const Binding& input) {
-        return walk.holds(input.value) && walk.value(input.value).rounded;
-      });
-  if (reads_rebuilt_sum && diagnosis.causes.empty() && diagnosis.undeclared_rounding.empty()) {
-    const WrongSpan wrong{dump, walk, index, recording, step, true};
+  Neighbourhood neighbourhood(wrong.dump, walk, later.empty() ? step : later.back());
+  Diagnosis diagnosis =
+      diagnose_node(walk, wrong.index, walk.settings().rounding, step, wrong.recording, verdicts,
+                    neighbourhood.of_recorded(wrong.index));
+  if (walk.rebuilt_input(walk.graph().nodes[wrong.index]) && diagnosis.causes.empty() &&
+      diagnosis.undeclared_rounding.empty()) {
+    wrong.only_sums = true;
     Diagnosis of_sum = diagnose_exhibit(wrong, exhibit_of_span(wrong, step), verdicts);
     if (!of_sum.causes.empty()) {
       diagnosis.causes = std::move(of_sum.causes);
@@ -99,8 +95,7 @@ Diagnosis diagnose_recorded(const Dump& dump, const ReferenceWalk& walk, size_t 
       diagnosis.too_few_elements = false;
     }
   }
-  advise(diagnosis, {advice_for_precision(diagnosis, walk.settings().dtype, recording.storage,
-                                          verdicts[step])});
+  advise(wrong, verdicts, "", diagnosis);
   return diagnosis;
 }
 

@@ -6,20 +6,6 @@
 #include "reference/storage.h"
 
 namespace plumbline {
-namespace {
-
-TensorView int32_view(const std::vector<int32_t>& values) {
-  return TensorView::dense(const_cast<int32_t*>(values.data()), DType::i32, {std::ssize(values)});
-}
-
-// No dump has it, so it is what an exact forward pass would have saved.
-void fill_log_sum_exp(const AttentionBackwardParams& op, HostTensors& memory) {
-  AttentionParams forward = op.forward();
-  forward.out = memory.allocate(op.out);
-  reference::run(forward);
-}
-
-}  // namespace
 
 GradientInputs::GradientInputs(const VerifyJob& job, const Timeline& timeline,
                                const BackwardGraph& backward)
@@ -28,36 +14,31 @@ GradientInputs::GradientInputs(const VerifyJob& job, const Timeline& timeline,
 TensorView GradientInputs::shape_of(ValueId id) const {
   const Value& value = backward_.graph.values[id];
   if (value.kind == ValueKind::positions) return int32_view(timeline_.positions);
-  return TensorView::dense(nullptr, value.dtype.value_or(dtype_),
-                           value.kind == ValueKind::activation
-                               ? std::vector{timeline_.rows, value.features()}
-                               : value.shape);
+  return value.layout(timeline_.rows, dtype_);
 }
 
 // Padding on the right needs no operand: a causal mask hides it from every real token.
-void GradientInputs::add_padding(Op& op) const {
-  auto* attention = std::get_if<AttentionBackwardParams>(&op);
+Op GradientInputs::bind_padded(const Node& node, const std::map<ValueId, TensorView>& views) const {
+  Op op = bind(node, timeline_.batch,
+               [&](ValueId id) { return views.contains(id) ? views.at(id) : shape_of(id); });
   const std::vector<int32_t>& starts = timeline_.steps[0].starts;
-  if (attention != nullptr && std::ranges::max(starts) > 0)
-    attention->kv_starts = int32_view(starts);
-}
-
-Op GradientInputs::layout(const Node& node) const {
-  Op op = bind(node, timeline_.batch, [&](ValueId id) { return shape_of(id); });
-  add_padding(op);
+  for_each_field(op, [&](std::string_view name, TensorView& view, Role) {
+    if (name == "kv_starts" && std::ranges::max(starts) > 0) view = int32_view(starts);
+  });
   return op;
 }
 
 std::optional<Recording> GradientInputs::rebuilt_sum(ValueId id, std::string& why) const {
-  const std::vector<Node>& nodes = job_.checkpoint.graph.nodes;
-  const auto producer = std::ranges::find(nodes, id, &Node::output);
-  if (producer == nodes.end() || !producer->is<AddParams>()) return std::nullopt;
+  const Node* producer = job_.checkpoint.graph.producer(id);
+  if (producer == nullptr || !producer->rules().is_sum) return std::nullopt;
   const auto a = exact_value(producer->input("a").value, why);
   const auto b = a ? exact_value(producer->input("b").value, why) : std::nullopt;
   if (!a || !b) return std::nullopt;
   Recording sum;
   sum.data = sum.memory.allocate(shape_of(id));
-  reference::run(AddParams{a->data, b->data, sum.data});
+  reference::run(bind_padded(*producer, {{producer->input("a").value, a->data},
+                                         {producer->input("b").value, b->data},
+                                         {id, sum.data}}));
   return sum;
 }
 
@@ -95,25 +76,20 @@ GradientInputs::Bound GradientInputs::bind_node(const Node& node, bool rounded) 
   std::map<ValueId, TensorView> views;
   for (const Binding& input : node.inputs) {
     const Value& value = backward_.graph.values[input.value];
-    if (value.kind == ValueKind::weight || value.kind == ValueKind::constant) {
+    if (value.is_parameter()) {
       views[input.value] = host_weight(value, job_.checkpoint.weights, dtype_, memory);
-    } else if (input.operand == "lse") {
+    } else if (input.operand == node.rules().saved_input) {
       views[input.value] = memory.allocate(shape_of(input.value));
     } else if (value.kind == ValueKind::activation) {
       std::string why;
       const std::optional<Recording> recording = exact_value(input.value, why);
       if (!recording) return {.lacking = why};
-      const TensorView& copy = views[input.value] =
-          memory.allocate(rounded ? shape_of(input.value) : recording->data);
-      reference::convert(recording->data, copy);
+      views[input.value] = copy_as((rounded ? shape_of(input.value) : recording->data).dtype,
+                                   recording->data, memory);
     }
   }
-  Op& op = bound.problem.op = bind(node, timeline_.batch, [&](ValueId id) {
-    return views.contains(id) ? views[id] : shape_of(id);
-  });
-  add_padding(op);
-  if (const auto* attention = std::get_if<AttentionBackwardParams>(&op))
-    fill_log_sum_exp(*attention, memory);
+  bound.problem.op = bind_padded(node, views);
+  if (const auto fill = node.rules().fill_saved_input) fill(bound.problem);
   return bound;
 }
 

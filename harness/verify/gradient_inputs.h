@@ -15,7 +15,7 @@ class GradientInputs {
   GradientInputs(const VerifyJob& job, const Timeline& timeline, const BackwardGraph& backward);
 
   // Shapes only, in the dump's dtype.
-  Op layout(const Node& node) const;
+  Op layout(const Node& node) const { return bind_padded(node, {}); }
 
   struct Bound {
     Problem problem;      // its outputs have a shape but no data
@@ -31,7 +31,7 @@ class GradientInputs {
  private:
   TensorView shape_of(ValueId id) const;
   std::optional<Recording> rebuilt_sum(ValueId id, std::string& why) const;
-  void add_padding(Op& op) const;
+  Op bind_padded(const Node& node, const std::map<ValueId, TensorView>& views) const;
 
   const VerifyJob& job_;
   const Timeline& timeline_;

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
-#include "harness/judge/diagnosis/diagnose.h"
+#include "harness/judge/examination.h"
 #include "harness/judge/staged_op.h"
-#include "harness/judge/verdict.h"
 #include "harness/verify/gradient_inputs.h"
 #include "harness/verify/gradient_sums.h"
 #include "harness/verify/passes.h"
@@ -22,9 +21,8 @@ using reference::Matrix;
 // One output of a node, as the dump or a back end has it.
 struct GradientSubject {
   TensorCheck check;
-  Binding output;
-  std::function<Matrix(const Expected&)> actual;
-  Judge judge;
+  bool of_weight = false;
+  Examination examination;
 };
 
 class GradientPass {
@@ -41,7 +39,7 @@ class GradientPass {
   void visit(size_t index) {
     index_ = index;
     if (index == 0) list_first_gradient();
-    if (node().is<AddParams>()) return judge_sum();
+    if (node().rules().is_sum) return judge_sum();
     judge_dump();
     for (const auto& backend : job_.backends) judge_backend(*backend);
   }
@@ -69,6 +67,19 @@ class GradientPass {
         check_of(value_of(node().input("dout")).name, "the backward pass starts from it"));
   }
 
+  // A weight's gradient has rows in place of tokens.
+  GradientSubject subject_of(const TensorCheck& check, const Binding& output,
+                             const RowReader& actual) const {
+    const auto unless_padding = [this](int64_t token) {
+      const Examination::Place place{0, token, timeline_.repeats[token]};
+      return timeline_.real[token] != 0 ? std::optional(place) : std::nullopt;
+    };
+    const bool weight = is_weight(output);
+    return {check,
+            weight,
+            {output.operand, actual, 1, weight ? Examination::Placing() : unless_padding}};
+  }
+
   // Those that the dump lacks, or that cannot be judged for `lacking`, are listed as unchecked.
   std::vector<GradientSubject> recorded_outputs(const std::string& lacking) {
     std::vector<GradientSubject> subjects;
@@ -86,8 +97,8 @@ class GradientPass {
           result_.checks.push_back(
               check_of(name, lacking.empty() ? "it is stored in another 16-bit type" : lacking));
         } else {
-          subjects.push_back({check_of(name), output,
-                              [this, name](const Expected& rows) { return read(name, rows); }});
+          subjects.push_back(
+              subject_of(check_of(name), output, std::bind_front(&GradientPass::read, this, name)));
         }
       }
     }
@@ -105,64 +116,51 @@ class GradientPass {
     return values;
   }
 
-  // Calls use(request) for all tokens, in pieces that bound the reference's memory.
-  void in_pieces(Rounding rounding,
-                 const std::function<void(const reference::Request&)>& use) const {
+  // Judges the subjects on all tokens, in pieces that bound the reference's memory, and records the
+  // verdicts. Returns the subject that is now the first wrong tensor, if one is.
+  const GradientSubject* examine(
+      std::vector<GradientSubject>& subjects, Rounding rounding,
+      const std::function<std::vector<Expected>(const reference::Request&)>& evaluate) {
     int64_t elements = 0;
-    for (const Binding& output : node().outputs) {
-      const Value& value = value_of(output);
-      elements += value.shape[0] * (!is_weight(output)       ? timeline_.rows
-                                    : value.shape.size() > 1 ? value.shape[1]
-                                                             : 1);
-    }
+    for (const Binding& output : node().outputs)
+      elements += value_of(output).layout(timeline_.rows, header_.dtype).elements();
     const int64_t most = std::max<int64_t>((timeline_.rows << 21) / elements, 1);
-    for (int64_t first = 0; first < timeline_.rows; first += most)
-      use({header_.dtype, rounding,
-           reference::index_range(first, std::min(most, timeline_.rows - first))});
-  }
-
-  void judge_piece(const Expected& expected, const reference::Indices& requested,
-                   std::vector<GradientSubject>& subjects) const {
-    const reference::Indices tokens = expected.tokens(requested);
-    for (GradientSubject& subject : subjects) {
-      if (subject.output.operand != expected.operand) continue;
-      const Matrix actual = subject.actual(expected);
-      for (int64_t i = 0; i < std::ssize(tokens); ++i) {
-        if (is_weight(subject.output)) {
-          subject.judge.add(expected, actual, i, tokens[i]);
-        } else if (timeline_.real[tokens[i]] != 0) {
-          subject.judge.add(expected, actual, i, tokens[i], timeline_.repeats[tokens[i]]);
-        }
+    for (int64_t first = 0; first < timeline_.rows; first += most) {
+      const auto tokens = reference::index_range(first, std::min(most, timeline_.rows - first));
+      for (const Expected& expected : evaluate({header_.dtype, rounding, tokens})) {
+        for (GradientSubject& subject : subjects) subject.examination.add(expected, tokens);
       }
     }
-  }
-
-  // `explain` completes the record of the first wrong tensor.
-  void conclude(std::vector<GradientSubject>& subjects,
-                const std::function<void(const GradientSubject&, FirstWrong&)>& explain) {
+    const GradientSubject* wrong = nullptr;
     for (GradientSubject& subject : subjects) {
       subject.check.basis = Basis::op;
-      subject.check.verdict = subject.judge.verdict();
-      result_.checks.push_back(subject.check);
-      if (!comes_first(subject.check, result_)) continue;
-      const int64_t tokens = is_weight(subject.output) ? 0 : timeline_.steps[0].tokens;
-      explain(subject, result_.first.emplace(FirstWrong{subject.check, tokens}));
+      subject.check.verdict = subject.examination.verdict();
+      if (!comes_first(result_.checks.emplace_back(subject.check), result_)) continue;
+      result_.first = {subject.check, subject.of_weight ? 0 : timeline_.steps[0].tokens};
+      wrong = &subject;
     }
+    return wrong;
   }
 
-  void conclude_op(std::vector<GradientSubject>& subjects, const Op& op, Rounding rounding) {
-    conclude(subjects, [&](const GradientSubject& subject, FirstWrong& first) {
-      const bool weight = is_weight(subject.output);
-      first.diagnosis = diagnose(
-          {.context = {op},
-           .operand = subject.output.operand,
-           .request = {header_.dtype, rounding,
-                       weight ? reference::index_range(0, timeline_.rows) : timeline_.real_rows(0)},
-           .sequences = weight ? 1 : timeline_.batch,
-           .non_finite = subject.check.verdict.non_finite > 0,
-           .actual = subject.actual});
-      if (weight) boost::replace_all(first.diagnosis.pattern, "token", "row");
-    });
+  // `shares` receive the reference's results for those operands.
+  void examine_op(std::vector<GradientSubject>& subjects, const Op& op, Rounding rounding,
+                  const std::map<std::string_view, GradientSum*>& shares = {}) {
+    const GradientSubject* wrong =
+        examine(subjects, rounding, [&](const reference::Request& request) {
+          std::vector<Expected> outputs = reference::evaluate(op, request);
+          for (const Expected& output : outputs) {
+            if (shares.contains(output.operand))
+              shares.at(output.operand)->set(output, request.tokens[0]);
+          }
+          return outputs;
+        });
+    if (wrong == nullptr) return;
+    const bool weight = wrong->of_weight;
+    const auto tokens = weight ? reference::index_range(0, timeline_.rows) : timeline_.real_rows(0);
+    Diagnosis& diagnosis = result_.first.value().diagnosis;
+    diagnosis = diagnose(wrong->examination.as_wrong({op}, {header_.dtype, rounding, tokens},
+                                                     weight ? 1 : timeline_.batch));
+    if (weight) boost::replace_all(diagnosis.pattern, "token", "row");
   }
 
   void judge_dump() {
@@ -178,14 +176,7 @@ class GradientPass {
                          .first->second;
       shares[output.operand] = &share.sum;
     }
-    in_pieces(header_.rounding, [&](const reference::Request& request) {
-      for (const Expected& expected : reference::evaluate(bound.problem.op, request)) {
-        judge_piece(expected, request.tokens, subjects);
-        if (shares.contains(expected.operand))
-          shares[expected.operand]->set(expected, request.tokens[0]);
-      }
-    });
-    conclude_op(subjects, bound.problem.op, header_.rounding);
+    examine_op(subjects, bound.problem.op, header_.rounding, shares);
   }
 
   struct Share {
@@ -212,14 +203,12 @@ class GradientPass {
       shares_.emplace(node().output(), std::move(*a));
       return;
     }
-    in_pieces(header_.rounding, [&](const reference::Request& request) {
-      judge_piece(a->sum.expected(request), request.tokens, subjects);
-    });
-    conclude(subjects, [&](const GradientSubject& subject, FirstWrong& first) {
-      if (subject.check.verdict.non_finite > 0) first.diagnosis.causes = {non_finite_cause()};
-      if (!a->origins.empty())
-        first.also = "its terms " + a->origins + ", which a dump does not record";
-    });
+    const auto sum = [&](const auto& request) { return std::vector{a->sum.expected(request)}; };
+    if (examine(subjects, header_.rounding, sum) == nullptr) return;
+    FirstWrong& first = result_.first.value();
+    if (first.check.verdict.non_finite > 0) first.diagnosis.causes = {non_finite_cause()};
+    if (!a->origins.empty())
+      first.also = "its terms " + a->origins + ", which a dump does not record";
   }
 
   void judge_backend(Backend& backend) {
@@ -237,17 +226,11 @@ class GradientPass {
     }
     std::vector<GradientSubject> subjects;
     for (const Binding& output : node().outputs) {
-      subjects.push_back({check_of(value_of(output).name, info.name), output,
-                          [view = operand(produced.op, output.operand)](const Expected& wanted) {
-                            return reference::load_rows(view, wanted.rows);
-                          }});
+      subjects.push_back(subject_of(check_of(value_of(output).name, info.name), output,
+                                    reader_of(operand(produced.op, output.operand))));
       subjects.back().check.backend = backend.name();
     }
-    in_pieces(info.rounding, [&](const reference::Request& request) {
-      for (const Expected& expected : reference::evaluate(bound.problem.op, request))
-        judge_piece(expected, request.tokens, subjects);
-    });
-    conclude_op(subjects, bound.problem.op, info.rounding);
+    examine_op(subjects, bound.problem.op, info.rounding);
   }
 
   const VerifyJob& job_;

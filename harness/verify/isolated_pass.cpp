@@ -6,9 +6,7 @@
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
-#include "harness/verify/routing.h"
 #include "harness/verify/span_replay.h"
-#include "reference/reference.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -42,7 +40,7 @@ class IsolatedPass {
       auto span_judges = compute_unknown_rows(bound, output);
       confirm_close_spans(span_judges);
       judge_dump(bound, span_judges);
-      if (node().is<AddParams>()) rebuild_sum(bound, output);
+      if (node().rules().is_sum) rebuild_sum(bound, output);
       walk_.set(node().output(), std::move(output));
     }
     for (const auto& backend : job_.backends) judge_backend(*backend);
@@ -71,7 +69,7 @@ class IsolatedPass {
   // Choices are judged one way, whether the logits are known or only emulated.
   bool judged_by_op(size_t step) const {
     return inputs_[step] == Known::exactly ||
-           (inputs_[step] == Known::by_span && node().is<TopKParams>());
+           (inputs_[step] == Known::by_span && node().makes_choices());
   }
 
   std::vector<size_t> steps_where(const std::function<bool(size_t)>& holds) const {
@@ -86,7 +84,7 @@ class IsolatedPass {
     std::vector known(timeline_.steps.size(), Known::exactly);
     for (const Binding& input : node().inputs) {
       if (!known_.contains(input.value)) continue;
-      const bool cached = node().is<AttentionParams>() && input.operand != "q";
+      const bool cached = node().reads_other_tokens(input);
       Known worst = Known::exactly;
       for (size_t step = 0; step < known.size(); ++step) {
         worst = std::max(cached ? worst : Known::exactly, known_.at(input.value)[step]);
@@ -97,9 +95,7 @@ class IsolatedPass {
   }
 
   std::vector<Known> known_output() const {
-    // A lookup and a sum can be rebuilt; any other op leaves the engine's rounding unknown.
-    const Known computed =
-        node().is<EmbeddingParams>() || node().is<AddParams>() ? Known::exactly : Known::by_span;
+    const Known computed = node().rules().is_exact ? Known::exactly : Known::by_span;
     std::vector<Known> known = inputs_;
     for (size_t step = 0; step < known.size(); ++step) {
       known[step] = !recorded(step) ? std::max(known[step], computed)
@@ -171,18 +167,13 @@ class IsolatedPass {
         [&](size_t step) { return !recorded(step) && inputs_[step] == Known::exactly; });
     if (steps.empty()) return;
     if (!sum.variance) sum.variance = sum.storage.allocate(sum.members[0]);
-    reference::convert(sum.members[0], sum.rounded = sum.storage.allocate(sum.members[0]));
+    sum.rounded = copy_as(sum.members[0].dtype, sum.members[0], sum.storage);
     const reference::Format format = reference::Format::of(walk_.settings().dtype);
     for (const size_t step : steps) {
       for (const Piece& piece : bound.pieces(timeline_.real_rows(step), true)) {
-        const std::optional<Op> variance = bound.variance_op(step);
-        const reference::Request request{.tokens = piece.tokens,
-                                         .detail = reference::Detail::rough,
-                                         .input_variance = variance ? &*variance : nullptr};
-        const reference::Expected exact = reference::evaluate(bound.op(0, step), request)[0];
-        const reference::Matrix eager =
-            reference::evaluate(bound.rounded_op(step).value_or(bound.op(0, step)), request)[0]
-                .value;
+        const reference::Request request{.detail = reference::Detail::rough};
+        const reference::Expected exact = bound.evaluate(piece, request);
+        const reference::Matrix eager = bound.evaluate(piece, request, true).value;
         reference::store_rows(sum.variance, piece.rows,
                               exact.variance + exact.value.unaryExpr([&](double h) {
                                 return format.known_rounding_variance(h);
@@ -191,13 +182,6 @@ class IsolatedPass {
                               eager.unaryExpr([&](double h) { return format.nearest(h); }));
       }
     }
-  }
-
-  TensorCheck check_of(size_t step, const std::string& tensor) const {
-    return {.step = job_.dump.header().steps[step].number,
-            .node = index_,
-            .layer = node().layer,
-            .tensor = tensor};
   }
 
   void judge_dump(const BoundNode& bound, const std::vector<std::vector<SpanJudge>>& span_judges) {
@@ -209,7 +193,8 @@ class IsolatedPass {
       const size_t before = result_.checks.size();
       for (size_t r = 0; r < recordings_.size(); ++r) {
         if (!recordings_[r].has_step[step]) continue;
-        TensorCheck& check = result_.checks.emplace_back(check_of(step, recordings_[r].name));
+        TensorCheck& check = result_.checks.emplace_back(check_of(job_, index_, step));
+        check.tensor = recordings_[r].name;
         if (inputs_[step] == Known::not_finite) {
           check.note = "its inputs are not finite";
           continue;
@@ -217,45 +202,36 @@ class IsolatedPass {
         check.basis = inputs_[step] == Known::exactly ? Basis::op : Basis::span;
         check.verdict = judged_by_op(step) ? verdicts[r][step] : span_judges[r][step].verdict();
         if (!comes_first(check, result_)) continue;
+        FirstWrong& first = result_.first.emplace(FirstWrong{check, timeline_.steps[step].tokens});
         if (span_judges[r][step].fails_by_quartile()) {
           // Every row is within its own limit, so every variant of an op would fit too.
-          result_.first = {.check = check,
-                           .tokens = timeline_.steps[step].tokens,
-                           .also =
-                               "any op since the last recorded tensor; record the choices of "
-                               "experts and each layer's output to find it"};
+          const std::string options(
+              std::ranges::find_if(graph_.nodes, &Node::makes_choices)->rules().options);
+          first.also = "any op since the last recorded tensor; record the choices of " + options +
+                       " and each layer's output to find it";
           continue;
         }
         std::vector<Verdict> by_step = verdicts[r];
         for (size_t at = 0; !judged_by_op(step) && at < by_step.size(); ++at)
           by_step[at] = span_judges[r][at].verdict();
-        blame_dump(check, step, recordings_[r], by_step);
+        blame_dump(first, {job_.dump, walk_, index_, recordings_[r], step}, by_step);
       }
       if (result_.checks.size() > before) continue;
-      result_.checks.emplace_back(check_of(step, value().name)).note =
+      result_.checks.emplace_back(check_of(job_, index_, step)).note =
           job_.dump.header().steps[step].tensors.contains(value().name)
               ? "the dump lacks the choices that give its order"
               : "not in the dump";
     }
   }
 
-  void blame_dump(const TensorCheck& check, size_t step, const Recording& recording,
-                  const std::vector<Verdict>& verdicts) {
-    FirstWrong& first = result_.first.emplace(FirstWrong{check, timeline_.steps[step].tokens});
-    if (!judged_by_op(step)) {
-      SpanDiagnosis found = diagnose_span(job_.dump, walk_, index_, step, recording, verdicts);
-      first.diagnosis = std::move(found.diagnosis);
-      first.also = "any op from " + found.first_tensor + " on, which the dump does not record";
-      return;
-    }
-    first.diagnosis = diagnose_recorded(job_.dump, walk_, index_, step, recording, verdicts);
-    if (check.basis == Basis::span) first.also = "any op before it that the dump does not record";
-    for (const Binding& input : node().inputs) {
-      if (known_.contains(input.value) && walk_.value(input.value).rounded) {
-        first.also =
-            "the sum " + graph_.values[input.value].name + ", which the dump does not record";
-      }
-    }
+  void blame_dump(FirstWrong& first, const WrongSpan& wrong,
+                  const std::vector<Verdict>& verdicts) const {
+    if (!judged_by_op(wrong.first_wrong_step)) return diagnose_span(wrong, verdicts, first);
+    first.diagnosis = diagnose_recorded(wrong, verdicts);
+    if (first.check.basis == Basis::span)
+      first.also = "any op before it that the dump does not record";
+    if (const auto sum = walk_.rebuilt_input(node()))
+      first.also = "the sum " + graph_.values[*sum].name + ", which the dump does not record";
   }
 
   void judge_backend(Backend& backend) {
@@ -264,11 +240,9 @@ class IsolatedPass {
     ReferenceWalk inputs(graph_, timeline_, walk_.weights(), settings);
     for (const Binding& input : node().inputs) {
       if (!known_.contains(input.value)) continue;
-      const TensorView& exact = walk_.value(input.value).members[0];
       Ensemble rounded;
-      rounded.members = {
-          rounded.storage.allocate(walk_.dtype_of(input.value), {exact.rows(), exact.width()})};
-      reference::convert(exact, rounded.members[0]);
+      rounded.members = {copy_as(walk_.dtype_of(input.value), walk_.value(input.value).members[0],
+                                 rounded.storage)};
       inputs.set(input.value, std::move(rounded));
     }
     const BoundNode bound(inputs, node());
@@ -278,12 +252,12 @@ class IsolatedPass {
       output = job_.ranked != nullptr ? job_.ranked->run_node(inputs, bound, steps, backend)
                                       : run_node(inputs, bound, steps, backend);
     } catch (const std::exception& error) {
-      return add_errored(check_of(steps.at(0), value().name), backend, error, result_);
+      return add_errored(check_of(job_, index_, steps.at(0)), backend, error, result_);
     }
     const std::vector<Verdict> verdicts =
         judge_node(inputs, bound, output.rounding, steps, {&output.recording, 1})[0];
     for (const size_t step : steps) {
-      TensorCheck& check = result_.checks.emplace_back(check_of(step, value().name));
+      TensorCheck& check = result_.checks.emplace_back(check_of(job_, index_, step));
       check.backend = backend.name();
       check.basis = Basis::op;
       check.note = output.kernels[step];

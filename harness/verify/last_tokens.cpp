@@ -9,7 +9,7 @@ namespace plumbline {
 
 size_t tail_start(const Graph& graph) {
   size_t start = graph.nodes.size();
-  while (start > 0 && !graph.nodes[start - 1].is<AttentionParams>()) --start;
+  while (start > 0 && graph.nodes[start - 1].is_per_token()) --start;
   return start;
 }
 

@@ -49,8 +49,7 @@ void question_the_steps(const VerifyJob& job, const FirstWrong& first, VerifyRes
   const DumpHeader& header = job.dump.header();
   const TensorCheck& check = first.check;
   if (check.backward) return;
-  if (check.basis != Basis::span && !job.checkpoint.graph.nodes[check.node].is<AttentionParams>())
-    return;
+  if (check.basis != Basis::span && job.checkpoint.graph.nodes[check.node].is_per_token()) return;
   const size_t index = step_index(header, check);
   const std::optional<Seam> seam = broken_seam(header, index);
   if (!seam) return;

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "harness/judge/diagnosis/diagnose.h"
+#include "harness/judge/examination.h"
 #include "harness/judge/staged_op.h"
 #include "harness/verify/routing.h"
-#include "reference/reference.h"
 #include "reference/storage.h"
 
 namespace plumbline {
@@ -13,18 +12,15 @@ namespace {
 
 reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& node,
                                  const Piece& piece, Rounding rounding, DType storage) {
-  if (node.node().is<TopKParams>()) return expect_choices(walk, node, piece, rounding);
-  const std::optional<Op> variance = node.variance_op(piece.step);
+  if (node.node().makes_choices()) return expect_choices(walk, node, piece, rounding);
   reference::Request request{.dtype = walk.settings().dtype,
                              .rounding = rounding,
-                             .tokens = piece.tokens,
                              .storage = storage,
-                             .input_variance = variance ? &*variance : nullptr,
                              .rank_starts = walk.rank_starts(node.node())};
-  reference::Expected expected = std::move(reference::evaluate(node.op(0, piece.step), request)[0]);
-  if (const std::optional<Op> rounded = node.rounded_op(piece.step)) {
+  reference::Expected expected = node.evaluate(piece, request);
+  if (walk.rebuilt_input(node.node())) {
     request.detail = reference::Detail::rough;
-    reference::Expected eager = std::move(reference::evaluate(*rounded, request)[0]);
+    reference::Expected eager = node.evaluate(piece, request, true);
     expected.emulated = std::move(eager.emulated.size() > 0 ? eager.emulated : eager.value);
   }
   // An input's storage error recurs in every row that reads it, or that has much the same values.
@@ -32,19 +28,20 @@ reference::Expected expect_piece(const ReferenceWalk& walk, const BoundNode& nod
   return expected;
 }
 
-bool are_twins(const Graph& graph, const Node& a, const Node& b) {
-  return a.is<LinearParams>() && b.is<LinearParams>() && a.input("x").value == b.input("x").value &&
+bool are_siblings(const Graph& graph, const Node& a, const Node& b) {
+  return a.rules().is_projection && a.op.index() == b.op.index() &&
+         a.input("x").value == b.input("x").value &&
          graph.values[a.output()].shape == graph.values[b.output()].shape;
 }
 
-// For as many ranks as there are known to be, and for up to eight. Experts are slow to try, and get
-// the powers of two.
+// For as many ranks as there are known to be, and for up to eight. An op that is slower to try than
+// a projection gets the powers of two.
 std::vector<std::vector<int64_t>> possible_rank_starts(const ReferenceWalk& walk,
                                                        const Node& node) {
   constexpr int kMostGuessed = 8;
   std::vector<std::vector<int64_t>> possible;
   if (!walk.rank_starts(node).empty()) possible.push_back(walk.rank_starts(node));
-  for (int ranks = 2; ranks <= kMostGuessed; ranks += node.is<LinearParams>() ? 1 : ranks) {
+  for (int ranks = 2; ranks <= kMostGuessed; ranks += node.rules().is_projection ? 1 : ranks) {
     const RankStarts starts = Sharding(walk.graph(), ranks).rank_starts();
     if (!starts.contains(node.output())) break;
     if (std::ssize(walk.rank_starts(node)) != ranks) possible.push_back(starts.at(node.output()));
@@ -75,11 +72,7 @@ WrongOutput wrong_step(const ReferenceWalk& walk, size_t index, Rounding roundin
                       .input_variance = operands->variance ? &*operands->variance : nullptr,
                       .rank_starts = walk.rank_starts(node)},
           .sequences = walk.timeline().batch,
-          .actual =
-              [actual = recording.data.slice(0, span.first_row, span.rows)](
-                  const reference::Expected& rows) {
-                return reference::load_rows(actual.split(1, rows.heads), rows.rows);
-              },
+          .actual = reader_of(recording.data.slice(0, span.first_row, span.rows), true),
           .owner = operands};
 }
 
@@ -96,31 +89,28 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
     std::ranges::copy(timeline.real_rows(step), std::back_inserter(rows));
   }
   DType storage = DType::f64;
+  std::vector<Examination> examinations;
   for (const Recording& recording : recordings) {
     if (recording.storage != DType::f64) storage = recording.storage;
+    const auto by_step = [&](int64_t row) {
+      const size_t step = timeline.step_of(row);
+      const Examination::Place place{step, row - timeline.steps[step].first_row,
+                                     timeline.repeats[row]};
+      return recording.has_step[step] ? std::optional(place) : std::nullopt;
+    };
+    examinations.emplace_back(node.node().outputs[0].operand, reader_of(recording.data, true),
+                              timeline.steps.size(), by_step);
   }
-
-  std::vector judges(recordings.size(), std::vector<Judge>(timeline.steps.size()));
   for (const Piece& piece : node.pieces(rows)) {
-    const reference::Expected expected = expect_piece(walk, node, piece, rounding, storage);
-    for (size_t r = 0; r < recordings.size(); ++r) {
-      const reference::Matrix actual =
-          reference::load_rows(recordings[r].data.split(1, expected.heads),
-                               reference::rows_of_tokens(piece.rows, expected.heads));
-      for (int64_t i = 0; i < std::ssize(piece.rows); ++i) {
-        const int64_t row = piece.rows[i];
-        const size_t step = timeline.step_of(row);
-        if (recordings[r].has_step[step]) {
-          judges[r][step].add(expected, actual, i, row - timeline.steps[step].first_row,
-                              timeline.repeats[row]);
-        }
-      }
-    }
+    reference::Expected expected = expect_piece(walk, node, piece, rounding, storage);
+    expected.rows = reference::rows_of_tokens(piece.rows, expected.heads);  // of the timeline
+    for (Examination& examination : examinations) examination.add(expected, piece.rows);
   }
 
   std::vector<std::vector<Verdict>> verdicts(recordings.size());
   for (size_t r = 0; r < recordings.size(); ++r) {
-    for (const Judge& judge : judges[r]) verdicts[r].push_back(judge.verdict());
+    for (size_t step = 0; step < timeline.steps.size(); ++step)
+      verdicts[r].push_back(examinations[r].verdict(step));
   }
   return verdicts;
 }
@@ -134,10 +124,10 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
   context.declared_ranks = std::max<int64_t>(std::ssize(walk.rank_starts(nodes[index])), 1);
   context.possible_rank_starts = possible_rank_starts(walk, nodes[index]);
   for (const size_t other : {index + 1, index - 1}) {
-    if (twin || other >= nodes.size() || !are_twins(walk.graph(), nodes[index], nodes[other]))
+    if (sibling || other >= nodes.size() || !are_siblings(walk.graph(), nodes[index], nodes[other]))
       continue;
-    context.sibling = twin.emplace(walk, nodes[other]).op(0, step);
-    context.siblings_feed_gate = nodes[std::max(index, other) + 1].is<GatedActivationParams>();
+    context.sibling = sibling.emplace(walk, nodes[other]).op(0, step);
+    context.siblings_feed_gate = nodes[std::max(index, other) + 1].rules().gates;
   }
 }
 
@@ -168,18 +158,17 @@ Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding roundi
 BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
                        const std::vector<size_t>& steps, Backend& backend) {
   const Timeline& timeline = walk.timeline();
-  const Value& value = walk.graph().values[node.node().output()];
+  const Value& value = walk.graph().output_of(node.node());
   BackendOutput output{{.name = value.name, .has_step = std::vector<bool>(timeline.steps.size())},
                        std::vector<std::string>(timeline.steps.size())};
   Recording& recording = output.recording;
-  recording.data = recording.memory.allocate(walk.dtype_of(node.node().output()),
-                                             {timeline.rows, value.features()});
+  recording.data = recording.memory.allocate(value.layout(timeline.rows, walk.settings().dtype));
   std::optional<StagedOp> staged;
   int64_t staged_tokens = 0;
   for (const size_t step : steps) {
     const Timeline::Step& span = timeline.steps[step];
     const Op op = node.op(0, step);
-    if (span.tokens == staged_tokens && !node.node().is<AttentionParams>()) {
+    if (span.tokens == staged_tokens && node.node().is_per_token()) {
       staged->load(op);
     } else {
       staged.emplace(backend, op);

@@ -29,7 +29,7 @@ struct NodeContext {
   NodeContext(const ReferenceWalk& walk, size_t index, size_t step);
 
   BoundNode node;
-  std::optional<BoundNode> twin;
+  std::optional<BoundNode> sibling;
   OpContext context;
 };
 

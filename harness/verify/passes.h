@@ -21,6 +21,13 @@ void run_unwatched(const VerifyJob& job, const Timeline& timeline, Backend& back
 // What a back end runs: the model, or this rank's share of it.
 const Graph& backend_graph(const VerifyJob& job);
 
+// Of a node's output in a step, with no verdict yet.
+inline TensorCheck check_of(const VerifyJob& job, size_t index, size_t step) {
+  const Node& node = job.checkpoint.graph.nodes[index];
+  return {job.dump.header().steps[step].number, index, node.layer,
+          job.checkpoint.graph.output_of(node).name};
+}
+
 // The dump before a back end, the isolated pass before the chained; then by step and by node.
 bool comes_first(const TensorCheck& check, const VerifyResult& result);
 

@@ -20,12 +20,6 @@ TensorView cut(const TensorView& rows, Slice::Run columns) {
   return rows.slice(1, columns.first, columns.count);
 }
 
-TensorView dense_copy(const TensorView& rows, HostTensors& storage) {
-  const TensorView copy = storage.allocate(rows.dtype, {rows.rows(), rows.width()});
-  reference::convert(rows, copy);
-  return copy;
-}
-
 // What a rank has of an output.
 struct HeldOutput {
   Slice::Run columns;
@@ -45,42 +39,25 @@ RankedVerify::RankedVerify(Ranks& ranks, const VerifyJob& job)
     throw InputError(job.model_name + ": an assistant cannot be split among ranks");
   job_.ranked = this;
   job_.progress = [this, show = job.progress](int64_t done, int64_t total, const std::string& at) {
-    keep_waiting();
+    ranks_.keep_waiting();
     show(done, total, at);
   };
+  start_model_ = ranks.shared([this](size_t backend) {
+    if (!ranks_.leads()) run_unwatched(job_, timeline_, *job_.backends[backend]);
+  });
+  start_node_ = ranks.shared([this](size_t backend, size_t index) {
+    const Node& node = job_.checkpoint.graph.nodes[index];
+    if (!ranks_.leads())
+      collect(run_share(*job_.backends[backend], node, nullptr, {}), node.output());
+  });
 }
 
 std::optional<VerifyResult> RankedVerify::run() {
-  if (!ranks_.leads()) {
-    serve();
-    return std::nullopt;
-  }
   std::optional<VerifyResult> result;
-  std::exception_ptr failure;
-  try {
-    result = verify(job_);
-    result->ranks = ranks_.count();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  ranks_.order(Order{Order::Kind::leave});
-  if (failure) std::rethrow_exception(failure);
+  ranks_.lead([&] { result = verify(job_); });
+  if (result) result->ranks = ranks_.count();
   return result;
 }
-
-void RankedVerify::serve() {
-  for (Order order; (order = ranks_.order<Order>()).kind != Order::Kind::leave;) {
-    ranks_.in_step([&] {
-      if (order.kind == Order::Kind::model)
-        run_unwatched(job_, timeline_, *job_.backends[order.backend]);
-      if (order.kind != Order::Kind::node) return;
-      std::vector<size_t> steps;
-      collect(run_share(order, nullptr, steps), job_.checkpoint.graph.nodes[order.node].output());
-    });
-  }
-}
-
-void RankedVerify::keep_waiting() { ranks_.order(Order{Order::Kind::wait}); }
 
 size_t RankedVerify::place_of(const Backend& backend) const {
   return std::ranges::find(job_.backends, &backend, &std::shared_ptr<Backend>::get) -
@@ -88,24 +65,21 @@ size_t RankedVerify::place_of(const Backend& backend) const {
 }
 
 void RankedVerify::run_model(const Backend& backend, const std::function<void()>& mine) {
-  ranks_.order(Order{Order::Kind::model, place_of(backend)});
+  start_model_(place_of(backend));
   ranks_.in_step(mine);
 }
 
 BackendOutput RankedVerify::run_node(const ReferenceWalk& inputs, const BoundNode& node,
-                                     const std::vector<size_t>& steps, const Backend& backend) {
-  const auto index = static_cast<size_t>(&node.node() - inputs.graph().nodes.data());
-  const Order order = ranks_.order(Order{Order::Kind::node, place_of(backend), index});
+                                     const std::vector<size_t>& steps, Backend& backend) {
+  start_node_(place_of(backend), &node.node() - inputs.graph().nodes.data());
   std::vector<BackendOutput> versions;
   ranks_.in_step([&] {
-    std::vector<size_t> shared_steps = steps;
-    versions = collect(run_share(order, &inputs, shared_steps), node.node().output());
+    versions = collect(run_share(backend, node.node(), &inputs, steps), node.node().output());
   });
   if (versions.size() == 1) return std::move(versions[0]);
 
-  std::vector<Recording> recordings;
-  recordings.reserve(versions.size());
-  for (const BackendOutput& version : versions) recordings.push_back(version.recording);
+  std::vector<Recording> recordings(versions.size());
+  std::ranges::transform(versions, recordings.begin(), &BackendOutput::recording);
   // The earliest wrong step decides, then the lowest rank.
   std::vector<std::pair<size_t, double>> merits;
   for (const auto& verdicts : judge_node(inputs, node, versions[0].rounding, steps, recordings)) {
@@ -117,10 +91,9 @@ BackendOutput RankedVerify::run_node(const ReferenceWalk& inputs, const BoundNod
   return std::move(versions[std::ranges::min_element(merits) - merits.begin()]);
 }
 
-BackendOutput RankedVerify::run_share(const Order& order, const ReferenceWalk* inputs,
-                                      std::vector<size_t>& steps) {
+BackendOutput RankedVerify::run_share(Backend& backend, const Node& whole,
+                                      const ReferenceWalk* inputs, std::vector<size_t> steps) {
   const Graph& model = job_.checkpoint.graph;
-  const Node& whole = model.nodes[order.node];
   const DType dtype = job_.dump.header().dtype;
   steps = ranks_.from(0, steps);
   ReferenceWalk walk(graph_, timeline_, job_.checkpoint.weights, {dtype});
@@ -130,16 +103,14 @@ BackendOutput RankedVerify::run_share(const Order& order, const ReferenceWalk* i
     Ensemble given;
     given.members = {inputs != nullptr
                          ? inputs->value(input.value).members[0]
-                         : given.storage.allocate(value.dtype.value_or(dtype),
-                                                  {timeline_.rows, value.features()})};
+                         : given.storage.allocate(value.layout(timeline_.rows, dtype))};
     TensorView& rows = given.members[0];
     ranks_.transport().broadcast(rows.data, rows.span_bytes(), 0);
     if (graph_.values[input.value].slice)
-      rows = dense_copy(cut(rows, columns_of(graph_.values[input.value])), given.storage);
+      rows = copy_as(rows.dtype, cut(rows, columns_of(graph_.values[input.value])), given.storage);
     walk.set(input.value, std::move(given));
   }
 
-  Backend& backend = *job_.backends[order.backend];
   const auto run = [&](const Node& node) {
     const BoundNode bound(walk, node);
     try {
@@ -149,8 +120,8 @@ BackendOutput RankedVerify::run_share(const Order& order, const ReferenceWalk* i
                                            model.values[whole.output()].name, error.what()));
     }
   };
-  const auto last = std::ranges::find(graph_.nodes, whole.output(), &Node::output);
-  if (!last->is<AllReduceParams>()) return run(*last);
+  const Node* last = graph_.producer(whole.output());
+  if (!last->rules().communicates) return run(*last);
   const BackendOutput part = run(last[-1]);
   walk.set(last[-1].output(), {{part.recording.data}});
   BackendOutput sum = run(*last);
@@ -191,7 +162,7 @@ std::vector<BackendOutput> RankedVerify::collect(const BackendOutput& mine, Valu
   std::vector<BackendOutput> versions = {whole};
   for (const auto& [rank, theirs] : dissenters) {
     BackendOutput& version = versions.emplace_back(whole);
-    version.recording.data = dense_copy(whole.recording.data, version.recording.memory);
+    version.recording.data = copy_as(own.dtype, whole.recording.data, version.recording.memory);
     reference::convert(theirs, cut(version.recording.data, shares[rank].columns));
     for (std::string& kernel : version.kernels) kernel += fmt::format(" on rank {}", rank);
   }

@@ -25,25 +25,15 @@ class RankedVerify {
   // As run_node does, with the ranks' slices put together. Where ranks that hold the same channels
   // disagree, it takes the one that is furthest off.
   BackendOutput run_node(const ReferenceWalk& inputs, const BoundNode& node,
-                         const std::vector<size_t>& steps, const Backend& backend);
+                         const std::vector<size_t>& steps, Backend& backend);
   // Runs `mine` while the other ranks run the whole model.
   void run_model(const Backend& backend, const std::function<void()>& mine);
-  // Shows the others that rank 0 is still at work.
-  void keep_waiting();
 
  private:
-  struct Order {
-    enum class Kind : uint8_t { leave, wait, node, model };
-    Kind kind = Kind::leave;
-    size_t backend = 0;
-    size_t node = 0;
-  };
-
   size_t place_of(const Backend& backend) const;
-  void serve();
-  // `inputs` and `steps` are rank 0's. Returns this rank's slice of the output.
-  BackendOutput run_share(const Order& order, const ReferenceWalk* inputs,
-                          std::vector<size_t>& steps);
+  // `inputs` and `steps` are rank 0's. Returns this rank's slice of the node's output.
+  BackendOutput run_share(Backend& backend, const Node& whole, const ReferenceWalk* inputs,
+                          std::vector<size_t> steps);
   // On rank 0: the whole output, and then one for each rank whose bits differ from it.
   std::vector<BackendOutput> collect(const BackendOutput& mine, ValueId id);
 
@@ -52,6 +42,9 @@ class RankedVerify {
   Timeline timeline_;
   Sharding sharding_;
   Graph graph_;
+  // Each sets the other ranks going, given the places of a back end and of a node.
+  std::function<void(size_t)> start_model_;
+  std::function<void(size_t, size_t)> start_node_;
 };
 
 }  // namespace plumbline

@@ -2,18 +2,21 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "harness/judge/choice_verdict.h"
 #include "reference/storage.h"
 
 namespace plumbline {
 
-bool Recording::has_all_steps() const { return std::ranges::count(has_step, false) == 0; }
+bool Recording::has_steps_through(size_t last) const {
+  return std::ranges::count(std::views::take(has_step, last + 1), false) == 0;
+}
 
 bool Recording::is_finite(const Timeline& timeline, size_t step) const {
   return std::ranges::all_of(timeline.real_rows(step), [&](int64_t row) {
     const reference::Row values = reference::load_rows(data, {&row, 1});
-    return experts > 0 ? first_invalid_choice(values, experts) < 0 : values.isFinite().all();
+    return options > 0 ? first_invalid_choice(values, options) < 0 : values.isFinite().all();
   });
 }
 
@@ -46,13 +49,28 @@ std::optional<Recording> read_recording(const Dump& dump, const Timeline& timeli
   return recording;
 }
 
-std::vector<Recording> read_recordings(const Dump& dump, const Timeline& timeline,
-                                       const Value& value) {
+std::vector<Recording> read_outputs(const Dump& dump, const ReferenceWalk& walk, const Node& node) {
+  const std::vector<Value>& values = walk.graph().values;
+  const Value& value = values[node.output()];
+  const NodeRules& rules = node.rules();
   std::vector<Recording> recordings;
   for (const std::string& name : {value.name, value.alias}) {
     if (name.empty() || !value.recordable) continue;
-    if (auto recording = read_recording(dump, timeline, name, value.features()))
-      recordings.push_back(std::move(*recording));
+    std::optional<Recording> found = read_recording(dump, walk.timeline(), name, value.features());
+    if (!found) continue;
+    Recording& recording = recordings.emplace_back(std::move(*found));
+    if (node.makes_choices()) {
+      recording.storage = DType::f64;
+      recording.options = values[node.input(rules.scores).value].features();
+    }
+    for (size_t step = 0; rules.is_ordered_by_choices && step < recording.has_step.size(); ++step) {
+      const auto& tensors = dump.header().steps[step].tensors;
+      if (!tensors.contains(values[node.input(rules.choices).value].name))
+        recording.has_step[step] = false;
+      // The engine may have held them in fp32, whatever the model's dtype.
+      if (recording.has_step[step] && size_of(tensors.at(name).storage) == 2)
+        recording.storage = tensors.at(name).storage;
+    }
   }
   return recordings;
 }
@@ -60,7 +78,7 @@ std::vector<Recording> read_recordings(const Dump& dump, const Timeline& timelin
 Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId id) {
   const bool coarse = recording.storage != DType::f64;
   Ensemble input;
-  if (coarse || !recording.has_all_steps()) {
+  if (coarse || !recording.has_steps_through(recording.has_step.size())) {
     input = walk.blank(id);
   } else {
     input.members = {input.storage.allocate(recording.data)};
@@ -72,7 +90,7 @@ Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId
   for (int64_t row = 0; row < recording.data.rows(); ++row) {
     reference::Row values = reference::load_rows(recording.data, {&row, 1});
     values = values.isFinite().select(values, 0);
-    if (recording.experts > 0 && first_invalid_choice(values, recording.experts) >= 0)
+    if (recording.options > 0 && first_invalid_choice(values, recording.options) >= 0)
       std::iota(values.begin(), values.end(), 0);
     reference::store_row(input.members[0], row, values.data());
     if (input.members.size() == 1 && !coarse) continue;

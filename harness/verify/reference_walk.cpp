@@ -36,20 +36,20 @@ void add_noise(Matrix& values, const reference::Expected& budget,
 // The node's output for each member after the first, before noise.
 void emulate(const BoundNode& node, const Piece& piece, reference::Request request,
              std::vector<Matrix>& outputs) {
-  if (!node.node().is<LinearParams>()) {
+  if (!node.node().rules().is_projection) {
     for (size_t i = 0; i < outputs.size(); ++i)
       outputs[i] = reference::evaluate(node.op(i + 1, piece.step), request)[0].value;
     return;
   }
   // As one product, which reads the weights once.
-  auto op = std::get<LinearParams>(node.op(0, piece.step));
+  Op op = node.op(0, piece.step);
   const int64_t rows = std::ssize(piece.rows);
-  Matrix x(std::ssize(outputs) * rows, op.x.width());
+  Matrix x(std::ssize(outputs) * rows, operand(op, "x").width());
   for (int64_t i = 0; i < std::ssize(outputs); ++i) {
     x.middleRows(i * rows, rows) =
         reference::load_rows(operand(node.op(i + 1, piece.step), "x"), piece.tokens);
   }
-  op.x = reference::view_of(x);
+  operand(op, "x") = reference::view_of(x);
   request.tokens = reference::index_range(0, x.rows());
   const Matrix all = std::move(reference::evaluate(op, request)[0].value);
   for (int64_t i = 0; i < std::ssize(outputs); ++i) outputs[i] = all.middleRows(i * rows, rows);
@@ -65,6 +65,13 @@ ReferenceWalk::ReferenceWalk(const Graph& graph, const Timeline& timeline, Weigh
       settings_(settings),
       last_use_(graph.last_uses()) {
   for (const auto& [id, view] : timeline.given) values_[id].members = {view};
+}
+
+std::optional<ValueId> ReferenceWalk::rebuilt_input(const Node& node) const {
+  for (auto input = node.inputs.rbegin(); input != node.inputs.rend(); ++input) {
+    if (holds(input->value) && value(input->value).rounded) return input->value;
+  }
+  return std::nullopt;
 }
 
 void ReferenceWalk::finish_node(size_t index) {
@@ -87,7 +94,7 @@ Ensemble ReferenceWalk::blank(ValueId id) const {
 
 std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& piece,
                                            const Mutation& mutation) {
-  if (node.node().is<TopKParams>()) return emulate_choices(*this, node, piece);
+  if (node.node().makes_choices()) return emulate_choices(*this, node, piece);
   Edit edit{node.op(0, piece.step), piece.tokens};
   if (mutation) {
     edit.node = &node.node() - graph_.nodes.data();
@@ -150,10 +157,9 @@ std::map<ValueId, Indices> ReferenceWalk::needed_rows(std::span<const size_t> no
     const Node& node = graph_.nodes[*index];
     for (const Binding& input : node.inputs) {
       Indices wanted = needed[node.output()];
-      if (const auto* attention = std::get_if<AttentionParams>(&node.op);
-          attention != nullptr && input.operand != "q" && !wanted.empty()) {
+      if (node.reads_other_tokens(input) && !wanted.empty()) {
         wanted = reference::index_range(
-            0, attention->causal ? rows.back() + 1 : last.first_row + last.rows);
+            0, node.rules().is_causal(node.op) ? rows.back() + 1 : last.first_row + last.rows);
       }
       if (wanted.size() > needed[input.value].size()) needed[input.value] = std::move(wanted);
     }

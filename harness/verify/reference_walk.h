@@ -89,6 +89,8 @@ class ReferenceWalk {
   bool holds(ValueId id) const { return values_.contains(id); }
   const Ensemble& value(ValueId id) const { return values_.at(id); }
   void set(ValueId id, Ensemble value) { values_[id] = std::move(value); }
+  // The last of the node's inputs that is a rebuilt sum, if any is.
+  std::optional<ValueId> rebuilt_input(const Node& node) const;
   // Frees what no later node reads.
   void finish_node(size_t index);
   bool is_read_later(ValueId id, size_t index) const { return last_use_[id] > index; }
@@ -119,18 +121,23 @@ class ReferenceWalk {
   std::map<ValueId, Ensemble> values_;
 };
 
-// A node with its weights loaded and, for attention, its keys and values gathered as a cache.
+// A node with its weights loaded and, if it reads earlier keys, those and the values gathered as a
+// cache.
 class BoundNode {
  public:
   BoundNode(const ReferenceWalk& walk, const Node& node);
 
   const Node& node() const { return node_; }
 
-  // The outputs have a shape but no data. Attention needs a step.
+  // The outputs have a shape but no data. An op that reads earlier keys needs a step.
   Op op(size_t member, std::optional<size_t> step) const;
-  // The same over each input's `variance`, or `rounded`, view; nothing if no input has one.
+  // The same over each input's `variance` view; nothing if no input has one.
   std::optional<Op> variance_op(std::optional<size_t> step) const;
-  std::optional<Op> rounded_op(std::optional<size_t> step) const;
+
+  // The reference's output on the piece, given the inputs' variances. Fills in the request's
+  // tokens. With `rounded`, it is over the `rounded` inputs.
+  reference::Expected evaluate(const Piece& piece, reference::Request request,
+                               bool rounded = false) const;
 
   // Splits ascending rows into pieces of bounded size.
   std::vector<Piece> pieces(const reference::Indices& rows, bool by_step = false) const;
@@ -138,7 +145,6 @@ class BoundNode {
  private:
   using Choice = std::function<TensorView(const Ensemble&)>;
   Op bind_choice(const Choice& choice, std::optional<size_t> step) const;
-  bool any_input_has(TensorView Ensemble::*field) const;
   Ensemble gather_cache(const Binding& input, const TensorView& past) const;
 
   const ReferenceWalk& walk_;

@@ -6,20 +6,11 @@
 #include <cstdlib>
 #include <memory>
 #include <set>
-
-#include "harness/verify/routing.h"
-#include "reference/reference.h"
-#include "reference/storage.h"
+#include <utility>
 
 namespace plumbline {
 namespace {
 
-Node reading(Node node, std::string_view operand, ValueId value) {
-  std::ranges::find(node.inputs, operand, &Binding::operand)->value = value;
-  return node;
-}
-
-// Makes the edit's op that of another node.
 void become(Edit& edit, const ReferenceWalk& walk, const Node& node) {
   struct Held {
     ReferenceWalk walk;
@@ -44,13 +35,10 @@ Ensemble unrecorded_output(const ReferenceWalk& walk, const Node& node,
   Ensemble output = walk.blank(node.output());
   output.variance = output.storage.allocate(output.members[0]);
   for (const Piece& piece : bound.pieces(rows)) {
-    const std::optional<Op> variance = bound.variance_op(piece.step);
-    const reference::Request request{.dtype = walk.settings().dtype,
-                                     .rounding = walk.settings().rounding,
-                                     .tokens = piece.tokens,
-                                     .detail = reference::Detail::rough,
-                                     .input_variance = variance ? &*variance : nullptr};
-    const reference::Expected expected = reference::evaluate(bound.op(0, piece.step), request)[0];
+    const reference::Expected expected =
+        bound.evaluate(piece, {.dtype = walk.settings().dtype,
+                               .rounding = walk.settings().rounding,
+                               .detail = reference::Detail::rough});
     const auto store = [&](const TensorView& to, const reference::Matrix& values) {
       reference::store_rows(to.split(1, expected.heads),
                             reference::rows_of_tokens(piece.rows, expected.heads), values);
@@ -67,13 +55,11 @@ Ensemble unrecorded_output(const ReferenceWalk& walk, const Node& node,
 // The inputs that a node could take from its own output, being of the same shape.
 std::vector<Binding> through_inputs(const Graph& graph, const Node& node) {
   std::vector<Binding> inputs;
-  if (node.is<AttentionParams>() || node.is<ExpertsParams>() || node.is<RouteWeightsParams>() ||
-      node.is<TopKParams>())
-    return inputs;
+  if (!node.is_per_token() || node.makes_choices() || !node.rules().choices.empty()) return inputs;
   std::ranges::copy_if(node.inputs, std::back_inserter(inputs), [&](const Binding& input) {
     const Value& value = graph.values[input.value];
     return value.kind == ValueKind::activation && input.columns == 0 &&
-           value.shape == graph.values[node.output()].shape;
+           value.shape == graph.output_of(node).shape;
   });
   return inputs;
 }
@@ -86,6 +72,12 @@ struct SwappedPair {
               const Binding& into_second)
       : now_first(reading(second, into_second.operand, into_first.value)),
         now_second(reading(first, into_first.operand, second.output())) {}
+
+  Cause cause(const Graph& graph) const {
+    return {"ops_swapped",
+            fmt::format("{} computed after {}, not before it", graph.output_of(now_second).name,
+                        graph.output_of(now_first).name)};
+  }
 
   void apply(Edit& edit, ReferenceWalk walk) const {
     reference::Indices rows = edit.tokens;
@@ -120,31 +112,17 @@ size_t affordable_count(const Value& weight) {
       2, kMostElements / TensorView::dense(nullptr, DType::f32, weight.shape).elements());
 }
 
-void load_weight(Edit& edit, const ReferenceWalk& walk, std::string_view input, ValueId id) {
-  operand(edit.op, input) =
-      host_weight(walk.graph().values[id], walk.weights(), walk.settings().dtype, edit.storage);
-}
-
-// Puts this step's rotated keys among the op's unrotated ones.
-void restore_new_keys(Edit& edit, const TensorView& rotated) {
-  auto& op = std::get<AttentionParams>(edit.op);
-  const int64_t tokens = op.q.shape[1];
-  const TensorView keys =
-      edit.storage.allocate(DType::f64, {op.k.dims().begin(), op.k.dims().end()});
-  reference::convert(op.k, keys);
-  reference::convert(rotated.slice(1, edit.first_slot, tokens),
-                     keys.slice(1, edit.first_slot, tokens));
-  op.k = keys;
-}
-
 }  // namespace
+
+Node reading(Node node, std::string_view operand, ValueId value) {
+  std::ranges::find(node.inputs, operand, &Binding::operand)->value = value;
+  return node;
+}
 
 std::optional<Ensemble> recorded_input(const Dump& dump, const ReferenceWalk& walk,
                                        const Node& node, size_t last_step) {
   for (const Recording& recording : read_outputs(dump, walk, node)) {
-    const auto first = recording.has_step.begin();
-    if (std::count(first, first + static_cast<std::ptrdiff_t>(last_step) + 1, false) == 0)
-      return as_input(recording, walk, node.output());
+    if (recording.has_steps_through(last_step)) return as_input(recording, walk, node.output());
   }
   return std::nullopt;
 }
@@ -152,21 +130,25 @@ std::optional<Ensemble> recorded_input(const Dump& dump, const ReferenceWalk& wa
 Neighbourhood::Neighbourhood(const Dump& dump, const ReferenceWalk& walk, size_t last_step)
     : dump_(dump), graph_(walk.graph()), walk_(walk.without_emulations()), last_step_(last_step) {}
 
-const Node* Neighbourhood::producer(ValueId id) const {
-  const auto found = std::ranges::find(graph_.nodes, id, &Node::output);
-  return found == graph_.nodes.end() ? nullptr : &*found;
+void Neighbourhood::load_weight(Edit& edit, std::string_view input, ValueId id) const {
+  operand(edit.op, input) =
+      host_weight(graph_.values[id], walk_.weights(), walk_.settings().dtype, edit.storage);
+}
+
+Mutation Neighbourhood::becoming(const Node& node) const {
+  return [this, node](Edit& edit) { become(edit, walk_, node); };
 }
 
 bool Neighbourhood::hold(ValueId id) {
   if (walk_.holds(id)) return !walk_.value(id).members.empty();
-  const Node* node = producer(id);
+  const Node* node = graph_.producer(id);
   if (node == nullptr) return false;
   if (auto recorded = recorded_input(dump_, walk_, *node, last_step_)) {
     recorded->members.resize(1);
     walk_.set(id, std::move(*recorded));
     return true;
   }
-  if (graph_.values[id].recordable || !node->is<AddParams>() || !hold_inputs(*node, id))
+  if (graph_.values[id].recordable || !node->rules().is_sum || !hold_inputs(*node, id))
     return false;
   walk_.set(id, unrecorded_output(walk_, *node, reference::index_range(0, walk_.timeline().rows)));
   return true;
@@ -179,8 +161,7 @@ bool Neighbourhood::hold_inputs(const Node& node, ValueId except) {
   });
 }
 
-void Neighbourhood::other_layers(std::span<const size_t> indices, size_t most,
-                                 Rewirings& found) const {
+void Neighbourhood::other_layers(std::span<const size_t> indices, size_t most) {
   const Node& first = graph_.nodes[indices[0]];
   const std::vector<Binding> weights = weight_inputs(graph_, first);
   if (weights.empty() || first.layer == kNoLayer) return;
@@ -194,21 +175,20 @@ void Neighbourhood::other_layers(std::span<const size_t> indices, size_t most,
       layers, {}, [&](int layer) { return layer == 0 ? 1 : std::abs(layer - first.layer); });
   layers.resize(std::min({layers.size(), most, affordable_count(graph_.values[weights[0].value])}));
   for (const int layer : layers) {
-    found.push_back({{"wrong_weight",
-                      fmt::format("the weights of layer {}, not of layer {}", layer, first.layer)},
-                     Claim::exact,
-                     [this, layer](Edit& edit) {
-                       const Node& node = graph_.nodes[edit.node];
-                       for (const Binding& input : weight_inputs(graph_, node)) {
-                         if (const auto other = counterpart(graph_, input.value, node.layer, layer))
-                           load_weight(edit, walk_, input.operand, *other);
-                       }
-                     }});
+    const Cause cause{"wrong_weight",
+                      fmt::format("the weights of layer {}, not of layer {}", layer, first.layer)};
+    propose(cause, Claim::exact, [this, layer](Edit& edit) {
+      const Node& node = graph_.nodes[edit.node];
+      for (const Binding& input : weight_inputs(graph_, node)) {
+        if (const auto other = counterpart(graph_, input.value, node.layer, layer))
+          load_weight(edit, input.operand, *other);
+      }
+    });
   }
 }
 
-void Neighbourhood::other_weights(size_t index, size_t most, Rewirings& found) const {
-  for (const Binding& input : weight_inputs(graph_, graph_.nodes[index])) {
+void Neighbourhood::other_weights(const Node& node, size_t most) {
+  for (const Binding& input : weight_inputs(graph_, node)) {
     const Value& own = graph_.values[input.value];
     std::vector<ValueId> others;
     for (ValueId id = 0; id < graph_.values.size(); ++id) {
@@ -222,37 +202,15 @@ void Neighbourhood::other_weights(size_t index, size_t most, Rewirings& found) c
     });
     others.resize(std::min({others.size(), most, affordable_count(own)}));
     for (const ValueId id : others) {
-      found.push_back(
-          {{"wrong_weight", fmt::format("{} in place of {}", name(id), own.name)},
-           Claim::fitted,
-           [this, input, id](Edit& edit) { load_weight(edit, walk_, input.operand, id); }});
+      propose({"wrong_weight", fmt::format("{} in place of {}", name(id), own.name)}, Claim::fitted,
+              [this, input, id](Edit& edit) { load_weight(edit, input.operand, id); });
     }
   }
 }
 
-void Neighbourhood::other_frequencies(size_t index, Rewirings& found) const {
+void Neighbourhood::other_inputs(size_t index) {
   const Node& node = graph_.nodes[index];
-  if (!node.is<RopeParams>()) return;
-  const ValueId own = node.input("inv_freq").value;
-  std::set<ValueId> seen = {own};
-  for (const Node& other : graph_.nodes) {
-    if (!other.is<RopeParams>()) continue;
-    const ValueId id = other.input("inv_freq").value;
-    if (!seen.insert(id).second || graph_.values[id].shape != graph_.values[own].shape) continue;
-    // Where one setting differs, the cause that names it says more.
-    found.push_back({{"wrong_weight", fmt::format("the RoPE settings of layer {}", other.layer)},
-                     Claim::doubtful,
-                     [this, &other, id](Edit& edit) {
-                       load_weight(edit, walk_, "inv_freq", id);
-                       std::get<RopeParams>(edit.op).amplitude =
-                           std::get<RopeParams>(other.op).amplitude;
-                     }});
-  }
-}
-
-void Neighbourhood::other_inputs(size_t index, Rewirings& found) {
-  const Node& node = graph_.nodes[index];
-  if (walk_.timeline().frozen && node.is<AttentionParams>()) return;
+  if (walk_.timeline().frozen && !node.is_per_token()) return;
   // This layer and the one before; for the head, the last layer.
   std::vector<ValueId> earlier;
   std::set<int> layers = {node.layer};
@@ -263,67 +221,32 @@ void Neighbourhood::other_inputs(size_t index, Rewirings& found) {
   }
   for (const Binding& input : node.inputs) {
     const Value& own = graph_.values[input.value];
-    if (own.kind != ValueKind::activation || input.operand == "choices") continue;
-    const Node* source = producer(input.value);
+    if (own.kind != ValueKind::activation || input.operand == node.rules().choices) continue;
+    const Node* source = graph_.producer(input.value);
     for (const ValueId id : earlier) {
       const Value& other = graph_.values[id];
       // The causes of an unrecorded sum, and of the keys, say these more plainly.
-      const bool named = source != nullptr &&
-                         std::ranges::count(source->inputs, id, &Binding::value) > 0 &&
-                         (!own.recordable || (input.operand == "k" && source->is<RopeParams>()));
+      const bool named =
+          source != nullptr && std::ranges::count(source->inputs, id, &Binding::value) > 0 &&
+          (!own.recordable || (input.operand == "k" && source->rules().encodes_positions));
       if (named || id == input.value || other.shape != own.shape || other.dtype != own.dtype ||
           !hold(id))
         continue;
-      found.push_back({{"wrong_input", fmt::format("{} read in place of {}", other.name, own.name)},
-                       Claim::fitted,
-                       [this, rewired = reading(node, input.operand, id)](Edit& edit) {
-                         become(edit, walk_, rewired);
-                       }});
+      propose({"wrong_input", fmt::format("{} read in place of {}", other.name, own.name)},
+              Claim::fitted, becoming(reading(node, input.operand, id)));
     }
   }
+  if (const auto own = node.rules().propose_inputs) own(*this, node);
 }
 
-void Neighbourhood::unrotated_keys(size_t index, Rewirings& found) {
-  const Node& node = graph_.nodes[index];
-  if (!node.is<AttentionParams>() || walk_.timeline().frozen) return;
-  const auto before_rope = [&](const Node& attention, std::string_view input) {
-    const Node* rope = producer(attention.input(input).value);
-    const bool known = rope != nullptr && rope->is<RopeParams>() && hold(rope->input("q").value);
-    return known ? std::optional(reading(attention, input, rope->input("q").value)) : std::nullopt;
-  };
-  const std::optional<Node> unrotated = before_rope(node, "k");
-  if (!unrotated) return;
-  const auto add = [&](const char* detail, Mutation mutation) {
-    found.push_back({{"k_cached_before_rope", detail}, Claim::exact, std::move(mutation)});
-  };
-  add("a cache that holds the earlier steps' K as it was before RoPE",
-      [this, rewired = *unrotated](Edit& edit) {
-        const TensorView rotated = operand(edit.op, "k");
-        become(edit, walk_, rewired);
-        restore_new_keys(edit, rotated);
-      });
-  add("attention over K as it was before RoPE",
-      [this, rewired = *unrotated](Edit& edit) { become(edit, walk_, rewired); });
-  // Turning q and all keys alike leaves their products as they were, but for the roundings.
-  if (const std::optional<Node> neither = before_rope(*unrotated, "q")) {
-    const float amplitude = std::get<RopeParams>(producer(node.input("k").value)->op).amplitude;
-    add("K cached before RoPE and turned to the query's position, or q and K not turned at all",
-        [this, amplitude, rewired = *neither](Edit& edit) {
-          become(edit, walk_, rewired);
-          std::get<AttentionParams>(edit.op).scale *= amplitude * amplitude;
-          edit.more_rounding = Rounding::scaled_query | Rounding::scores;
-        });
-  }
-}
-
-void Neighbourhood::swaps_with_earlier(std::span<const size_t> indices, Rewirings& found) {
+void Neighbourhood::swaps_with_earlier(std::span<const size_t> indices) {
   // For each way to swap, the pair that each node takes part in.
   std::vector<std::map<size_t, SwappedPair>> ways;
   for (const size_t index : indices) {
     const Node& second = graph_.nodes[index];
     size_t way = 0;
     for (const Binding& into_second : through_inputs(graph_, second)) {
-      const Node* first = producer(into_second.value);
+      const Node* first = graph_.producer(into_second.value);
       if (first == nullptr || first->outputs[0].heads != second.outputs[0].heads ||
           first->op.index() == second.op.index() || !hold_inputs(*first, first->output()))
         continue;
@@ -335,30 +258,23 @@ void Neighbourhood::swaps_with_earlier(std::span<const size_t> indices, Rewiring
   }
   for (const std::map<size_t, SwappedPair>& pairs : ways) {
     if (pairs.size() < indices.size()) continue;
-    const SwappedPair& pair = pairs.begin()->second;
-    found.push_back({{"ops_swapped",
-                      fmt::format("{} computed after {}, not before it",
-                                  name(pair.now_second.output()), name(pair.now_first.output()))},
-                     Claim::exact,
-                     [this, pairs](Edit& edit) { pairs.at(edit.node).apply(edit, walk_); }});
+    propose(pairs.begin()->second.cause(graph_), Claim::exact,
+            [this, pairs](Edit& edit) { pairs.at(edit.node).apply(edit, walk_); });
   }
 }
 
-void Neighbourhood::swaps_with_later(size_t index, Rewirings& found) {
+void Neighbourhood::swaps_with_later(size_t index) {
   const Node& first = graph_.nodes[index];
   for (const Node& second : std::span(graph_.nodes).subspan(index + 1)) {
     for (const Binding& into_second : through_inputs(graph_, second)) {
       if (into_second.value != first.output() || !hold_inputs(second, first.output())) continue;
       for (const Binding& into_first : through_inputs(graph_, first)) {
         const SwappedPair pair(first, into_first, second, into_second);
-        const Cause cause{"ops_swapped", fmt::format("{} computed after {}, not before it",
-                                                     name(first.output()), name(second.output()))};
-        found.push_back(
-            {cause, Claim::exact, [this, pair](Edit& edit) { pair.apply(edit, walk_); }});
+        propose(pair.cause(graph_), Claim::exact,
+                [this, pair](Edit& edit) { pair.apply(edit, walk_); });
         // A dump may name a tensor by its place, and not by the op that made it.
-        if (first.outputs[0].heads != second.outputs[0].heads) continue;
-        found.push_back({cause, Claim::doubtful,
-                         [this, pair](Edit& edit) { become(edit, walk_, pair.now_first); }});
+        if (first.outputs[0].heads == second.outputs[0].heads)
+          propose(pair.cause(graph_), Claim::doubtful, becoming(pair.now_first));
       }
     }
   }
@@ -366,32 +282,29 @@ void Neighbourhood::swaps_with_later(size_t index, Rewirings& found) {
 
 std::vector<Rewiring> Neighbourhood::of_recorded(size_t index) {
   constexpr size_t kMostWeights = 256;
-  Rewirings found;
-  other_layers({&index, 1}, kMostWeights, found);
-  other_weights(index, kMostWeights, found);
-  other_frequencies(index, found);
-  other_inputs(index, found);
-  unrotated_keys(index, found);
-  swaps_with_earlier({&index, 1}, found);
-  swaps_with_later(index, found);
-  return found;
+  const Node& node = graph_.nodes[index];
+  other_layers({&index, 1}, kMostWeights);
+  other_weights(node, kMostWeights);
+  if (const auto own = node.rules().propose_settings) own(*this, node);
+  other_inputs(index);
+  swaps_with_earlier({&index, 1});
+  swaps_with_later(index);
+  return std::exchange(found_, {});
 }
 
 std::vector<Rewiring> Neighbourhood::of_unrecorded(std::span<const size_t> indices) {
   constexpr size_t kMostWeights = 4;
-  const bool alike = std::ranges::all_of(indices, [&](size_t index) {
-    return graph_.nodes[index].op.index() == graph_.nodes[indices[0]].op.index();
-  });
-  Rewirings found;
-  other_layers(indices, alike ? kMostWeights : graph_.nodes.size(), found);
-  if (!alike) return found;
-  other_frequencies(indices[0], found);
-  swaps_with_earlier(indices, found);
-  if (indices.size() > 1) return found;
-  other_weights(indices[0], kMostWeights, found);
-  other_inputs(indices[0], found);
-  unrotated_keys(indices[0], found);
-  return found;
+  const Node& node = graph_.nodes[indices[0]];
+  const bool alike = std::ranges::all_of(
+      indices, [&](size_t index) { return graph_.nodes[index].op.index() == node.op.index(); });
+  other_layers(indices, alike ? kMostWeights : graph_.nodes.size());
+  if (alike && node.rules().propose_settings != nullptr) node.rules().propose_settings(*this, node);
+  if (alike) swaps_with_earlier(indices);
+  if (indices.size() == 1) {
+    other_weights(node, kMostWeights);
+    other_inputs(indices[0]);
+  }
+  return std::exchange(found_, {});
 }
 
 }  // namespace plumbline

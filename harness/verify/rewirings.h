@@ -12,6 +12,9 @@ namespace plumbline {
 std::optional<Ensemble> recorded_input(const Dump& dump, const ReferenceWalk& walk,
                                        const Node& node, size_t last_step);
 
+// The node, with another value as this input.
+Node reading(Node node, std::string_view operand, ValueId value);
+
 // The wrong variants of a node that the graph around it suggests: other weights, another input, or
 // a neighbour in its place.
 class Neighbourhood {
@@ -24,27 +27,31 @@ class Neighbourhood {
   // Of nodes in a span that are all wrong in the same way. Fewer, since each costs a pass.
   std::vector<Rewiring> of_unrecorded(std::span<const size_t> indices);
 
- private:
-  using Rewirings = std::vector<Rewiring>;
-
-  void other_layers(std::span<const size_t> indices, size_t most, Rewirings& found) const;
-  void other_weights(size_t index, size_t most, Rewirings& found) const;
-  void other_frequencies(size_t index, Rewirings& found) const;
-  void other_inputs(size_t index, Rewirings& found);
-  void unrotated_keys(size_t index, Rewirings& found);
-  void swaps_with_earlier(std::span<const size_t> indices, Rewirings& found);
-  void swaps_with_later(size_t index, Rewirings& found);
-
+  // For an op's own proposals.
+  void propose(const Cause& cause, Claim claim, Mutation mutation) {
+    found_.push_back({cause, claim, std::move(mutation)});
+  }
+  const ReferenceWalk& walk() const { return walk_; }
   // Whether the value is now in the walk, from the dump or as a sum of what is.
   bool hold(ValueId id);
+  void load_weight(Edit& edit, std::string_view input, ValueId id) const;
+  // Makes the edit's op that of another node.
+  Mutation becoming(const Node& node) const;
+
+ private:
+  void other_layers(std::span<const size_t> indices, size_t most);
+  void other_weights(const Node& node, size_t most);
+  void other_inputs(size_t index);
+  void swaps_with_earlier(std::span<const size_t> indices);
+  void swaps_with_later(size_t index);
   bool hold_inputs(const Node& node, ValueId except);
-  const Node* producer(ValueId id) const;
   const std::string& name(ValueId id) const { return graph_.values[id].name; }
 
   const Dump& dump_;
   const Graph& graph_;
   ReferenceWalk walk_;
   size_t last_step_;
+  std::vector<Rewiring> found_;
 };
 
 }  // namespace plumbline

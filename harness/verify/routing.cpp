@@ -42,7 +42,8 @@ Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node, const 
   const reference::Request request{walk.settings().dtype, rounding, piece.tokens,
                                    reference::Detail::rough};
   Expected expected = std::move(reference::evaluate(node.op(0, piece.step), request)[0]);
-  const std::vector<TensorView>& members = walk.value(node.node().input("logits").value).members;
+  const std::vector<TensorView>& members =
+      walk.value(node.node().input(node.node().rules().scores).value).members;
   if (members.size() == 1) return expected;
 
   const Matrix logits = reference::load_rows(members[0], piece.rows);
@@ -67,14 +68,14 @@ std::vector<Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& 
                                     const Piece& piece) {
   const Expected truth = expect_choices(walk, node, piece, walk.settings().rounding);
   std::vector<Matrix> members = {truth.value};
-  const Ensemble& logits = walk.value(node.node().input("logits").value);
+  const Ensemble& logits = walk.value(node.node().input(node.node().rules().scores).value);
   const Matrix exact = reference::load_rows(logits.members[0], piece.rows);
   const double boldness = walk.settings().forces_turns ? 1 : 2;
-  auto op = std::get<TopKParams>(node.op(0, piece.step));
+  Op op = node.op(0, piece.step);
   for (size_t member = 1; member <= walk.settings().emulations; ++member) {
     const Matrix strayed =
         exact + boldness * (reference::load_rows(logits.member(member), piece.rows) - exact);
-    op.logits = reference::view_of(strayed);
+    operand(op, node.node().rules().scores) = reference::view_of(strayed);
     members.push_back(reference::evaluate(op, {.tokens = reference::index_range(0, exact.rows()),
                                                .detail = reference::Detail::value})[0]
                           .value);
@@ -94,27 +95,6 @@ std::vector<Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& 
     }
   }
   return members;
-}
-
-std::vector<Recording> read_outputs(const Dump& dump, const ReferenceWalk& walk, const Node& node) {
-  const std::vector<Value>& values = walk.graph().values;
-  std::vector<Recording> recordings = read_recordings(dump, walk.timeline(), values[node.output()]);
-  for (Recording& recording : recordings) {
-    if (node.is<TopKParams>()) {
-      recording.storage = DType::f64;
-      recording.experts = values[node.input("logits").value].features();
-    }
-    for (size_t step = 0; node.is<RouteWeightsParams>() && step < recording.has_step.size();
-         ++step) {
-      const auto& tensors = dump.header().steps[step].tensors;
-      if (!tensors.contains(values[node.input("choices").value].name))
-        recording.has_step[step] = false;
-      // The engine may have held them in fp32, whatever the model's dtype.
-      if (recording.has_step[step] && size_of(tensors.at(recording.name).storage) == 2)
-        recording.storage = tensors.at(recording.name).storage;
-    }
-  }
-  return recordings;
 }
 
 }  // namespace plumbline

@@ -9,7 +9,7 @@
 // them, and elsewhere lets its emulations choose otherwise at each near tie.
 namespace plumbline {
 
-// Of a top_k node, with the slack widened by how far the emulations' logits stray.
+// Of a node that makes choices, with the slack widened by how far the emulations' logits stray.
 reference::Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node,
                                    const Piece& piece, Rounding rounding);
 
@@ -17,9 +17,5 @@ reference::Expected expect_choices(const ReferenceWalk& walk, const BoundNode& n
 // worst that near ties can do; otherwise, somewhat more than they usually do.
 std::vector<reference::Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& node,
                                                const Piece& piece);
-
-// What the dump has of a node's output. Routing weights count only in the steps that also have the
-// choices, without which their order is unknown.
-std::vector<Recording> read_outputs(const Dump& dump, const ReferenceWalk& walk, const Node& node);
 
 }  // namespace plumbline

@@ -1,7 +1,6 @@
 #include "harness/verify/span_exhibit.h"
 
 #include <algorithm>
-#include <set>
 
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/rewirings.h"
@@ -22,19 +21,13 @@ class Span {
         start_(wrong.walk.graph(), wrong.walk.timeline(), wrong.walk.weights(),
                wrong.walk.settings()) {
     const Graph& graph = start_.graph();
-    const size_t index = wrong.index;
-    std::set<ValueId> wanted = {graph.nodes[index].output()};
-    for (size_t at = index + 1; at-- > 0;) {
-      const ValueId id = graph.nodes[at].output();
-      if (!wanted.contains(id)) continue;
-      if (auto recorded = at == index ? std::nullopt
-                                      : recorded_input(wrong.dump, start_, graph.nodes[at], step)) {
-        start_.set(id, std::move(*recorded));
-        continue;
-      }
-      nodes_.insert(nodes_.begin(), at);
+    nodes_ = graph.nodes_behind(wrong.index, [&](size_t at) {
+      std::optional<Ensemble> recorded = recorded_input(wrong.dump, start_, graph.nodes[at], step);
+      if (recorded) start_.set(graph.nodes[at].output(), *recorded);
+      return recorded.has_value();
+    });
+    for (const size_t at : nodes_) {
       for (const Binding& input : graph.nodes[at].inputs) {
-        wanted.insert(input.value);
         const Value& value = graph.values[input.value];
         if (input.operand == "weight" && value.shape.size() == 2)
           weights_ += value.shape[0] * value.shape[1];
@@ -150,18 +143,18 @@ std::vector<SuspectGroup> suspect_groups(const Graph& graph, const std::vector<s
   std::vector<size_t> weighted;
   for (const size_t index : nodes) {
     const Node& node = graph.nodes[index];
-    if (node.is<TopKParams>() || (only_sums && (index == nodes.back() || !node.is<AddParams>())))
+    if (node.makes_choices() || (only_sums && (index == nodes.back() || !node.rules().is_sum)))
       continue;
     kinds[node.op.index()].push_back(index);
     // q and k are nearly always rotated alike, and the search for their settings is slow.
-    if (!node.is<RopeParams>()) groups.push_back({{index}, name(index)});
+    if (!node.rules().encodes_positions) groups.push_back({{index}, name(index)});
     if (node.layer != kNoLayer && std::ranges::any_of(node.inputs, [&](const Binding& input) {
           return graph.values[input.value].kind == ValueKind::weight;
         }))
       weighted.push_back(index);
   }
   for (const auto& [kind, group] : kinds) {
-    if (group.size() > 1 || graph.nodes[group[0]].is<RopeParams>())
+    if (group.size() > 1 || graph.nodes[group[0]].rules().encodes_positions)
       groups.push_back({group, name(group[0]) + (group.size() > 1 ? " and its like" : "")});
   }
   const auto other_kind = [&](size_t index) {

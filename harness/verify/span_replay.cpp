@@ -12,22 +12,11 @@ namespace {
 // The nodes that the last one needs, up to `step`, back to those whose outputs are known.
 std::vector<size_t> replayed_nodes(const Graph& graph, const KnownOutput& known, size_t last,
                                    size_t step, std::set<size_t>& sources) {
-  std::vector<size_t> nodes;
-  std::set<ValueId> wanted = {graph.nodes[last].output()};
-  for (size_t at = last + 1; at-- > 0;) {
-    if (!wanted.contains(graph.nodes[at].output())) continue;
-    const std::optional<Recording> recording = at == last ? std::nullopt : known(at);
+  return graph.nodes_behind(last, [&](size_t at) {
+    const std::optional<Recording> recording = known(at);
     if (recording) sources.insert(at);
-    if (recording && std::all_of(recording->has_step.begin(),
-                                 recording->has_step.begin() + static_cast<int64_t>(step) + 1,
-                                 std::identity())) {
-      continue;
-    }
-    nodes.push_back(at);
-    for (const Binding& input : graph.nodes[at].inputs) wanted.insert(input.value);
-  }
-  std::ranges::reverse(nodes);
-  return nodes;
+    return recording && recording->has_steps_through(step);
+  });
 }
 
 // Puts the known steps in place of the computed ones.
@@ -101,7 +90,7 @@ void judge_routed_span(const ReferenceWalk& model, const KnownOutput& known,
   const Graph& graph = model.graph();
   std::set<size_t> sources;
   if (std::ranges::none_of(replayed_nodes(graph, known, span.node, span.step, sources),
-                           [&](size_t node) { return graph.nodes[node].is<TopKParams>(); })) {
+                           [&](size_t node) { return graph.nodes[node].makes_choices(); })) {
     return;
   }
   const reference::Indices rows = model.timeline().real_rows(span.step);

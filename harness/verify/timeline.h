@@ -4,11 +4,15 @@
 #include <map>
 #include <vector>
 
-#include "harness/graph/kv_cache.h"
+#include "harness/graph/state.h"
 #include "harness/io/dump.h"
 #include "reference/matrix.h"
 
 namespace plumbline {
+
+inline TensorView int32_view(const std::vector<int32_t>& values) {
+  return TensorView::dense(const_cast<int32_t*>(values.data()), DType::i32, {std::ssize(values)});
+}
 
 // The tokens of all steps as one list of rows, ordered by step, then sequence, then token. An op
 // that treats tokens alone can then take all steps at once, and read its weights once.

@@ -127,12 +127,13 @@ void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
                             const Backend& backend) {
   const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
-  const KvCache cache =
-      KvCache::layout(graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
+  const auto cache =
+      make_state(nullptr, graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
   std::set<int64_t> lengths;
   for (const Timeline::Step& step : timeline.steps) lengths.insert(step.tokens);
   for (const int64_t tokens : lengths) {
-    if (const auto reason = LoweredGraph(graph, backend, cache, {dtype, tokens, false}).refusal()) {
+    if (const auto reason =
+            LoweredGraph(graph, backend, *cache, {dtype, tokens, false}).refusal()) {
       throw InputError(fmt::format("back end {} cannot run {}; --backend reference runs any model",
                                    backend.name(), *reason));
     }

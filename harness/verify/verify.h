@@ -67,7 +67,7 @@ struct ChainedRun {
   std::vector<Drift> drift;
   LogitAgreement backend_logits;
   LogitAgreement dump_logits;
-  std::string cache;  // KvCache::description()
+  std::string cache;  // State::description()
 };
 
 // Of the model's tensors in all steps: those that the dump has and were judged, and the others.

@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "harness/judge/diagnosis/output_exhibit.h"
-#include "harness/judge/verdict.h"
+#include "harness/judge/examination.h"
 #include "reference/reference.h"
 
 namespace plumbline {
@@ -52,14 +52,23 @@ std::string Diagnosis::summary() const {
   return finding_of(*this) + (advice.empty() ? "" : ". Next, " + advice);
 }
 
+RowReader reader_of(const TensorView& produced, bool by_token) {
+  return [=](const reference::Expected& expected) {
+    return reference::load_rows(by_token ? produced.split(1, expected.heads) : produced,
+                                expected.rows);
+  };
+}
+
 Diagnosis diagnose(const WrongOutput& wrong, const std::vector<Witness>& witnesses) {
-  const auto [map, exhibit] = mapped_exhibit(wrong);
-  Diagnosis diagnosis{.pattern = map.pattern(), .picture = map.picture()};
-  if (exhibit) {
-    inquire(*exhibit, witnesses, diagnosis);
-  } else {
-    diagnosis.causes = {non_finite_cause()};
-  }
+  const MappedExhibit mapped = mapped_exhibit(wrong);
+  return diagnose(mapped, !mapped.exhibit, witnesses);
+}
+
+Diagnosis diagnose(const MappedExhibit& mapped, bool non_finite,
+                   const std::vector<Witness>& witnesses) {
+  Diagnosis diagnosis{.pattern = mapped.map.pattern(), .picture = mapped.map.picture()};
+  if (non_finite) diagnosis.causes = {non_finite_cause()};
+  if (mapped.exhibit) inquire(*mapped.exhibit, witnesses, diagnosis);
   return diagnosis;
 }
 
@@ -75,13 +84,9 @@ std::vector<WrongOutput> wrong_outputs(const OpContext& context, const Op& resul
                                        const reference::Request& request) {
   std::vector<WrongOutput> outputs;
   for (const reference::Expected& expected : reference::evaluate(context.op, request)) {
-    const auto actual = [view =
-                             operand(result, expected.operand)](const reference::Expected& rows) {
-      return reference::load_rows(view, rows.rows);
-    };
-    const Verdict verdict = judge(expected, actual(expected), request.tokens);
-    if (!verdict.passed())
-      outputs.push_back({context, expected.operand, request, 1, verdict.non_finite > 0, actual});
+    Examination output(expected.operand, reader_of(operand(result, expected.operand)));
+    output.add(expected, request.tokens);
+    if (!output.verdict().passed()) outputs.push_back(output.as_wrong(context, request));
   }
   return outputs;
 }

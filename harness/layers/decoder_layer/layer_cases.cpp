@@ -87,7 +87,7 @@ WorkloadSpec decoder_layer_workload() {
           .groups_for = [](const std::vector<Case>&) -> std::vector<std::string_view> {
             return {"decoder_layer", "linear", "gated_activation", "add", "scale", "embedding"};
           },
-          .make = [](const Case& c, uint64_t seed) { return make_layer_workload(c, seed); },
+          .make = make_layer_workload,
           .is_quick =
               [](const Case& c) {
                 return c.number("hidden") * c.number("intermediate") < 1 << 20 &&

@@ -6,6 +6,7 @@
 #include "harness/graph/executor.h"
 #include "harness/judge/oracle.h"
 #include "harness/models/families.h"
+#include "harness/states/kv_cache/kv_cache.h"
 
 namespace plumbline {
 namespace {
@@ -24,7 +25,7 @@ class LayerOnDevice : public LayerRunner {
       : device_(backend.device()),
         // Copies even on the host: each runner's weights must be its own to stay cold.
         weights_(device_, inputs.weights(), c.dtype(), DeviceWeights::Mapping::copy),
-        cache_(device_, graph, c.dtype(), {c.number("batch"), c.number("kv_len")}) {
+        cache_(&device_, graph, c.dtype(), {c.number("batch"), c.number("kv_len")}) {
     const int64_t first = first_kv_head(graph);
     const int64_t heads = cache_.keys(0).shape[2];
     for (int64_t b = 0; b < c.number("batch"); ++b) {
@@ -32,8 +33,8 @@ class LayerOnDevice : public LayerRunner {
       upload(cache_.values(0).slice(0, b, 1),
              inputs.values().slice(0, b, 1).slice(2, first, heads));
     }
-    cache_.advance(c.number("kv_len") - c.number("q_len"));
-    cache_.advance(c.number("q_len"));
+    cache_.advance(c.number("kv_len") - c.number("q_len"), {});
+    cache_.advance(c.number("q_len"), {});
   }
 
   void upload(const TensorView& to, const TensorView& from) {

@@ -11,6 +11,7 @@
 #include "harness/graph/sharding.h"
 #include "harness/layers/decoder_layer/layer_runner.h"
 #include "harness/models/families.h"
+#include "harness/states/kv_cache/kv_cache.h"
 #include "harness/trial/op_trial.h"
 #include "harness/trial/ranked_findings.h"
 #include "harness/trial/timed_op.h"
@@ -38,8 +39,8 @@ class LayerWorkload : public Workload {
       if (case_.has("family") || case_.has("window") || case_.has("k_is_v"))
         return "it runs only a plain Llama layer";
     } else {
-      const KvCache cache =
-          KvCache::layout(share_, case_.dtype(), {case_.number("batch"), case_.number("kv_len")});
+      const KvCache cache(nullptr, share_, case_.dtype(),
+                          {case_.number("batch"), case_.number("kv_len")});
       const LoweredGraph lowered(
           share_, backend, cache,
           {case_.dtype(), case_.number("q_len"), !case_.has_variant("unfused")});

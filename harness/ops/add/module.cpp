@@ -33,6 +33,8 @@ void try_add_causes(Suspect& suspect, const AddParams&) {
 
 template <>
 OpModule make_module<AddParams>() {
+  static constexpr NodeRules kNodeRules{
+      .is_sum = true, .is_exact = true, .wide_input = WideInput::read};
   return {.summary = "a + b",
           .always_handled = "a b out",
           .workloads = {{.name = "add",
@@ -46,7 +48,8 @@ OpModule make_module<AddParams>() {
           .shared_causes = "residual_dropped term_factor",
           .try_causes = try_add_causes,
           .plugin_feature =
-              [](const AddParams& op) { return has_wide_residual(op) ? "wide_residual" : ""; }};
+              [](const AddParams& op) { return has_wide_residual(op) ? "wide_residual" : ""; },
+          .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

@@ -114,6 +114,8 @@ SpecimenSet all_reduce_specimens() {
 
 template <>
 OpModule make_module<AllReduceParams>() {
+  static constexpr NodeRules kNodeRules{.communicates = true,
+                                        .library_rounding = Rounding::all_reduce};
   return {.summary = "The sum of the ranks' parts",
           .always_handled = "parts out",
           .workloads = {{.name = "all_reduce",
@@ -131,7 +133,8 @@ OpModule make_module<AllReduceParams>() {
                      {"rank_missing", "The sum without one rank"},
                      {"all_reduce_averaged", "The mean of the ranks"}},
           .shared_causes = "term_factor",
-          .try_causes = try_all_reduce_causes};
+          .try_causes = try_all_reduce_causes,
+          .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

@@ -58,6 +58,8 @@ void count_attention_work(const AttentionParams& op, Work& work) {
   }
 }
 
+const NodeRules& attention_node_rules();
+
 template <>
 OpModule make_module<AttentionParams>() {
   return {.summary = "Scaled dot-product attention with grouped heads",
@@ -87,7 +89,8 @@ OpModule make_module<AttentionParams>() {
           .chunk = attention_chunk,
           .state_bytes = cache_bytes,
           .piece = attention_piece,
-          .plan_pieces = plan_sliced_attention};
+          .plan_pieces = plan_sliced_attention,
+          .node_rules = &attention_node_rules()};
 }
 
 }  // namespace plumbline

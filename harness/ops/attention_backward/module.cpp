@@ -133,6 +133,8 @@ void try_attention_backward_causes(Suspect& suspect, const AttentionBackwardPara
 
 }  // namespace
 
+const NodeRules& attention_backward_node_rules();
+
 template <>
 OpModule make_module<AttentionBackwardParams>() {
   return {
@@ -156,7 +158,8 @@ OpModule make_module<AttentionBackwardParams>() {
       .shared_causes =
           "gradient_scale lse_base attention_scale causal_mask sliding_window softcap_ignored "
           "padding_ignored",
-      .try_causes = try_attention_backward_causes};
+      .try_causes = try_attention_backward_causes,
+      .node_rules = &attention_backward_node_rules()};
 }
 
 }  // namespace plumbline

@@ -29,6 +29,7 @@ constexpr CaseGroup kEmbeddingCases{.edges = R"(
 
 template <>
 OpModule make_module<EmbeddingParams>() {
+  static constexpr NodeRules kNodeRules{.is_exact = true};
   AxisSpec table_rows = SizeAxis("features");
   table_rows.help = "rows of the table";
   return {.summary = "Looks up rows of a table",
@@ -38,9 +39,11 @@ OpModule make_module<EmbeddingParams>() {
                          .layout = embedding_layout,
                          .fill = fill_embedding,
                          .groups = {kEmbeddingCases}}},
-          .count_work = [](const EmbeddingParams& op, Work& work) {
-            work.bytes_read = size_in_bytes(op.ids) + size_in_bytes(op.out);
-          }};
+          .count_work =
+              [](const EmbeddingParams& op, Work& work) {
+                work.bytes_read = size_in_bytes(op.ids) + size_in_bytes(op.out);
+              },
+          .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

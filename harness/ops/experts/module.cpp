@@ -99,6 +99,8 @@ void count_experts_work(const ExpertsParams& op, Work& work) {
 
 }  // namespace
 
+const NodeRules& experts_node_rules();
+
 template <>
 OpModule make_module<ExpertsParams>() {
   const AxisSpec inner{.name = "expert_intermediate",
@@ -136,7 +138,8 @@ OpModule make_module<ExpertsParams>() {
           .shared_causes =
               "gate_up_swapped weight_transposed activation bias_dropped decoding_table "
               "all_reduce_dropped term_factor",
-          .try_causes = try_experts_causes};
+          .try_causes = try_experts_causes,
+          .node_rules = &experts_node_rules()};
 }
 
 }  // namespace plumbline

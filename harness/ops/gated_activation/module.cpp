@@ -102,6 +102,8 @@ SpecimenSet gated_activation_specimens() {
 
 }  // namespace
 
+const NodeRules& gated_activation_node_rules();
+
 template <>
 OpModule make_module<GatedActivationParams>() {
   return {.summary = "activation(gate) times up",
@@ -118,7 +120,8 @@ OpModule make_module<GatedActivationParams>() {
           .causes = {{"activation", "Another activation, or none"},
                      {"gate_up_swapped", "Gate and up swapped"}},
           .shared_causes = "term_factor ops_swapped",
-          .try_causes = try_gated_causes};
+          .try_causes = try_gated_causes,
+          .node_rules = &gated_activation_node_rules()};
 }
 
 }  // namespace plumbline

@@ -37,6 +37,8 @@ constexpr CaseGroup kLinearCases{.edges = R"(
 
 }  // namespace
 
+const NodeRules& linear_node_rules();
+
 template <>
 OpModule make_module<LinearParams>() {
   return {.summary = "A projection",
@@ -59,7 +61,8 @@ OpModule make_module<LinearParams>() {
           .shared_causes =
               "gate_up_swapped all_reduce_dropped rank_missing all_reduce_averaged term_factor "
               "sum_cut_short",
-          .try_causes = try_linear_causes};
+          .try_causes = try_linear_causes,
+          .node_rules = &linear_node_rules()};
 }
 
 }  // namespace plumbline

@@ -48,6 +48,8 @@ constexpr CaseGroup kRmsNormCases{.edges = R"(
 
 }  // namespace
 
+const NodeRules& rmsnorm_node_rules();
+
 template <>
 OpModule make_module<RmsNormParams>() {
   return {
@@ -76,7 +78,8 @@ OpModule make_module<RmsNormParams>() {
       .try_causes = try_rmsnorm_causes,
       .plugin_feature =
           [](const RmsNormParams& op) { return has_wide_residual(op) ? "wide_residual" : ""; },
-      .fused_op = [](const RmsNormParams& op) { return op.residual ? AddParams::kName : ""; }};
+      .fused_op = [](const RmsNormParams& op) { return op.residual ? AddParams::kName : ""; },
+      .node_rules = &rmsnorm_node_rules()};
 }
 
 }  // namespace plumbline

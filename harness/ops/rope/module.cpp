@@ -100,6 +100,8 @@ std::vector<AxisSpec> rope_axes(std::vector<std::string> variants) {
   return axes;
 }
 
+const NodeRules& rope_node_rules();
+
 template <>
 OpModule make_module<RopeParams>() {
   return {
@@ -126,9 +128,9 @@ OpModule make_module<RopeParams>() {
                  {"rope_low_precision", "Positions, frequencies or angles in 16 bits"}},
       .shared_causes = "term_factor",
       .try_causes = try_rope_causes,
-      .fused_op = [](const RopeParams& op) {
-        return op.cache_offsets ? CacheAppendParams::kName : "";
-      }};
+      .fused_op =
+          [](const RopeParams& op) { return op.cache_offsets ? CacheAppendParams::kName : ""; },
+      .node_rules = &rope_node_rules()};
 }
 
 }  // namespace plumbline

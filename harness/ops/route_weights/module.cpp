@@ -90,6 +90,7 @@ SpecimenSet route_weights_specimens() {
 
 template <>
 OpModule make_module<RouteWeightsParams>() {
+  static constexpr NodeRules kNodeRules{.choices = "choices", .is_ordered_by_choices = true};
   return {.summary = "The softmax over the chosen experts",
           .always_handled = "logits choices weights",
           .workloads = {{.name = "route_weights",
@@ -106,7 +107,8 @@ OpModule make_module<RouteWeightsParams>() {
               },
           .causes = {{"router_renormalisation", "The softmax on the wrong side of the top-k"},
                      {"expert_scale_dropped", "No per-expert scale"}},
-          .try_causes = try_route_weights_causes};
+          .try_causes = try_route_weights_causes,
+          .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

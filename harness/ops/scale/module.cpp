@@ -87,6 +87,8 @@ SpecimenSet scale_specimens() {
 
 }  // namespace
 
+const NodeRules& scale_node_rules();
+
 template <>
 OpModule make_module<ScaleParams>() {
   return {.summary = "A factor, weight and soft-cap",
@@ -106,7 +108,8 @@ OpModule make_module<ScaleParams>() {
           .causes = {{"scale_dropped", "No embedding scale, layer scalar or the like"},
                      {"scale_factor", "Another factor"}},
           .shared_causes = "softcap_ignored ops_swapped",
-          .try_causes = try_scale_causes};
+          .try_causes = try_scale_causes,
+          .node_rules = &scale_node_rules()};
 }
 
 }  // namespace plumbline

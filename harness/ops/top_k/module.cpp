@@ -87,6 +87,7 @@ void fill_router_logits(const Case& c, const TensorView& logits, Random& random)
 
 template <>
 OpModule make_module<TopKParams>() {
+  static constexpr NodeRules kNodeRules{.scores = "logits", .options = "experts"};
   return {
       .summary = "Each token's best experts",
       .always_handled = "logits choices",
@@ -100,7 +101,8 @@ OpModule make_module<TopKParams>() {
       .count_work = [](const TopKParams& op, Work& work) { work.flops = element_count(op.logits); },
       .causes = {{"router_ranking", "The smallest logits, or the largest magnitudes, chosen"},
                  {"router_low_precision", "Logits ranked in 16 bits"}},
-      .exhibit = exhibit_of_choices};
+      .exhibit = exhibit_of_choices,
+      .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

@@ -51,13 +51,13 @@ class MpiTransport final : public Transport {
     MPI_Allgather(mine, size, MPI_BYTE, all, size, MPI_BYTE, MPI_COMM_WORLD);
   }
 
-  void all_reduce(const void* mine, void* sum, int64_t count, DType dtype) override {
+  void sum(const void* mine, void* total, int64_t count, DType dtype) override {
     const bool wide = dtype == DType::f32;
     MPI_Op add = wide ? MPI_SUM : dtype == DType::f16 ? add_f16_ : add_bf16_;
     in_pieces(count, [&](int64_t first, int size) {
       const int64_t offset = first * size_of(dtype);
-      MPI_Allreduce(static_cast<const char*>(mine) + offset, static_cast<char*>(sum) + offset, size,
-                    wide ? MPI_FLOAT : MPI_UINT16_T, add, MPI_COMM_WORLD);
+      MPI_Allreduce(static_cast<const char*>(mine) + offset, static_cast<char*>(total) + offset,
+                    size, wide ? MPI_FLOAT : MPI_UINT16_T, add, MPI_COMM_WORLD);
     });
   }
 

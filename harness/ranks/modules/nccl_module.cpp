@@ -27,12 +27,13 @@ class NcclCollectives final : public Collectives {
     check(ncclAllGather(mine, all, bytes, ncclUint8, communicator_, stream_), "ncclAllGather");
   }
 
-  void all_reduce(const void* mine, void* sum, int64_t count, DType dtype) override {
+  void sum(const void* mine, void* total, int64_t count, DType dtype) override {
     const ncclDataType_t type = dtype == DType::f32   ? ncclFloat32
                                 : dtype == DType::f16 ? ncclFloat16
                                                       : ncclBfloat16;
     check_earlier_calls();
-    check(ncclAllReduce(mine, sum, count, type, ncclSum, communicator_, stream_), "ncclAllReduce");
+    check(ncclAllReduce(mine, total, count, type, ncclSum, communicator_, stream_),
+          "ncclAllReduce");
   }
 
  private:

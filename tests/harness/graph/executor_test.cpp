@@ -5,6 +5,7 @@
 #include "harness/backends/host_device.h"
 #include "harness/backends/registry.h"
 #include "harness/models/checkpoint.h"
+#include "harness/states/kv_cache/kv_cache.h"
 #include "reference/matrix.h"
 
 namespace plumbline {
@@ -16,13 +17,13 @@ class CompiledLlama : public testing::Test {
   reference::Row logits(const std::vector<int64_t>& steps, bool fuse) {
     const std::vector<int32_t> ids = {5, 9, 2, 7, 7, 3};
     const std::vector<int32_t> positions = {0, 1, 2, 3, 4, 5};
-    cache_.reset();
+    cache_.rewind(0);
     reference::Row last;
     for (const int64_t tokens : steps) {
       Executor executor(model_.graph, *backend_, weights_, cache_, {DType::f32, tokens, fuse});
       executor.set_tokens(std::span(ids).subspan(cache_.length(), tokens),
                           std::span(positions).subspan(cache_.length(), tokens));
-      cache_.advance(tokens);
+      cache_.advance(tokens, {});
       executor.run();
       last = reference::load_all(executor.view(model_.graph.output())).row(tokens - 1);
     }
@@ -32,7 +33,7 @@ class CompiledLlama : public testing::Test {
   Checkpoint model_ = open_checkpoint(PLUMBLINE_SOURCE_DIR "/data/fixtures/llama-6x2");
   std::shared_ptr<Backend> backend_ = open_backends("cpu")[0];
   DeviceWeights weights_{host_device(), model_.weights, DType::f32};
-  KvCache cache_{host_device(), model_.graph, DType::f32, {.batch = 1, .capacity = 6}};
+  KvCache cache_{&host_device(), model_.graph, DType::f32, {.batch = 1, .capacity = 6}};
 };
 
 TEST_F(CompiledLlama, ChunksDecodeStepsAndFusionAgree) {
@@ -62,8 +63,8 @@ TEST_F(CompiledLlama, LayersReuseEachOthersMemory) {
 
 TEST_F(CompiledLlama, TheCacheIsCompactAndRefusesOverflow) {
   EXPECT_EQ(cache_.bytes(), 3 * 2 * 6 * 2 * 16 * 4);
-  cache_.advance(5);
-  EXPECT_THROW(cache_.advance(2), std::length_error);
+  cache_.advance(5, {});
+  EXPECT_THROW(cache_.advance(2, {}), std::length_error);
   EXPECT_EQ(cache_.length(), 5);
 }
 

@@ -37,8 +37,8 @@ class ThreadTransport final : public Transport {
   }
   void idle_broadcast(void* data, int64_t bytes) override { broadcast(data, bytes, 0); }
   // Dropped: each rank keeps its own part.
-  void all_reduce(const void* mine, void* sum, int64_t count, DType dtype) override {
-    std::memcpy(sum, mine, count * size_of(dtype));
+  void sum(const void* mine, void* total, int64_t count, DType dtype) override {
+    std::memcpy(total, mine, count * size_of(dtype));
   }
 
  private:

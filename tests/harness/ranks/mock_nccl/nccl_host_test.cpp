@@ -49,7 +49,7 @@ struct LoneRank final : Transport {
   }
   void idle_broadcast(void*, int64_t) override {}
   void all_gather(const void*, void*, int64_t) override {}
-  void all_reduce(const void*, void*, int64_t, DType) override {}
+  void sum(const void*, void*, int64_t, DType) override {}
 
   int own;
 };
@@ -70,8 +70,7 @@ TEST(NcclHost, JoinsWithTheIdOfRankZero) {
 TEST(NcclHost, CountsElementsToReduceAndBytesToGather) {
   const auto collectives = open_as(1);
   nccl.calls.clear();
-  for (const DType dtype : kComputeDTypes)
-    collectives->all_reduce(&nccl.mine, &nccl.result, 5, dtype);
+  for (const DType dtype : kComputeDTypes) collectives->sum(&nccl.mine, &nccl.result, 5, dtype);
   collectives->all_gather(&nccl.mine, &nccl.result, int64_t{1} << 32);
   EXPECT_THAT(nccl.calls, ElementsAre("sum 5 of " + std::to_string(ncclFloat32),
                                       "sum 5 of " + std::to_string(ncclFloat16),
@@ -82,7 +81,7 @@ TEST(NcclHost, CountsElementsToReduceAndBytesToGather) {
 TEST(NcclHost, NamesAFailedCallAndThenAborts) {
   EXPECT_THAT([] { open_as(1, "init"); },
               ThrowsMessage<std::runtime_error>(HasSubstr("ncclCommInitRank: mock error")));
-  EXPECT_THAT([] { open_as(1, "sum")->all_reduce(&nccl.mine, &nccl.result, 1, DType::f32); },
+  EXPECT_THAT([] { open_as(1, "sum")->sum(&nccl.mine, &nccl.result, 1, DType::f32); },
               ThrowsMessage<std::runtime_error>(HasSubstr("ncclAllReduce: mock error")));
   EXPECT_EQ(nccl.calls.back(), "abort");
 }

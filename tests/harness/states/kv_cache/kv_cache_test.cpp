@@ -1,3 +1,5 @@
+#include "harness/states/kv_cache/kv_cache.h"
+
 #include <gmock/gmock.h>
 
 #include "harness/backends/host_device.h"
@@ -26,8 +28,8 @@ class SlidingModel : public testing::Test {
     }
   }
 
-  KvCache cache_of(const CacheShape& shape) {
-    return {host_device(), model_.graph, DType::f32, shape};
+  KvCache cache_of(const StateShape& shape) {
+    return {&host_device(), model_.graph, DType::f32, shape};
   }
 
   // The logits of every sequence's next tokens, which depend on their slots and on `salt`.
@@ -76,7 +78,7 @@ TEST_F(SlidingModel, ABackEndWithoutPagesKeepsFullLengthAndSaysSo) {
 TEST_F(SlidingModel, RewindsAsFarAsItsRingsReach) {
   KvCache plain = cache_of({1, kTokens});
   KvCache drafted = cache_of({.capacity = kTokens, .longest_step = 4});
-  EXPECT_THROW(drafted.advance(5), std::length_error);
+  EXPECT_THROW(drafted.advance(5, {}), std::length_error);
   while (plain.length() < 40) {
     step(drafted, 4, 1);
     drafted.rewind(plain.length());
@@ -91,7 +93,7 @@ TEST_F(SlidingModel, AStateGoesIntoACacheOfAnotherShape) {
   for (const std::optional<DType> codes : {std::optional<DType>(), {DType::i8}}) {
     KvCache first = cache_of({1, 60, Padding::left, 7, codes});
     for (int i = 0; i < 5; ++i) step(first, 7);
-    const CacheState state = first.save();
+    const SavedState state = first.save();
     EXPECT_EQ(state.tensors.at("0.keys").shape[2], kWindow);
     // Few enough rows that one sequence and two get the same kernel for their projections.
     const Matrix expected = step(first, 6);

@@ -2,51 +2,50 @@
 
 #include <utility>
 
-#include "harness/graph/lowering.h"
+#include "harness/states/kv_cache/kv_cache.h"
 
 namespace plumbline {
 namespace {
 
-// Adds the rotated twin of the heads that `binding` names, and points the binding at it. Returns
-// the node that makes the twin from them.
+// Adds a rotated copy of the heads that `binding` names, and points the binding at it. Returns
+// the node that makes it.
 Node rotate_binding(Graph& graph, Binding& binding, int layer) {
   const int64_t features =
       binding.columns > 0 ? binding.columns : graph.values[binding.value].features();
-  const ValueId twin =
+  const ValueId rotated =
       graph.add({graph.values[binding.value].name + "_rotated", ValueKind::activation, {features}});
   Node node{HadamardParams{.order = hadamard_order(features / binding.heads)},
             {{"x", binding.value, 0, false, binding.first_column, binding.columns}},
-            {{"out", twin}},
+            {{"out", rotated}},
             layer};
-  binding = {binding.operand, twin, binding.heads, binding.per_sequence};
+  binding = {binding.operand, rotated, binding.heads, binding.per_sequence};
   return node;
 }
 
 }  // namespace
 
-ValueId LoweredGraph::add_state(std::string name, const TensorView& view) {
-  const ValueId id = graph_.add({std::move(name), ValueKind::cache_state});
-  states_[id] = view;
-  return id;
-}
-
-void LoweredGraph::attach_cache(const KvCache& cache) {
-  const ValueId offsets = add_state("cache.offsets", cache.offsets());
-  const ValueId lengths = add_state("cache.lengths", cache.lengths());
-  const ValueId starts = add_state("cache.starts", cache.starts());
+void KvCache::attach(Graph& graph, int64_t tokens) const {
+  const auto add_state = [&](const std::string& name, const TensorView& view) {
+    return graph.add({.name = name, .kind = ValueKind::cache_state, .held = view});
+  };
+  const ValueId offsets = add_state("cache.offsets", offsets_);
+  const ValueId lengths = add_state("cache.lengths", lengths_);
+  const ValueId starts = add_state("cache.starts", starts_);
   std::vector<Node> nodes;
-  for (Node& node : graph_.nodes) {
+  for (Node& node : graph.nodes) {
     if (!node.is<AttentionParams>()) {
       nodes.push_back(std::move(node));
       continue;
     }
-    const std::string module = name(node).substr(0, name(node).rfind('.'));
-    const int owner = node.kv_layer.value_or(node.layer);
-    const KvCache::Layer& held = cache.layer(owner);
+    const std::string name = graph.output_of(node).name;
+    const std::string module = name.substr(0, name.rfind('.'));
+    const Layer& held = layers_.at(node.kv_layer.value_or(node.layer));
     const ValueId keys = add_state(module + ".cache_append", held.keys);
     const ValueId values = add_state(module + ".cached_values", held.values);
-    const ValueId mask =
-        add_state("cache.mask", cache.mask(owner, node.input("q").heads, shape_.tokens));
+    const ValueId mask = add_state(
+        "cache.mask",
+        real_ ? broadcast_key_mask(real_.slice(1, 0, held.slots()), node.input("q").heads, tokens)
+              : real_);
     std::vector<Binding> pages;
     std::vector<Binding> scales;
     if (held.page_table) pages = {{"page_table", add_state("cache.page_table", held.page_table)}};
@@ -60,8 +59,8 @@ void LoweredGraph::attach_cache(const KvCache& cache) {
 
     for (Binding& input : node.inputs) {
       const bool appended = !node.kv_layer && (input.operand == "k" || input.operand == "v");
-      if (cache.shape().rotated && (appended || input.operand == "q"))
-        nodes.push_back(rotate_binding(graph_, input, node.layer));
+      if (shape_.rotated && (appended || input.operand == "q"))
+        nodes.push_back(rotate_binding(graph, input, node.layer));
     }
     if (!node.kv_layer) {
       nodes.push_back({CacheAppendParams{},
@@ -80,14 +79,14 @@ void LoweredGraph::attach_cache(const KvCache& cache) {
     join(node.inputs, scales);
     nodes.push_back(std::move(node));
 
-    if (cache.shape().rotated) {
-      // Attention now writes the twin, and the same rotation turns that back.
-      Node back = rotate_binding(graph_, nodes.back().outputs[0], nodes.back().layer);
+    if (shape_.rotated) {
+      // Attention now writes the rotated copy, and the same rotation turns that back.
+      Node back = rotate_binding(graph, nodes.back().outputs[0], nodes.back().layer);
       std::swap(back.inputs[0].value, back.outputs[0].value);
       nodes.push_back(std::move(back));
     }
   }
-  graph_.nodes = std::move(nodes);
+  graph.nodes = std::move(nodes);
 }
 
 }  // namespace plumbline

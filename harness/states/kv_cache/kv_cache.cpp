@@ -1,4 +1,4 @@
-#include "harness/graph/kv_cache.h"
+#include "harness/states/kv_cache/kv_cache.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +7,6 @@
 #include <set>
 #include <stdexcept>
 
-#include "harness/graph/lowering.h"
 #include "harness/ops/cache_append/cache_format.h"
 
 namespace plumbline {
@@ -19,15 +18,8 @@ int64_t count_leading_pads(std::span<const uint8_t> real) {
 
 }  // namespace
 
-KvCache::KvCache(Device& device, const Graph& graph, DType dtype, const CacheShape& shape)
-    : KvCache(&device, graph, dtype, shape) {}
-
-KvCache KvCache::layout(const Graph& graph, DType dtype, const CacheShape& shape) {
-  return {nullptr, graph, dtype, shape};
-}
-
-KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const CacheShape& shape)
-    : device_(device), shape_(shape), leading_pads_(shape.batch) {
+KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const StateShape& shape)
+    : State(shape), device_(device), leading_pads_(shape.batch) {
   std::map<int, const Binding*> keys;
   for (const Node& node : graph.nodes) {
     if (!node.is<AttentionParams>()) continue;
@@ -160,30 +152,12 @@ void KvCache::rewind(int64_t length) {
   upload_lengths(length);
 }
 
-TensorView KvCache::mask(int layer, int64_t heads, int64_t tokens) const {
-  if (!real_) return {};
-  return broadcast_key_mask(real_.slice(1, 0, layers_.at(layer).slots()), heads, tokens);
-}
-
-CacheShape with_rings(CacheShape shape, int64_t longest_step, const Graph& graph,
-                      const Backend& backend, DType dtype) {
-  shape.longest_step = std::min(longest_step, shape.capacity);
-  const KvCache cache = KvCache::layout(graph, dtype, shape);
-  for (const int64_t tokens : {int64_t{1}, shape.longest_step}) {
-    if (LoweredGraph(graph, backend, cache, {dtype, tokens, false}).refusal()) {
-      shape.longest_step = 0;
-      break;
-    }
-  }
-  return shape;
-}
-
-TensorView broadcast_key_mask(const TensorView& keys, int64_t heads, int64_t tokens) {
-  return {keys.data,
-          keys.dtype,
-          4,
-          {keys.shape[0], heads, tokens, keys.shape[1]},
-          {keys.strides[0], 0, 0, 1}};
+Work KvCache::work_of_reader(const Op& op) const {
+  std::vector lengths(shape_.batch, static_cast<int32_t>(length_));
+  auto attention = std::get<AttentionParams>(op);
+  attention.kv_lens.data = lengths.data();
+  attention.kv_starts.data = const_cast<int32_t*>(leading_pads_.data());
+  return work_of(attention);
 }
 
 }  // namespace plumbline

@@ -1,11 +1,11 @@
-// Between a KvCache on its device and a CacheState on the host.
+// Between a KvCache on its device and a SavedState on the host.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "harness/base/input_error.h"
-#include "harness/graph/kv_cache.h"
+#include "harness/states/kv_cache/kv_cache.h"
 
 namespace plumbline {
 namespace {
@@ -45,9 +45,9 @@ void for_each_saved_run(const TensorView& cached, const TensorView& saved, int64
 
 }  // namespace
 
-CacheState KvCache::save() const {
+SavedState KvCache::save() const {
   device_->synchronize();
-  CacheState state{length_, std::vector<uint8_t>(shape_.batch * length_, 1)};
+  SavedState state{length_, std::vector<uint8_t>(shape_.batch * length_, 1)};
   for (int64_t b = 0; b < shape_.batch && length_ > 0; ++b) {
     uint8_t* real = &state.real[b * length_];
     std::fill_n(real, leading_pads_[b], 0);
@@ -67,7 +67,7 @@ CacheState KvCache::save() const {
   return state;
 }
 
-void KvCache::require_fit(const CacheState& state) const {
+void KvCache::require_fit(const SavedState& state) const {
   const int64_t length = state.length;
   if (length < 0 || length > shape_.capacity) {
     throw InputError(fmt::format("the saved cache has {} tokens, and this one holds {}", length,
@@ -108,11 +108,11 @@ void KvCache::require_fit(const CacheState& state) const {
   }
 }
 
-void KvCache::restore(const CacheState& state) {
+void KvCache::restore(const SavedState& state) {
   require_fit(state);
   std::vector<uint8_t> real(shape_.batch * state.length);
   for (size_t i = 0; i < real.size(); ++i) real[i] = state.real[i % state.real.size()];
-  reset();
+  rewind(0);
   extend(state.length, real);
   for (auto& entry : layers_) {
     Layer& layer = entry.second;

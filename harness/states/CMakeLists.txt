@@ -1,0 +1,1 @@
+plumbline_harness_folder(states GLUE SUBFOLDERS *)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "harness/sweep/case_runner.h"
+#include "harness/sweep/json.h"
+
+// What a supervisor and its worker tell each other. Both are one program, so a message is just a
+// list of a struct's fields.
+namespace plumbline {
+
+inline auto message_fields(BackendSelection& s) {
+  return std::tie(s.names, s.plugins, s.baseline, s.fallback, s.cuda_arch, s.threads);
+}
+inline auto message_fields(BackendSummary& s) {
+  return std::tie(s.name, s.baseline_of, s.peer, s.device, s.asked_by);
+}
+inline auto message_fields(CaseRequest& r) {
+  return std::tie(r.spec, r.backends, r.seed, r.timed, r.with_roofs, r.limits.seconds,
+                  r.limits.least, r.limits.most);
+}
+
+ResultJson message_of(auto value) { return message_fields(value); }
+
+template <class T>
+T from_message(const ResultJson& message) {
+  T value;
+  auto next = message.begin();
+  std::apply([&](auto&... field) { ((next++)->get_to(field), ...); }, message_fields(value));
+  return value;
+}
+
+}  // namespace plumbline
