@@ -17,4 +17,11 @@ class InputError : public std::runtime_error {
 std::string unknown_name(std::string_view kind, std::string_view name,
                          const std::vector<std::string>& known);
 
+std::vector<std::string> keys_of(const auto& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& entry : map) keys.emplace_back(entry.first);
+  return keys;
+}
+
 }  // namespace plumbline

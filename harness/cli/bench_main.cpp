@@ -12,6 +12,7 @@
 #include <cstring>
 #include <iostream>
 
+#include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
 #include "harness/cli/command.h"
 #include "harness/cli/overwrites.h"
@@ -53,7 +54,7 @@ constexpr std::array kCommands = {
             "selftest --seeds 5 --all", selftest_command},
     Command{"compare", "Regression gate over two stored results", "compare old.json new.json",
             compare_command, "compare.json compare.html"},
-    Command{"list", "Suites, axes, presets and back ends", "list --toml rope > my_rope.toml",
+    Command{"list", "Suites, axes, presets and back ends", "list --toml gqa_decode > mine.toml",
             list_command},
     Command{"machine", "The hardware and its measured roofs", "machine --threads 8",
             machine_command},
@@ -153,6 +154,11 @@ void print_result(const std::string& text) {
 }
 
 void print_note(const std::string& text) { std::cerr << "bench: " + printable(text) + '\n'; }
+
+void publish(const std::string& json_path, const std::string& json, const std::string& text) {
+  if (!json_path.empty()) write_atomically(json_path, json);
+  if (json_path != "/dev/stdout") print_result(text);
+}
 
 int bench_main(const std::vector<std::string>& args, const std::vector<std::string>& self_command) {
   return exit_code_after([&] {

@@ -9,7 +9,6 @@
 #include "harness/base/input_error.h"
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
-#include "harness/cli/rank_flags.h"
 #include "harness/generate/job_checks.h"
 #include "harness/generate/token_list.h"
 #include "harness/report/cache_cost_report.h"
@@ -29,10 +28,10 @@ struct CacheCostFlags {
 
 CacheCostReport run_cache_cost(const CacheCostFlags& flags) {
   const Checkpoint checkpoint = open_model(flags.model);
-  if (checkpoint.config.is_assistant())
+  if (checkpoint.config->assistant() != nullptr)
     throw InputError("the model is an assistant, which has no KV cache of its own");
   const Tokens text = parse_token_list("--tokens", flags.tokens);
-  check_tokens("the text", text, checkpoint.config);
+  check_tokens("the text", text, *checkpoint.config);
   const SelectedBackend selected = only_backend(flags.backends);
   const ModelBackends backends({selected});
   ProgressBar bar;
@@ -47,16 +46,8 @@ CacheCostReport run_cache_cost(const CacheCostFlags& flags) {
 int publish_cache_cost(const CacheCostFlags& flags) {
   if (!flags.json.empty()) require_writable(flags.json);
   CacheCostReport report;
-  try {
-    report = run_cache_cost(flags);
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    print_note(error.what());
-    return kExitFailed;
-  }
-  if (!flags.json.empty()) write_atomically(flags.json, cache_cost_json(report));
-  if (flags.json != "/dev/stdout") print_result(cache_cost_terminal(report));
+  if (!runs_through([&] { report = run_cache_cost(flags); })) return kExitFailed;
+  publish(flags.json, cache_cost_json(report), cache_cost_terminal(report));
   return kExitOk;
 }
 
@@ -64,10 +55,7 @@ int publish_cache_cost(const CacheCostFlags& flags) {
 
 Action cache_cost_command(CLI::App& app) {
   const auto flags = std::make_shared<CacheCostFlags>();
-  app.add_option("--model", flags->model,
-                 "A Hugging Face folder, or the hub name of a downloaded model")
-      ->type_name("DIR")
-      ->required();
+  add_model_flag(app, flags->model);
   app.add_option("--tokens", flags->tokens,
                  "The text to predict; python -m plumbline also takes --text-file")
       ->type_name("1,2,3|@FILE")

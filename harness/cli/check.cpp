@@ -10,7 +10,7 @@ namespace plumbline {
 std::vector<Case> CaseFlags::cases_to_check() const {
   CaseFlags flags = *this;
   std::vector<std::string> pinned;
-  if (!flags.model.empty()) pinned.assign(kModelAxes.begin(), kModelAxes.end());
+  if (!flags.model.empty()) pinned = model_axes();
   for (const std::string& set : flags.overrides.sets)
     pinned.push_back(CLI::detail::trim_copy(set.substr(0, set.find('='))));
   // The filter is for the cases that will run, not for those that they derive from.

@@ -47,5 +47,7 @@ int exit_code(bool failed, const std::optional<std::string>& shortfall);
 // Results go to stdout; everything else goes to stderr, as "bench: ...".
 void print_result(const std::string& text);
 void print_note(const std::string& text);
+// Writes the JSON if --json named a file, and prints the text unless that file is stdout.
+void publish(const std::string& json_path, const std::string& json, const std::string& text);
 
 }  // namespace plumbline

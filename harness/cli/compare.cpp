@@ -20,12 +20,11 @@ struct CompareFlags {
   int run() const {
     const RunResult old_run = read_result(older);
     const Comparison comparison = compare_runs(old_run, read_result(newer), drift_percent / 100.0);
-    if (!json.empty()) write_atomically(json, comparison_json(comparison));
     if (const std::filesystem::path folder = out; !folder.empty()) {
       write_atomically(folder / "compare.json", comparison_json(comparison));
       write_atomically(folder / "compare.html", comparison_html(comparison));
     }
-    if (json != "/dev/stdout") print_result(comparison_terminal(comparison));
+    publish(json, comparison_json(comparison), comparison_terminal(comparison));
     return exit_code(comparison.fails(), comparison.shortfall);
   }
 };

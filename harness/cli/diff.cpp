@@ -3,8 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
-#include "harness/base/atomic_file.h"
-#include "harness/cli/command.h"
+#include "harness/cli/flags.h"
 #include "harness/report/verify_report.h"
 
 namespace plumbline {
@@ -18,9 +17,7 @@ Action diff_command(CLI::App& app) {
   const auto flags = std::make_shared<Flags>();
   app.add_option("A", flags->a, "A dump")->required();
   app.add_option("B", flags->b, "Another, of the same tokens")->required();
-  app.add_option("--names-a", flags->options_a.names,
-                 "Map A's tensor names: llama.cpp, or a JSON file")
-      ->type_name("MAP");
+  add_names_flag(app, "--names-a", flags->options_a.names, "A's");
   app.add_option("--names-b", flags->options_b.names, "Map B's")->type_name("MAP");
   app.add_flag("--all", flags->all, "List every tensor of every step");
   app.add_option("--json", flags->json, "Write every difference as JSON")->type_name("FILE");
@@ -30,8 +27,7 @@ Action diff_command(CLI::App& app) {
     for (const Dump* dump : {a.get(), b.get()})
       std::ranges::for_each(dump->header().notes, print_note);
     const DumpDiff diff = diff_dumps(*a, *b);
-    if (!flags->json.empty()) write_atomically(flags->json, diff_json(diff));
-    if (flags->json != "/dev/stdout") print_result(diff_terminal(diff, flags->all));
+    publish(flags->json, diff_json(diff), diff_terminal(diff, flags->all));
     return exit_code(diff.divergence.has_value(), diff.shortfall);
   };
 }

@@ -9,8 +9,8 @@
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
 #include "harness/io/dtype_spelling.h"
+#include "harness/io/name_map.h"
 #include "harness/models/config.h"
-#include "harness/report/check_text.h"
 #include "harness/report/run_report.h"
 #include "harness/report/text.h"
 #include "harness/sweep/result_file.h"
@@ -22,24 +22,10 @@ std::vector<Geometry> kinds_of_layer(const std::string& model) {
   if (presets().contains(model)) return {presets().at(model)};
   std::error_code ignored;
   if (model.find('/') == std::string::npos && !model.ends_with(".json") &&
-      !std::filesystem::exists(model, ignored)) {
-    std::vector<std::string> known;
-    for (const auto& preset : presets()) known.push_back(preset.first);
-    throw InputError("--model: " + unknown_name("preset", model, known));
-  }
-  const ModelConfig config = read_model_config(model);
+      !std::filesystem::exists(model, ignored))
+    throw InputError("--model: " + unknown_name("preset", model, keys_of(presets())));
   std::vector<Geometry> kinds;
-  for (const LayerConfig& layer : config.layers) {
-    Geometry kind = {{"family", config.family},    {"heads", config.heads},
-                     {"kv_heads", layer.kv_heads}, {"head_dim", layer.head_dim},
-                     {"hidden", config.hidden},    {"intermediate", layer.intermediate}};
-    if (layer.window > 0) kind["window"] = layer.window;
-    if (layer.k_is_v) kind["k_is_v"] = 1;
-    if (layer.experts) {
-      kind.insert({{"experts", config.experts.count},
-                   {"top_k", config.experts.top_k},
-                   {"expert_intermediate", config.experts.intermediate}});
-    }
+  for (const Geometry& kind : read_model_config(model)->layer_shapes()) {
     if (std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
   }
   return kinds;
@@ -72,6 +58,19 @@ CLI::Validator seconds_up_to(double most) {
             return fmt::format("{} is not a number of seconds above 0 and up to {}", text, most);
           },
           ""};
+}
+
+void add_model_flag(CLI::App& app, std::string& model) {
+  app.add_option("--model", model, "A Hugging Face folder, or the hub name of a downloaded model")
+      ->type_name("DIR")
+      ->required();
+}
+
+void add_names_flag(CLI::App& app, const std::string& flag, std::optional<std::string>& names,
+                    std::string_view whose) {
+  const std::string help = fmt::format("Map {} tensor names: {}, or a JSON file", whose,
+                                       fmt::join(shipped_name_maps(), ", "));
+  app.add_option(flag, names, help)->type_name("MAP");
 }
 
 void add_timeout_flag(CLI::App& app, double& seconds) {

@@ -18,6 +18,10 @@ namespace plumbline {
 
 CLI::Validator seconds_up_to(double most);
 
+void add_model_flag(CLI::App& app, std::string& model);
+// `whose` tensor names it maps.
+void add_names_flag(CLI::App& app, const std::string& flag, std::optional<std::string>& names,
+                    std::string_view whose);
 void add_timeout_flag(CLI::App& app, double& seconds);
 void add_dtype_flag(CLI::App& app, std::string& dtype);
 

@@ -12,11 +12,10 @@
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
 #include "harness/cli/overwrites.h"
-#include "harness/cli/rank_flags.h"
 #include "harness/generate/job_checks.h"
 #include "harness/graph/sharding.h"
 #include "harness/graph/wide_residual.h"
-#include "harness/io/safetensors_writer.h"
+#include "harness/io/tensor_store.h"
 #include "harness/report/generation_report.h"
 #include "harness/sweep/footprint.h"
 #include "harness/sweep/host.h"
@@ -90,7 +89,7 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
                          const TextHooks& hooks) {
   const auto& [checkpoint, assistant, selected, backends, backend] = open;
   if (assistant) job.assistant = &*assistant;
-  LogitsFile logits(job.prompts.size(), checkpoint.config.vocab);
+  LogitsFile logits(job.prompts.size(), checkpoint.config->vocab);
   job.on_token = [&](int64_t sequence, int32_t token, const TensorView& row) {
     if (!flags.logits.empty()) logits.add(sequence, row);
     if (hooks.on_token) hooks.on_token(sequence, token);
@@ -149,23 +148,16 @@ std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, con
 
 int publish_generation(const GenerateFlags& flags, const RankFlags& split,
                        const std::string& command_line) {
-  GenerationReport report;
-  try {
-    const std::optional<GenerationReport> made =
-        split.wanted() ? run_generation_on_ranks(flags, split, command_line)
-                       : run_generation(flags, {});
-    if (!made) return kExitOk;
-    report = *made;
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    print_note(error.what());
-    return kExitFailed;
-  }
-  report.context.command = command_line;
-  if (!flags.json.empty()) write_atomically(flags.json, generation_json(report));
-  if (flags.json != "/dev/stdout")
-    print_result(generated_tokens_text(report.generation) + generation_terminal(report));
+  std::optional<GenerationReport> report;
+  const auto run = [&] {
+    report = split.wanted() ? run_generation_on_ranks(flags, split, command_line)
+                            : run_generation(flags, {});
+  };
+  if (!runs_through(run)) return kExitFailed;
+  if (!report) return kExitOk;
+  report->context.command = command_line;
+  publish(flags.json, generation_json(*report),
+          generated_tokens_text(report->generation) + generation_terminal(*report));
   return kExitOk;
 }
 

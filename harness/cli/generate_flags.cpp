@@ -70,9 +70,7 @@ DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
 }
 
 void GenerateFlags::add_to(CLI::App& app) {
-  app.add_option("--model", model, "A Hugging Face folder, or the hub name of a downloaded model")
-      ->type_name("DIR")
-      ->required();
+  add_model_flag(app, model);
   app.add_option("--tokens", tokens, "A prompt; several make a batch")
       ->type_name("1,2,3|@FILE")
       ->allow_extra_args(false);
@@ -82,10 +80,10 @@ void GenerateFlags::add_to(CLI::App& app) {
       ->type_name("FILE");
   app.add_option("--load-cache", load_cache, "Take the system prompt from a saved cache")
       ->type_name("FILE");
-  for (CLI::Option* format :
-       {app.add_option("--kv-cache", kv_cache, "Quantise the KV cache")
-            ->check(CLI::IsMember({"int8", "fp8"})),
-        app.add_flag("--rotate-cache", rotate_cache, "Apply a Hadamard rotation to Q, K and V")}) {
+  for (CLI::Option* format : {app.add_option("--kv-cache", kv_cache, "Quantise the KV cache")
+                                  ->check(CLI::IsMember({"int8", "fp8"})),
+                              app.add_flag("--rotate-cache", rotate_cache,
+                                           "Rotate Q, K and V to spread their outliers")}) {
     format->excludes("--save-cache")->excludes("--load-cache");
   }
   app.add_option("--max-new-tokens", max_new_tokens, "The default is the model's, else 128")
@@ -113,7 +111,8 @@ void GenerateFlags::add_to(CLI::App& app) {
       ->check(whole_range(0, int64_t{1} << 53));
 
   auto* assistant_option =
-      app.add_option("--assistant", assistant, "Draft with a smaller model, or Gemma 4's assistant")
+      app.add_option("--assistant", assistant,
+                     "Draft with a smaller model, or the model's own assistant")
           ->type_name("DIR");
   app.add_option("--draft-tokens", draft_tokens, "Drafts in each round")
       ->capture_default_str()

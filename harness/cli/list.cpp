@@ -8,6 +8,7 @@
 #include "harness/base/input_error.h"
 #include "harness/cases/workload_spec.h"
 #include "harness/cli/flags.h"
+#include "harness/models/family.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
 #include "harness/sweep/catalogue.h"
@@ -46,7 +47,7 @@ std::string catalogue_text(const std::vector<BackendListing>& backends) {
     std::vector<Cell>& row = models.rows.emplace_back(1, name);
     for (const std::string& axis : shown) {
       row.emplace_back(geometry.contains(axis) ? to_string(geometry.at(axis))
-                       : axis == "family"      ? "llama"
+                       : axis == "family"      ? families()[0].name
                                                : "");
     }
   }
@@ -59,30 +60,11 @@ std::string catalogue_text(const std::vector<BackendListing>& backends) {
 }
 
 std::string model_text(const ModelConfig& config) {
-  Table layers{{{"layer", true},
-                {"kv_heads", true},
-                {"head_dim", true},
-                {"window", true},
-                {"RoPE theta", true},
-                {"intermediate", true},
-                {""}}};
-  for (const LayerConfig& layer : config.layers) {
-    std::vector<std::string> notes;
-    if (layer.experts)
-      notes.push_back(fmt::format("{} of {} experts", config.experts.top_k, config.experts.count));
-    if (layer.kv_layer) {
-      notes.push_back(config.is_assistant() ? "K and V of its target"
-                                            : fmt::format("K and V of layer {}", *layer.kv_layer));
-    }
-    if (layer.k_is_v && !layer.kv_layer) notes.emplace_back("V from K's projection");
-    layers.rows.push_back(
-        {std::to_string(layers.rows.size()), std::to_string(layer.kv_heads),
-         std::to_string(layer.head_dim), layer.window > 0 ? std::to_string(layer.window) : "full",
-         fmt::format("{:.9g}", layer.rope.theta), std::to_string(layer.intermediate),
-         fmt::format("{}", fmt::join(notes, ", "))});
-  }
-  return fmt::format("{}: hidden {}, {} heads, vocabulary {}\n{}", config.family, config.hidden,
-                     config.heads, config.vocab, terminal_table(layers));
+  const std::vector<std::vector<std::string>> rows = config.layer_table();
+  Table layers;
+  for (const std::string& title : rows[0]) layers.columns.push_back({title, !title.empty()});
+  for (size_t i = 1; i < rows.size(); ++i) layers.rows.emplace_back(rows[i].begin(), rows[i].end());
+  return config.summary() + '\n' + terminal_table(layers);
 }
 
 struct ListFlags {
@@ -100,10 +82,10 @@ struct ListFlags {
       list_cases();
     } else {
       const std::vector<BackendListing> backends = list_with_plugins(plugins);
-      std::optional<ModelConfig> model;
+      std::unique_ptr<ModelConfig> model;
       if (!cases.model.empty() && !presets().contains(cases.model))
         model = read_model_config(cases.model);
-      if (!json.empty()) write_atomically(json, catalogue_json(backends, model));
+      if (!json.empty()) write_atomically(json, catalogue_json(backends, model.get()));
       print_result(model ? model_text(*model) : catalogue_text(backends));
     }
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 
 #include "harness/backends/fallback_backend.h"
@@ -40,6 +41,18 @@ std::optional<std::string> ModelBackends::shortfall() const {
   return std::nullopt;
 }
 
+bool runs_through(const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    print_note(error.what());
+    return false;
+  }
+}
+
 int in_worker(const Invocation& invocation, const BackendSelection& backends,
               double timeout_seconds, AfterLoss after_loss, const std::function<int()>& job) {
   if (invocation.is_worker) return job();
@@ -48,6 +61,18 @@ int in_worker(const Invocation& invocation, const BackendSelection& backends,
   command.insert(command.end(), invocation.args.begin(), invocation.args.end());
   return supervise_job({command, backends.threads, timeout_seconds, after_loss, print_note})
       .value_or(kExitFailed);
+}
+
+void RankFlags::add_to(CLI::App& app) {
+  const std::string group = "Under mpirun, which splits the model among its ranks";
+  app.add_option("--all-reduce", sum_in,
+                 "Sum the ranks' parts in fp32, or in the model's dtype with MPI's or NCCL's own")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"fp32", "model"}))
+      ->group(group);
+  add_timeout_flag(app, timeout_seconds);
+  app.add_flag("--unsplit", unsplit, "Run the whole model in each process, on its own")
+      ->group(group);
 }
 
 }  // namespace plumbline

@@ -21,13 +21,12 @@ std::filesystem::path stored_file(const std::filesystem::path& source) {
 void redraw_verify(const VerifyResult& result, const std::string& json, const OutputFlags& flags) {
   if (!flags.junit.empty() || !flags.markdown.empty())
     throw InputError("--junit and --markdown are for a sweep or a check, not a result of `verify`");
-  if (!flags.json.empty()) write_atomically(flags.json, json);
   if (const std::filesystem::path out = flags.out; !out.empty()) {
     if (!flags.is_source(out / "verify.json")) write_atomically(out / "verify.json", json);
     write_atomically(out / "verify.html", verify_html(result));
     print_note("wrote " + (out / "verify.html").string());
   }
-  if (flags.json != "/dev/stdout") print_result(verify_terminal(result));
+  publish(flags.json, json, verify_terminal(result));
 }
 
 struct ReportFlags {

@@ -31,12 +31,8 @@ Action selftest_command(CLI::App& app) {
     if (!flags->json.empty()) require_writable(flags->json);
     const SelftestResult result =
         run_selftest(flags->seed, flags->seeds, flags->every_case,
-                     [bar = std::make_shared<ProgressBar>()](int64_t done, int64_t total,
-                                                             const std::string& label) {
-                       bar->show(done, total, label);
-                     });
-    if (!flags->json.empty()) write_atomically(flags->json, selftest_json(result));
-    if (flags->json != "/dev/stdout") print_result(selftest_terminal(result, flags->all));
+                     std::bind_front(&ProgressBar::show, std::make_shared<ProgressBar>()));
+    publish(flags->json, selftest_json(result), selftest_terminal(result, flags->all));
     return result.passed() ? kExitOk : kExitFailed;
   };
 }

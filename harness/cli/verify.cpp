@@ -9,7 +9,6 @@
 #include "harness/base/atomic_file.h"
 #include "harness/cli/flags.h"
 #include "harness/cli/model_run.h"
-#include "harness/cli/rank_flags.h"
 #include "harness/graph/wide_residual.h"
 #include "harness/report/progress.h"
 #include "harness/report/text.h"
@@ -55,9 +54,7 @@ struct OpenJob {
             .dump_name = flags.dump,
             .backends = backends.all(),
             .chained = !flags.isolated_only,
-            .progress = [this](int64_t done, int64_t total, const std::string& label) {
-              bar.show(done, total, label);
-            }} {
+            .progress = std::bind_front(&ProgressBar::show, &bar)} {
     // The backward ops have no wide form.
     if (!records_gradients(dump->header()))
       widen_residual(checkpoint.graph, dump->header().dtype, job.backends);
@@ -99,7 +96,7 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
   const bool ready = ranks->agree([&] {
     if (ranks->leads()) require_files();
     VerifyJob& job = open.emplace(flags).job;
-    std::string common = flags.model + ", " + flags.dump + ", " + flags.ranks.all_reduce;
+    std::string common = flags.model + ", " + flags.dump + ", " + flags.ranks.sum_in;
     for (std::shared_ptr<Backend>& backend : job.backends) {
       backend = across_ranks(backend, *ranks, flags.ranks.reduce_in());
       common += ", " + backend->name();
@@ -135,16 +132,11 @@ double parse_share(const std::string& text) {
 
 Action verify_command(CLI::App& app) {
   const auto flags = std::make_shared<VerifyFlags>();
-  app.add_option("--model", flags->model,
-                 "A Hugging Face folder, or the hub name of a downloaded model")
-      ->type_name("DIR")
-      ->required();
+  add_model_flag(app, flags->model);
   app.add_option("--dump", flags->dump, "HDF5, safetensors, .npz, or a folder of .npy files")
       ->type_name("FILE")
       ->required();
-  app.add_option("--names", flags->dump_options.names,
-                 "Map an engine's tensor names: llama.cpp, or a JSON file")
-      ->type_name("MAP");
+  add_names_flag(app, "--names", flags->dump_options.names, "an engine's");
   add_backend_flags(app, flags->backends);
   flags->ranks.add_to(app);
   app.add_flag("--isolated-only", flags->isolated_only,

@@ -12,7 +12,7 @@ namespace {
 StateShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
                            const DecoderLimits& limits) {
   const bool padded = std::ranges::max(sequences.starts()) > 0;
-  // After the drafts are rewound, Gemma 4's assistant reads one key more than the window.
+  // After the drafts are rewound, an assistant may read one key more than the window.
   const StateShape shape =
       with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none, 0,
                   model.cache_codes, model.cache_rotated},
@@ -37,7 +37,8 @@ Decoder::Decoder(LoadedModel& model, const Sequences& sequences, const DecoderLi
       cache_(make_state(&device_, model.checkpoint.graph, model.dtype,
                         shape_that_fits(model, sequences, limits))),
       layers_(model,
-              graph_part(model.checkpoint.graph, 0, node_named(model.checkpoint.graph, "lm_head")),
+              graph_part(model.checkpoint.graph, 0,
+                         node_named(model.checkpoint.graph, model.checkpoint.config->head)),
               *cache_),
       head_(model,
             graph_part(model.checkpoint.graph, layers_.graph().nodes.size(),

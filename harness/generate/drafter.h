@@ -23,9 +23,4 @@ class Drafter {
 std::unique_ptr<Drafter> make_causal_drafter(LoadedModel& model, Sequences& sequences,
                                              const DecoderLimits& limits);
 
-// Gemma 4's assistant, which reads the cache and the hidden state of the target's decoder.
-std::unique_ptr<Drafter> make_assistant_drafter(LoadedModel& model, LoadedModel& target,
-                                                Decoder& decoder, Sequences& sequences,
-                                                int64_t drafts);
-
 }  // namespace plumbline

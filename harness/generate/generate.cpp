@@ -8,6 +8,7 @@
 #include "harness/generate/job_checks.h"
 #include "harness/generate/saved_cache.h"
 #include "harness/generate/system_prompt.h"
+#include "harness/models/assistant.h"
 
 namespace plumbline {
 namespace {
@@ -71,8 +72,9 @@ class Generator {
     decoder_->prepare_step(1, 1);
     if (job_.assistant != nullptr) {
       assistant_ = std::make_unique<LoadedModel>(*job_.assistant, job_.backend, job_.dtype, log_);
-      drafter_ = job_.assistant->config.is_assistant()
-                     ? make_assistant_drafter(*assistant_, model_, *decoder_, *sequences_, drafts_)
+      const Assistant* attached = job_.assistant->config->assistant();
+      drafter_ = attached != nullptr
+                     ? attached->drafter(*assistant_, model_, *decoder_, *sequences_, drafts_)
                      : make_causal_drafter(*assistant_, *sequences_, limits);
     }
     result_.cache_bytes = decoder_->cache().bytes() + (drafter_ ? drafter_->cache_bytes() : 0);

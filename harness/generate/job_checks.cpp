@@ -6,13 +6,13 @@
 
 #include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
-#include "harness/models/gemma4_assistant.h"
+#include "harness/models/assistant.h"
 
 namespace plumbline {
 namespace {
 
 void check_assistant(const ModelConfig& assistant, const ModelConfig& target) {
-  if (assistant.is_assistant()) attached_to(assistant, target);
+  if (const Assistant* attached = assistant.assistant()) attached->check_target(target);
   if (assistant.vocab != target.vocab) {
     throw InputError(fmt::format("the assistant has a vocabulary of {}, but the model one of {}",
                                  assistant.vocab, target.vocab));
@@ -37,7 +37,7 @@ void check_tokens(const std::string& what, const Tokens& tokens, const ModelConf
 }
 
 void check_job(const GenerateJob& job, const Tokens& system) {
-  if (job.model.config.is_assistant())
+  if (job.model.config->assistant() != nullptr)
     throw InputError(
         "the model is an assistant: give it to --assistant, and its target to --model");
   if (!job.save_cache.empty() && system.empty())
@@ -46,14 +46,14 @@ void check_job(const GenerateJob& job, const Tokens& system) {
     throw InputError("generate needs a prompt: --tokens, or --prompt with python -m plumbline");
   if (!job.system.empty() && job.system != system)
     throw InputError(job.load_cache + ": it was saved from another system prompt");
-  if (job.assistant != nullptr) check_assistant(job.assistant->config, job.model.config);
+  if (job.assistant != nullptr) check_assistant(*job.assistant->config, *job.model.config);
 
-  check_tokens("the system prompt", system, job.model.config);
+  check_tokens("the system prompt", system, *job.model.config);
   int64_t longest = 0;
   for (size_t index = 0; index < job.prompts.size(); ++index) {
     const std::string name = fmt::format("prompt {}", index + 1);
     if (job.prompts[index].empty()) throw InputError(name + " has no token");
-    check_tokens(name, job.prompts[index], job.model.config);
+    check_tokens(name, job.prompts[index], *job.model.config);
     longest = std::max(longest, std::ssize(job.prompts[index]));
   }
   const int64_t batch = std::max<int64_t>(std::ssize(job.prompts), 1);

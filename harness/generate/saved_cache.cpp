@@ -8,9 +8,8 @@
 #include <set>
 
 #include "harness/generate/digest.h"
-#include "harness/io/safetensors.h"
-#include "harness/io/safetensors_file.h"
-#include "harness/io/safetensors_writer.h"
+#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -97,7 +96,8 @@ void SavedCaches::write(const std::filesystem::path& path, const CachedPrompt& p
 }
 
 CachedPrompt SavedCaches::read(const std::filesystem::path& path) const {
-  std::map<std::string, std::string> says = SafetensorsFile(path).attributes;
+  const std::shared_ptr<TensorStore> file = open_safetensors_store(path);
+  std::map<std::string, std::string>& says = file->attributes;
   if (says["format"] != kCacheFormat) reject_file(path, "not a KV cache that --save-cache wrote");
   if (says["version"] != kCacheVersion) {
     reject_file(path, fmt::format("it is a KV cache of version {}; this Plumbline reads version {}",
@@ -112,9 +112,8 @@ CachedPrompt SavedCaches::read(const std::filesystem::path& path) const {
                                   name_of(dtype_)));
   }
 
-  const auto file = std::make_shared<Safetensors>(path);
   NamedTensors tensors;
-  for (const std::string& name : file->names()) tensors.emplace_back(name, file->tensor(name));
+  for (const auto& [name, array] : file->arrays) tensors.emplace_back(name, file->tensor(name));
   const TensorView ids = file->tensor("tokens");
   if (ids.dtype != DType::i32 || says["content"] != digest_of_tensors(tensors))
     reject_file(path, "it is damaged: its tensors do not match their hash");

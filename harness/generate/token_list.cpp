@@ -2,25 +2,23 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
 
 #include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
 #include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
+#include "harness/suites/axis_values.h"
 
 namespace plumbline {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\n";
 constexpr std::string_view kTokenSeparators = ", \t\r\n";
 
 // Also the two pairs of a batch of one.
 std::string_view without_brackets(std::string_view text) {
   while (true) {
-    text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-    text = text.substr(0, text.find_last_not_of(kBlanks) + 1);
+    text = trimmed(text);
     if (!text.starts_with('[') || !text.ends_with(']')) return text;
     text = text.substr(1, text.size() - 2);
   }

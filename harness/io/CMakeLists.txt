@@ -8,7 +8,7 @@ target_link_libraries(plumbline_io PRIVATE
   Eigen3::Eigen HDF5::HDF5 nlohmann_json::nlohmann_json PkgConfig::libzip)
 set_target_properties(plumbline_io PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 # The one hot loop: it converts every element of a dump.
-set_source_files_properties(array_store.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(tensor_store.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                                                        COMPILE_OPTIONS -O2)
 
 file(GLOB maps CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/names/*.json)

@@ -10,11 +10,12 @@
 #include <stdexcept>
 
 #include "harness/base/nan_sign.h"
-#include "harness/io/array_store.h"
 #include "harness/io/dump_attributes.h"
 #include "harness/io/file_kind.h"
 #include "harness/io/mapped_file.h"
 #include "harness/io/name_map.h"
+#include "harness/io/tensor_names.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -22,7 +23,7 @@ namespace {
 constexpr int64_t kMaxDumpTokens = int64_t{1} << 24;  // over all steps and sequences
 constexpr int64_t kMaxFeatures = int64_t{1} << 24;
 
-std::unique_ptr<ArrayStore> open_store(const std::filesystem::path& path) {
+std::unique_ptr<TensorStore> open_store(const std::filesystem::path& path) {
   if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
   const MappedFile file(path);
   if (file.bytes().starts_with("\x89HDF")) return open_hdf5_store(path);
@@ -52,12 +53,6 @@ int64_t leading_heads(const StoredArray& array, int64_t batch, int64_t tokens) {
   if (shape.size() == 3) shape.insert(shape.begin(), 1);
   const bool fits = shape.size() == 4 && shape[0] == batch && shape[2] == tokens;
   return fits && array.elements() > 0 ? shape[1] : 0;
-}
-
-// Whether a tensor with this name is meant to be judged, so that a fault in it must not go unsaid.
-bool is_model_tensor(const std::string& name) {
-  return name == "lm_head" || name == "model.embed_tokens" || name == "model.norm" ||
-         (name.starts_with("model.layers.") && name.find('/') == std::string::npos);
 }
 
 class StoredDump final : public Dump {
@@ -272,9 +267,8 @@ class StoredDump final : public Dump {
                             stored.elements() == header_.batch * stored.shape.back();
     if (last_token) features = stored.shape.back();
     std::optional<DType> storage = stored.type.float_dtype();
-    // Choices of experts may be integers, all of which fp64 holds well enough to judge.
-    if (!storage && stored.type.kind != ElementType::Kind::other &&
-        mapped.name.ends_with(".router_choices"))
+    // A router's choices may be integers, all of which fp64 holds well enough to judge.
+    if (!storage && stored.type.kind != ElementType::Kind::other && holds_choices(mapped.name))
       storage = DType::f64;
     if (!features || !storage || *features > kMaxFeatures || (last_token && mapped.interleaved)) {
       if (is_model_tensor(mapped.name) && !last_token)
@@ -309,7 +303,7 @@ class StoredDump final : public Dump {
 
   std::filesystem::path path_;
   NameMap names_;
-  std::unique_ptr<ArrayStore> store_;
+  std::unique_ptr<TensorStore> store_;
   DumpHeader header_;
   std::vector<std::map<std::string, Source>> sources_;  // per step
   int64_t total_tokens_ = 0;

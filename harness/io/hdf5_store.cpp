@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "harness/base/nan_sign.h"
-#include "harness/io/array_store.h"
 #include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -154,7 +154,7 @@ void limit_metadata_cache(const H5::FileAccPropList& access) {
   H5Pset_mdc_config(access.getId(), &cache);
 }
 
-class Hdf5Store final : public ArrayStore {
+class Hdf5Store final : public TensorStore {
  public:
   explicit Hdf5Store(const std::filesystem::path& path) : path_(path) {
     guarded("truncated or damaged", [&] {
@@ -244,7 +244,7 @@ class Hdf5Store final : public ArrayStore {
 
 }  // namespace
 
-std::unique_ptr<ArrayStore> open_hdf5_store(const std::filesystem::path& file) {
+std::unique_ptr<TensorStore> open_hdf5_store(const std::filesystem::path& file) {
   return std::make_unique<Hdf5Store>(file);
 }
 

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "harness/base/input_error.h"
 
 namespace plumbline {
 
@@ -46,6 +49,13 @@ class JsonObject {
   bool equals(const std::string& key, std::string_view json) const;
 
   [[noreturn]] void reject(const std::string& key, const std::string& cause) const;
+  // What `name`, which was read from `key`, stands for.
+  template <class Value>
+  Value choice(const std::string& key, const std::string& name, std::string_view kind,
+               const std::map<std::string, Value>& choices) const {
+    if (!choices.contains(name)) reject(key, unknown_name(kind, name, keys_of(choices)));
+    return choices.at(name);
+  }
 
  private:
   JsonObject(std::shared_ptr<const nlohmann::json> value, std::filesystem::path file,

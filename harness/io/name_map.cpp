@@ -5,6 +5,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/io/json_object.h"
+#include "harness/io/tensor_names.h"
 
 namespace plumbline {
 namespace {
@@ -12,20 +13,20 @@ namespace {
 constexpr std::string_view kLayerMark = "{layer}";
 constexpr int64_t kNameMapVersion = 1;
 
-JsonObject find_name_map(const std::string& name) {
-  static const std::map<std::string, std::string_view> kShipped = {
+const std::map<std::string, std::string_view> kShippedMaps = {
 #include "shipped_name_maps.inc"
-  };
-  if (kShipped.contains(name)) return JsonObject::parse(kShipped.at(name), name);
+};
+
+JsonObject find_name_map(const std::string& name) {
+  if (kShippedMaps.contains(name)) return JsonObject::parse(kShippedMaps.at(name), name);
   if (std::error_code ignored; std::filesystem::exists(name, ignored))
     return JsonObject::read(name, "a name map in JSON");
-  std::vector<std::string> known;
-  known.reserve(kShipped.size());
-  for (const auto& [shipped, text] : kShipped) known.push_back(shipped);
-  throw InputError(unknown_name("name map or file", name, known));
+  throw InputError(unknown_name("name map or file", name, shipped_name_maps()));
 }
 
 }  // namespace
+
+std::vector<std::string> shipped_name_maps() { return keys_of(kShippedMaps); }
 
 NameMap::NameMap(const std::string& name_or_path) {
   const JsonObject file = find_name_map(name_or_path);
@@ -71,11 +72,7 @@ MappedName NameMap::translate(const std::string& name) const {
     const size_t zeros = std::min(layer.find_first_not_of('0'), layer.size() - 1);
     return {filled(target.name, layer.substr(zeros)), target.interleaved};
   }
-  // A multimodal model's text decoder.
-  for (const std::string_view prefix : {"model.language_model.", "language_model.model."}) {
-    if (name.starts_with(prefix)) return {"model." + name.substr(prefix.size())};
-  }
-  return {name};
+  return {text_model_name(name)};
 }
 
 }  // namespace plumbline

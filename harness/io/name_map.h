@@ -32,4 +32,6 @@ class NameMap {
   std::vector<std::string> notes_;
 };
 
+std::vector<std::string> shipped_name_maps();
+
 }  // namespace plumbline

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/io/array_store.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 

@@ -1,7 +1,7 @@
-#include "harness/io/array_store.h"
 #include "harness/io/json_object.h"
 #include "harness/io/mapped_file.h"
 #include "harness/io/npy_array.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -15,7 +15,7 @@ struct NpyFile {
 };
 
 // A long decode has more files than a process may map, so each read maps its own.
-class NpyStore final : public ArrayStore {
+class NpyStore final : public TensorStore {
  public:
   explicit NpyStore(const std::filesystem::path& folder) : folder_(folder) {
     if (exists(folder / "config.json") && !exists(folder / "dump.json"))
@@ -64,7 +64,7 @@ class NpyStore final : public ArrayStore {
 
 }  // namespace
 
-std::unique_ptr<ArrayStore> open_npy_store(const std::filesystem::path& folder) {
+std::unique_ptr<TensorStore> open_npy_store(const std::filesystem::path& folder) {
   try {
     return std::make_unique<NpyStore>(folder);
   } catch (const std::filesystem::filesystem_error& error) {

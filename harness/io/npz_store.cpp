@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "harness/io/array_store.h"
 #include "harness/io/mapped_file.h"
 #include "harness/io/npy_array.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -14,7 +14,7 @@ constexpr int64_t kNpyHeaderBytes = 1 << 14;  // NumPy reads none above 10,000
 constexpr int64_t kMostNpzArrayBytes = int64_t{1} << 32;
 
 // A compressed entry cannot be entered part way, so the one being read is held whole.
-class NpzStore final : public ArrayStore {
+class NpzStore final : public TensorStore {
  public:
   explicit NpzStore(const std::filesystem::path& path)
       : path_(path), archive_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
@@ -99,7 +99,7 @@ class NpzStore final : public ArrayStore {
 
 }  // namespace
 
-std::unique_ptr<ArrayStore> open_npz_store(const std::filesystem::path& file) {
+std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file) {
   return std::make_unique<NpzStore>(file);
 }
 

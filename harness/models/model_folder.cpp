@@ -9,7 +9,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/io/json_object.h"
-#include "harness/io/safetensors.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -86,7 +86,7 @@ std::vector<std::filesystem::path> model_files(const std::filesystem::path& mode
     }
     const std::filesystem::path weights = weights_path(model);
     if (!is_directory(weights)) files.push_back(weights);
-    std::ranges::copy(Safetensors(weights).paths(), std::back_inserter(files));
+    std::ranges::copy(open_weights(weights)->shards, std::back_inserter(files));
     return files;
   } catch (const std::runtime_error&) {
     return files;  // whoever reads the model says what is wrong with it

@@ -1,41 +1,53 @@
 #include "harness/models/stored_weights.h"
 
-#include <string_view>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "harness/io/mapped_file.h"
 
 namespace plumbline {
-namespace {
 
-constexpr std::string_view kTextModel = "model.";
-constexpr const char* kEmbeddingTable = "model.embed_tokens.weight";
-constexpr const char* kHeadTable = "lm_head.weight";
-
-}  // namespace
-
-StoredWeights::StoredWeights(const std::filesystem::path& path, bool tied)
-    : files_(path), model_prefix_(kTextModel) {
-  for (const std::string prefix :
-       {"", "language_model.", "model.", "model.language_model.", "language_model.model."}) {
-    if (files_.contains(prefix + "norm.weight")) model_prefix_ = prefix;
+bool StoredWeights::are_copies(const std::string& a, const std::string& b) const {
+  const TensorView first = tensor(a);
+  const TensorView second = tensor(b);
+  if (first.dtype != second.dtype || !std::ranges::equal(first.dims(), second.dims())) return false;
+  constexpr int64_t kPiece = 1 << 22;
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  for (int64_t done = 0; done < first.span_bytes(); done += kPiece) {
+    const int64_t size = std::min(kPiece, first.span_bytes() - done);
+    char* const copy = second.as<char>() + done;
+    if (std::memcmp(first.as<char>() + done, copy, size) != 0) return false;
+    // The copy will not be read again, and would count as memory in use.
+    madvise(copy - reinterpret_cast<uintptr_t>(copy) % page, size, MADV_DONTNEED);
   }
-  if (files_.contains("language_model.lm_head.weight")) head_prefix_ = "language_model.";
-  if (!tied || !contains(kHeadTable)) return;
-  head_is_embedding_ = !contains(kEmbeddingTable);
-  has_own_head_ =
-      !head_is_embedding_ && !files_.are_copies(stored_name(kEmbeddingTable), use(kHeadTable));
+  return true;
 }
 
-std::string StoredWeights::stored_name(const std::string& name) const {
-  if (head_is_embedding_ && name == kEmbeddingTable) return head_prefix_ + kHeadTable;
-  return name.starts_with(kTextModel) ? model_prefix_ + name.substr(kTextModel.size())
-                                      : head_prefix_ + name;
+std::vector<int32_t> StoredWeights::indices(const std::string& name, int64_t count,
+                                            int64_t limit) const {
+  const std::string stored = use(name);
+  const StoredArray& array = store->array(stored);
+  const std::string due =
+      fmt::format("tensor '{}' must be {} integers from 0 to {}", stored, count, limit - 1);
+  if (array.type.bytes == 0 || array.type.float_dtype() || array.elements() != count)
+    reject_file(array.file, due);
+  std::vector<int32_t> values;
+  for (const double value : store->read(stored, 0, count)) {
+    if (value < 0 || value >= static_cast<double>(limit)) reject_file(array.file, due);
+    values.push_back(static_cast<int32_t>(value));
+  }
+  return values;
 }
 
 std::vector<std::string> StoredWeights::unused() const {
-  const bool multimodal = model_prefix_.find("language_model") != std::string::npos;
-  std::vector<std::string> names = files_.names();
-  std::erase_if(names, [&](const std::string& name) {
-    return used_->contains(name) || (multimodal && !name.starts_with(model_prefix_));
-  });
+  std::vector<std::string> names;
+  for (const auto& [name, array] : store->arrays) {
+    if (name.starts_with(scope) && !used_.contains(name)) names.push_back(name);
+  }
   return names;
 }
 

@@ -24,21 +24,19 @@ Chart cache_chart(const SuiteView& view, const std::string& shape,
   Chart chart{.caption = fmt::format("Cache error by {}{}{}", by_bytes ? "bytes" : "time",
                                      shape.empty() ? "" : ": ", shape),
               .x = {by_bytes ? "MB read and written" : "time (ms)", Spacing::linear},
-              .y = {"relative error of the output", Spacing::log10,
-                    [](double tick) { return fmt::format("{:g}%", 100 * tick); }}};
+              .y = {"relative error of the output", Spacing::log10, percent_tick}};
   chart.x.include(0);
   for (const CaseResult* result : results) {
     const std::string name =
         (view.several_backends ? result->backend + ", " : "") + cache_format_name(result->spec);
-    auto series = std::ranges::find(chart.series, name, &ChartSeries::name);
-    if (series == chart.series.end())
-      series = chart.series.insert(series, {name, static_cast<int>(chart.series.size()), false});
+    ChartSeries& series = chart.series_named(name);
+    series.joined = false;
     const double seconds = result->timing.value_or(Timing{}).median_s;
-    series->points.push_back({.x = unit * (by_bytes ? result->bytes : seconds),
-                              .y = result->cache_error.value_or(0),
-                              .label = series->points.empty() ? name : "",
-                              .tooltip = short_name(view, *result) + ": " + format_seconds(seconds),
-                              .hollow = result->status != Status::passed});
+    series.points.push_back({.x = unit * (by_bytes ? result->bytes : seconds),
+                             .y = result->cache_error.value_or(0),
+                             .label = series.points.empty() ? name : "",
+                             .tooltip = short_name(view, *result) + ": " + format_seconds(seconds),
+                             .hollow = result->status != Status::passed});
   }
   return chart;
 }

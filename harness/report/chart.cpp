@@ -191,6 +191,14 @@ class ChartPainter {
 
 }  // namespace
 
+std::string percent_tick(double share) { return fmt::format("{:g}%", 100 * share); }
+
+ChartSeries& Chart::series_named(const std::string& name) {
+  const auto found = std::ranges::find(series, name, &ChartSeries::name);
+  return found != series.end() ? *found
+                               : *series.insert(found, {name, static_cast<int>(series.size())});
+}
+
 void Chart::fit() {
   const auto shows = [](const Scale& scale, double value) {
     return std::abs(value) < 1e30 && (scale.spacing == Spacing::linear || value > 0);

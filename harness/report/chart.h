@@ -43,6 +43,8 @@ struct Chart {
   std::vector<ChartSeries> series;
   std::vector<ChartGuide> guides;
 
+  // Finds it, or starts it in the next style.
+  ChartSeries& series_named(const std::string& name);
   // Widens both scales to hold every point. Points that a logarithmic scale cannot show are
   // dropped.
   void fit();
@@ -50,5 +52,8 @@ struct Chart {
 
 // Fits the chart, and draws it as inline SVG with its legend.
 void add_chart(pugi::xml_node parent, Chart chart);
+
+// "50%" for 0.5.
+std::string percent_tick(double share);
 
 }  // namespace plumbline

@@ -1,12 +1,10 @@
-#include "harness/report/check_text.h"
-
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "harness/report/run_report.h"
 #include "harness/report/run_tables.h"
 #include "harness/report/text.h"
 #include "harness/trial/check/edge_cases.h"
@@ -94,10 +92,7 @@ std::string check_terminal(const RunResult& run, const std::string& plugin_flags
   for (const auto& [reason, count] : refusals)
     text += printable(fmt::format("unsupported ({}): {}", count, reason)) + '\n';
   for (const std::string& note : coverage_notes(run)) text += note + '\n';
-  return text +
-         printable(fmt::format("{}. Ran {} on {}.", run_headline(run),
-                               fmt::join(run.context.backends, ", "), run.context.hardware())) +
-         '\n';
+  return text + run_conclusion(run);
 }
 
 }  // namespace plumbline

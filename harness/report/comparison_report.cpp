@@ -101,9 +101,7 @@ std::string comparison_terminal(const Comparison& comparison) {
 
 std::string comparison_html(const Comparison& comparison) {
   Page page("Comparison", comparison_headline(comparison),
-            comparison.fails()     ? Tone::bad
-            : comparison.shortfall ? Tone::warning
-                                   : Tone::good);
+            verdict_tone(comparison.fails(), comparison.shortfall.has_value()));
   const auto describe = [](const RunContext& run) {
     return fmt::format("{}, {}, {}", run.commit, run.date, run.hardware());
   };

@@ -9,10 +9,8 @@
 namespace plumbline {
 namespace {
 
-// "model.layers.3" for all of that layer's tensors.
-std::string_view layer_of(std::string_view tensor) {
-  constexpr std::string_view kLayers = "model.layers.";
-  return tensor.starts_with(kLayers) ? tensor.substr(0, tensor.find('.', kLayers.size())) : tensor;
+std::string layer_of(const std::string& tensor) {
+  return layer_path(tensor).value_or(LayerPath{.own = tensor}).own;
 }
 
 // Each layer's most different tensor over all steps, and the first to diverge.
@@ -71,14 +69,14 @@ std::string diff_terminal(const DumpDiff& diff, bool every_tensor) {
                         steps->size() > 1 ? "s" : "", fmt::join(*steps, ", "));
   }
   if (diff.rerouted_tokens > 0) {
-    text += fmt::format("Left out after a near tie sent them to other experts: {}\n",
+    text += fmt::format("Left out after a near tie sent them to other {}: {}\n", chosen_things(),
                         counted(diff.rerouted_tokens, "token"));
   }
-  if (first != nullptr && first->tensor.ends_with("router_choices")) {
+  if (first != nullptr && holds_choices(first->tensor)) {
     return text + fmt::format(
-                      "The dumps diverge at {}, step {}: token {} goes to other experts than its "
+                      "The dumps diverge at {}, step {}: token {} goes to other {} than its "
                       "logits call for.\n",
-                      printable(first->tensor), first->step, first->token);
+                      printable(first->tensor), first->step, first->token, chosen_things());
   }
   if (first == nullptr && diff.shortfall) return text + "Not judged: " + *diff.shortfall + ".\n";
   if (first == nullptr) {

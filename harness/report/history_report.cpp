@@ -58,8 +58,7 @@ Chart trend_chart(const Trend& trend, const std::vector<Step>& steps) {
   };
   Chart chart{.caption = caption,
               .x = {"run", Spacing::linear, whole},
-              .y = {"relative to the first run", Spacing::linear,
-                    [](double tick) { return fmt::format("{:g}%", 100 * tick); }},
+              .y = {"relative to the first run", Spacing::linear, percent_tick},
               .height = 240,
               .series = {{.name = "speed", .style = 8}, {.name = "share of the roof", .style = 0}}};
   const TrendPoint* first = nullptr;

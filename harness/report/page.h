@@ -30,6 +30,11 @@ std::string svg_number(double value);
 
 std::string xml_text(const pugi::xml_document& document, unsigned format);
 
+// Of a command that judges, as its exit code goes.
+inline Tone verdict_tone(bool failed, bool falls_short) {
+  return failed ? Tone::bad : falls_short ? Tone::warning : Tone::good;
+}
+
 // One HTML file with no script, which fetches nothing. Its classes are in page.css.
 class Page {
  public:

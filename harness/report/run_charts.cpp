@@ -13,19 +13,6 @@
 namespace plumbline {
 namespace {
 
-// Finds or starts the series of this name.
-class SeriesIndex {
- public:
-  ChartSeries& of(Chart& chart, const std::string& name) {
-    const auto [place, fresh] = places_.emplace(name, chart.series.size());
-    if (fresh) chart.series.push_back({.name = name, .style = static_cast<int>(place->second)});
-    return chart.series[place->second];
-  }
-
- private:
-  std::map<std::string, size_t> places_;
-};
-
 std::string joined_parts(std::vector<std::string> parts) {
   std::erase(parts, "");
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -129,7 +116,6 @@ struct DeviceRoofline {
               .y = {"GFLOP/s", Spacing::log10},
               .width = 1150,
               .height = 480};
-  SeriesIndex series;
   RoofSamples bandwidths;
   RoofSamples peaks;
 };
@@ -152,11 +138,9 @@ Chart sweep_chart(const SuiteView& view, const std::string& axis,
               .x = {axis, Spacing::log2, size_tick},
               .y = {"time", Spacing::log10, seconds_tick}};
   if (share) {
-    chart.y = {"share of the roof", Spacing::linear,
-               [](double tick) { return fmt::format("{:g}%", 100 * tick); }};
+    chart.y = {"share of the roof", Spacing::linear, percent_tick};
     chart.y.include(1);
   }
-  SeriesIndex index;
   for (const CaseResult* result : view.results) {
     const Case& c = result->spec;
     const auto tied = [&](const std::string& other) { return is_tied(c, other, axis); };
@@ -167,7 +151,8 @@ Chart sweep_chart(const SuiteView& view, const std::string& axis,
     ChartPoint point = point_for(view, *result, timing);
     point.x = std::strtod(axis_text(c, axis).c_str(), nullptr);
     point.y = share ? timing.roofline_fraction : timing.median_s;
-    index.of(chart, joined_parts({result->backend, axes_text(c, others)})).points.push_back(point);
+    chart.series_named(joined_parts({result->backend, axes_text(c, others)}))
+        .points.push_back(point);
   }
 
   if (!covered.empty()) {
@@ -201,8 +186,8 @@ std::vector<Chart> roofline_charts(const std::vector<SuiteView>& views) {
       point.y = result->flops / timing.median_s * 1e-9;
       point.stem_to = result->flops / timing.roofs.seconds_for(result->flops, result->bytes) * 1e-9;
       if (views.size() == 1) point.label = roofline_label(view, sizes, result->spec);
-      ChartSeries& series = device.series.of(
-          device.chart, joined_parts({result->backend, views.size() == 1 ? dtype : view.name}));
+      ChartSeries& series = device.chart.series_named(
+          joined_parts({result->backend, views.size() == 1 ? dtype : view.name}));
       if (views.size() > 1 && series.points.empty()) point.label = series.name;
       series.joined = false;
       series.points.push_back(point);

@@ -22,16 +22,21 @@ void add_junit_problem(pugi::xml_node test, const char* tag, const std::string& 
   add_element(test, tag, {{"message", message}}, message + more);
 }
 
+pugi::xml_node add_testsuite(pugi::xml_node root, const std::string& name, size_t tests,
+                             std::map<std::string, int64_t> counts, const RunContext& context) {
+  return add_element(root, "testsuite",
+                     {{"name", name},
+                      {"tests", std::to_string(tests)},
+                      {"failures", std::to_string(counts["failure"])},
+                      {"errors", std::to_string(counts["error"])},
+                      {"skipped", std::to_string(counts["skipped"])},
+                      {"hostname", context.host_name}});
+}
+
 void add_junit_shortfall(pugi::xml_node root, const std::string& shortfall,
                          const RunContext& context) {
   const std::string name = context.timed ? "sweep" : "check";
-  const pugi::xml_node suite = add_element(root, "testsuite",
-                                           {{"name", name},
-                                            {"tests", "1"},
-                                            {"failures", "0"},
-                                            {"errors", "1"},
-                                            {"skipped", "0"},
-                                            {"hostname", context.host_name}});
+  const pugi::xml_node suite = add_testsuite(root, name, 1, {{"error", 1}}, context);
   add_junit_problem(
       add_element(suite, "testcase", {{"classname", name}, {"name", "everything was judged"}}),
       "error", shortfall);
@@ -41,13 +46,7 @@ void add_junit_suite(pugi::xml_node root, const SuiteView& view, const RunContex
   std::map<std::string, int64_t> counts;
   for (const CaseResult* result : view.results) ++counts[junit_outcome(*result)];
   const std::string name = (context.timed ? "sweep." : "check.") + view.name;
-  const pugi::xml_node suite = add_element(root, "testsuite",
-                                           {{"name", name},
-                                            {"tests", std::to_string(view.results.size())},
-                                            {"failures", std::to_string(counts["failure"])},
-                                            {"errors", std::to_string(counts["error"])},
-                                            {"skipped", std::to_string(counts["skipped"])},
-                                            {"hostname", context.host_name}});
+  const pugi::xml_node suite = add_testsuite(root, name, view.results.size(), counts, context);
   for (const CaseResult* result : view.results) {
     const double seconds = result->timing ? result->timing->median_s : 0;
     const pugi::xml_node test = add_element(

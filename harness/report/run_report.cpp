@@ -1,7 +1,6 @@
 #include "harness/report/run_report.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "harness/report/run_charts.h"
 #include "harness/report/run_tables.h"
@@ -82,19 +81,13 @@ std::string run_terminal(const RunResult& run) {
   }
   for (const std::string& note : coverage_notes(run)) text += note + '\n';
   for (const std::string& explanation : flag_explanations(run)) text += explanation + '\n';
-  return text +
-         printable(fmt::format("{}. Ran {} on {}.", run_headline(run),
-                               fmt::join(run.context.backends, ", "), run.context.hardware())) +
-         '\n';
+  return text + run_conclusion(run);
 }
 
 std::string run_html(const RunResult& run) {
   const std::vector<SuiteView> views = suite_views(run.cases);
   const bool whole = !run.shortfall() && run.count(Status::passed) > 0;
-  Page page(run_title(run, views), run_headline(run),
-            run.fails() ? Tone::bad
-            : whole     ? Tone::good
-                        : Tone::warning);
+  Page page(run_title(run, views), run_headline(run), verdict_tone(run.fails(), !whole));
   add_facts(page.header(), run_facts(run.context));
 
   if (const Table problems = problems_table(run); !problems.rows.empty()) {

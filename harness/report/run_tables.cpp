@@ -95,6 +95,12 @@ std::string run_headline(const RunResult& run) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::string run_conclusion(const RunResult& run) {
+  return printable(fmt::format("{}. Ran {} on {}.", run_headline(run),
+                               fmt::join(run.context.backends, ", "), run.context.hardware())) +
+         '\n';
+}
+
 Facts run_facts(const RunContext& context) {
   return {{"Hardware", context.hardware()},
           {"Back ends", fmt::format("{}", fmt::join(context.backends, ", "))},

@@ -9,6 +9,8 @@ namespace plumbline {
 
 // "17 passed, 1 wrong"
 std::string run_headline(const RunResult& run);
+// A terminal's last line.
+std::string run_conclusion(const RunResult& run);
 Facts run_facts(const RunContext& context);
 
 Cell change_cell(Change change);

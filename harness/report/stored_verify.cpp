@@ -24,11 +24,6 @@ double stored_number(const ResultJson& json, const char* key) {
   return stored<double>(json, key, NAN);
 }
 
-int layer_in_name(const std::string& tensor) {
-  constexpr std::string_view kLayers = "model.layers.";
-  return tensor.starts_with(kLayers) ? std::atoi(tensor.c_str() + kLayers.size()) : kNoLayer;
-}
-
 TensorCheck stored_check(const ResultJson& json) {
   const std::string status = json.at("status");
   const auto* const basis = std::ranges::find(kBasisNames, json.at("basis").get<std::string>());
@@ -39,8 +34,8 @@ TensorCheck stored_check(const ResultJson& json) {
                     .basis = static_cast<Basis>(basis - kBasisNames.begin()),
                     .errored = status == "errored",
                     .note = stored<std::string>(json, "note")};
-  check.layer =
-      stored(json, "layer", json.contains("layer") ? kNoLayer : layer_in_name(check.tensor));
+  const auto path = json.contains("layer") ? std::nullopt : layer_path(check.tensor);
+  check.layer = stored(json, "layer", path ? static_cast<int>(path->layer) : kNoLayer);
   check.backward =
       stored(json, "gradient", check.tensor.ends_with(".grad") || check.tensor.ends_with(".dx"));
   Verdict& verdict = check.verdict;

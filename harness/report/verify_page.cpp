@@ -166,7 +166,7 @@ void add_drift_chart(pugi::xml_node parent, const VerifyResult& result) {
               .width = 1140};
   const auto add_series = [&](const std::string& name, const ChainedRun& run, auto&& value_of) {
     ChartSeries series{name, static_cast<int>(chart.series.size())};
-    const auto first = std::ranges::find(run.drift, "model.layers.0", &Drift::tensor);
+    const auto first = std::ranges::find(run.drift, layer_output(0), &Drift::tensor);
     for (auto drift = first; drift != run.drift.end(); ++drift) {
       const double value = value_of(*drift);
       if (value > 0 && std::isfinite(value)) {
@@ -190,9 +190,7 @@ void add_drift_chart(pugi::xml_node parent, const VerifyResult& result) {
 
 std::string verify_html(const VerifyResult& result) {
   Page page("Verify", verify_headline(result),
-            result.first       ? Tone::bad
-            : result.shortfall ? Tone::warning
-                               : Tone::good);
+            verdict_tone(result.first.has_value(), result.shortfall.has_value()));
   add_facts(page.header(), verify_facts(result));
   if (result.first) {
     const pugi::xml_node section = page.add_section("The first wrong tensor");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/io/tensor_names.h"
 #include "harness/report/page.h"
 #include "harness/verify/diff.h"
 #include "harness/verify/verify.h"
@@ -32,7 +33,7 @@ Facts first_wrong_facts(const FirstWrong& first);
 Table layer_table(const VerifyResult& result);
 std::vector<std::string> verify_remarks(const VerifyResult& result);
 
-// "self_attn.q_proj" for a tensor in a layer, and "output" for the layer's own.
+// Its path from its layer on, and "output" for the layer's own.
 std::string name_in_layer(const TensorCheck& check);
 // The row of a table that a check belongs to: "7", or the name of a tensor outside the layers.
 std::string layer_label(const TensorCheck& check);

@@ -12,12 +12,6 @@
 namespace plumbline {
 namespace {
 
-int64_t count_checks(const VerifyResult& result, Basis basis) {
-  return std::ranges::count_if(result.checks, [&](const TensorCheck& check) {
-    return check.backend.empty() && check.basis == basis;
-  });
-}
-
 std::string agreement_text(const std::string& side, const LogitAgreement& logits) {
   return fmt::format(
       "Logits of {} against fp64: KL {:.2g} on average and {:.2g} at most; the same top token for "
@@ -59,13 +53,11 @@ void add_worst(std::vector<Cell>& row, const TensorCheck* worst, bool named) {
 }  // namespace
 
 std::string name_in_layer(const TensorCheck& check) {
-  const size_t dot = check.tensor.find('.', std::string_view("model.layers.").size());
   if (check.layer == kNoLayer) return check.tensor;
+  const LayerPath path = layer_path(check.tensor).value_or(LayerPath{kNoLayer});
   // A layer's backward pass ends with the gradient of the tensor before it.
-  if (check.backward && !check.tensor.starts_with(fmt::format("model.layers.{}.", check.layer)))
-    return "input.grad";
-  if (check.backward && check.tensor.substr(dot) == ".grad") return "output.grad";
-  return dot == std::string::npos ? "output" : check.tensor.substr(dot + 1);
+  if (check.backward && path.layer != check.layer) return "input.grad";
+  return path.rest.empty() || path.rest == ".grad" ? "output" + path.rest : path.rest.substr(1);
 }
 
 std::string layer_label(const TensorCheck& check) {

@@ -93,17 +93,16 @@ class CaseCollector {
 
   void add(const Suite& suite, Axes axes, const Geometry& model) {
     const WorkloadSpec& workload = workload_spec(suite.workload);
-    bool changed = false;
+    // Only what the command line changed may be left out for not fitting.
+    bool changed = !model.empty();
     for (const AxisSpec& axis : workload.axes) {
       // What a model does not set it does not have, whatever the suite's own model has.
-      if (!model.empty() && axis.optional && std::ranges::count(kModelAxes, axis.name) > 0)
+      if (!model.empty() && axis.optional && std::ranges::count(model_axes(), axis.name) > 0)
         axes.erase(axis.name);
       if (model.contains(axis.name)) axes[axis.name] = {model.at(axis.name)};
       if (sets_.contains(axis.name)) axes[axis.name] = sets_.at(axis.name);
       changed |= sets_.contains(axis.name);
     }
-    // MXFP4 does not fit every model's sizes.
-    changed |= !model.empty() && suite.workload == "experts";
     for (const Case& partial : combinations(suite, axes, room_)) {
       try {
         keep(resolve(fitted(with_links_followed(partial))));

@@ -17,14 +17,6 @@ namespace {
 constexpr int64_t kSuiteVersion = 1;
 constexpr uintmax_t kMaxSuiteBytes = 1 << 20;
 
-template <class Value>
-std::vector<std::string> keys_of(const std::map<std::string, Value>& map) {
-  std::vector<std::string> keys;
-  keys.reserve(map.size());
-  for (const auto& entry : map) keys.push_back(entry.first);
-  return keys;
-}
-
 // Past the string or the comment that starts at `at`, or else past that one character.
 size_t skip_toml_item(std::string_view text, size_t at) {
   const char first = text[at];

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -14,9 +13,8 @@ namespace plumbline {
 // A model's shape, by axis. A workload takes the axes that it has.
 using Geometry = std::map<std::string, AxisValue>;
 
-inline constexpr auto kModelAxes = std::to_array<std::string_view>(
-    {"family", "heads", "kv_heads", "head_dim", "hidden", "intermediate", "window", "experts",
-     "top_k", "expert_intermediate", "k_is_v"});
+// The axes that a model sets. The models define it.
+std::vector<std::string> model_axes();
 
 struct Suite {
   std::string name;

@@ -5,31 +5,7 @@
 
 namespace plumbline {
 
-namespace {
-
-ResultJson model_json(const ModelConfig& config) {
-  ResultJson json = {{"family", config.family},     {"hidden", config.hidden},
-                     {"heads", config.heads},       {"vocab", config.vocab},
-                     {"norm_eps", config.norm_eps}, {"tied_embeddings", config.tied_embeddings}};
-  for (const LayerConfig& layer : config.layers) {
-    json["layers"].push_back(
-        {{"kv_heads", layer.kv_heads},
-         {"head_dim", layer.head_dim},
-         {"intermediate", layer.intermediate},
-         {"window", layer.window},
-         {"experts", layer.experts ? config.experts.count : 0},
-         {"top_k", layer.experts ? config.experts.top_k : 0},
-         {"kv_layer", layer.kv_layer ? ResultJson(*layer.kv_layer) : ResultJson()},
-         {"rope_amplitude", layer.rope.amplitude()},
-         {"inv_freq", layer.rope.inv_freq(layer.head_dim)}});
-  }
-  return json;
-}
-
-}  // namespace
-
-std::string catalogue_json(const std::vector<BackendListing>& backends,
-                           const std::optional<ModelConfig>& model) {
+std::string catalogue_json(const std::vector<BackendListing>& backends, const ModelConfig* model) {
   ResultJson json = {{"plumbline_version", kResultVersion}};
   for (const Suite& suite : load_suites("all")) {
     json["suites"].push_back(
@@ -57,7 +33,7 @@ std::string catalogue_json(const std::vector<BackendListing>& backends,
   for (const BackendListing& backend : backends) {
     json["backends"].push_back({{"name", backend.name}, {"summary", backend.summary}});
   }
-  if (model) json["model"] = model_json(*model);
+  if (model != nullptr) json["model"] = model->json();
   return json_text(json, 2) + '\n';
 }
 

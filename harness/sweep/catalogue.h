@@ -11,8 +11,7 @@
 namespace plumbline {
 
 // What `bench list --json` writes, without --suite and with it.
-std::string catalogue_json(const std::vector<BackendListing>& backends,
-                           const std::optional<ModelConfig>& model);
+std::string catalogue_json(const std::vector<BackendListing>& backends, const ModelConfig* model);
 std::string case_list_json(const std::vector<Case>& cases);
 
 }  // namespace plumbline

@@ -6,7 +6,6 @@
 #include "harness/base/input_error.h"
 #include "harness/graph/executor.h"
 #include "harness/judge/diagnosis/diagnose.h"
-#include "harness/verify/draft_steps.h"
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
@@ -79,7 +78,7 @@ ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
   const int64_t longest = std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens;
   if (!timeline.frozen) shape = with_rings(shape, longest, job.checkpoint.graph, backend, dtype);
   const auto cache = make_state(&device, graph, dtype, shape);
-  if (timeline.frozen) cache->restore(frozen_state(graph, timeline));
+  if (timeline.frozen) cache->restore(timeline.frozen_cache);
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
   Rounding rounding = Rounding::none;
@@ -96,7 +95,11 @@ ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
     if (!timeline.frozen) cache->advance(step.tokens, of_step(timeline.real));
-    upload_given(device, timeline, step, graph, *executor);
+    for (const auto& [id, all] : timeline.given) {
+      if (graph.values[id].kind != ValueKind::activation) continue;
+      const TensorView rows = all.slice(0, step.first_row, step.rows);
+      device.upload(executor->view(id).data, rows.data, rows.span_bytes());
+    }
     executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions));
     executor->run([&](const Executor::Call& call) {
       for (const Binding& output : call.node->outputs) {
@@ -149,7 +152,7 @@ std::vector<SpanJudge> compare_spooled(const VerifyJob& job, ReferenceWalk& walk
   const Node& node = walk.graph().nodes[index];
   const Value& value = walk.graph().values[node.output()];
   const bool logits =
-      node.output() == walk.graph().output() && job.checkpoint.token_ordering.empty();
+      node.output() == walk.graph().output() && walk.graph().find(job.checkpoint.config->head);
   HostTensors storage;
   const TensorView produced = spool.read(node.output(), storage);
   const std::optional<Recording> recorded =

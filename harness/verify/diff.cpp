@@ -4,71 +4,29 @@
 
 #include <algorithm>
 #include <compare>
-#include <cstdlib>
 #include <map>
 #include <set>
 #include <tuple>
 
 #include "harness/base/input_error.h"
-#include "harness/models/families.h"
+#include "harness/io/tensor_names.h"
 #include "harness/verify/dump_view.h"
-#include "harness/verify/rerouting.h"
 #include "reference/number.h"
 
 namespace plumbline {
 namespace {
 
 // Sorts names as a one-layer model computes them, with each layer in turn in that layer's place.
-// Gemma 4's layer has every other family's tensors, in their order, but for experts inside `mlp`.
-class ExecutionOrder {
- public:
-  ExecutionOrder() {
-    const Graph graph =
-        causal_lm_graph({.family = "gemma4",
-                         .layers = {{.kv_heads = 1, .head_dim = 2, .experts = true}},
-                         .hidden = 1,
-                         .heads = 1,
-                         .scaled_embeddings = true,
-                         .qk_norm = true,
-                         .v_norm = true,
-                         .logit_softcap = 1,
-                         .per_layer_input = 2});
-    for (const Node& node : graph.nodes) {
-      const Value& value = graph.values[node.output()];
-      places_[value.name] = kRoom * node.output();
-      places_[value.alias] = kRoom * node.output() + 1;
-    }
-    const std::string mlp = "model.layers.0.mlp.";
-    size_t next = places_.at(mlp + "gated");
-    for (const char* name : {"router_logits", "router_choices", "router_weights", "experts"})
-      places_[mlp + name] = ++next;
-  }
-
-  // Gradients come last, in the opposite order.
-  std::tuple<bool, size_t, int64_t, size_t> operator()(const std::string& name) const {
-    const bool gradient = name.ends_with(".grad");
-    const auto [outer, layer, inner] = forward(gradient ? name.substr(0, name.rfind('.')) : name);
-    if (gradient) return {true, ~outer, -layer, ~inner};
-    return {false, outer, layer, inner};
-  }
-
- private:
-  static constexpr size_t kRoom = 8;  // places for each tensor
-
-  std::tuple<size_t, int64_t, size_t> forward(const std::string& name) const {
-    const std::string layers = "model.layers.";
-    if (!name.starts_with(layers)) return {place(name), 0, 0};
-    char* rest = nullptr;
-    const int64_t layer = std::strtoll(name.c_str() + layers.size(), &rest, 10);
-    return {place(layers + "0"), layer, place(layers + "0" + rest)};
-  }
-
-  size_t place(const std::string& name) const {
-    return places_.contains(name) ? places_.at(name) : SIZE_MAX;
-  }
-
-  std::map<std::string, size_t> places_;
-};
+// Gradients come last, in the opposite order.
+std::tuple<bool, size_t, int64_t, size_t> execution_order(const std::string& name) {
+  const bool gradient = name.ends_with(".grad");
+  const std::string forward = gradient ? name.substr(0, name.rfind('.')) : name;
+  const std::optional<LayerPath> path = layer_path(forward);
+  const size_t outer = place_in_model(path ? path->own : forward);
+  const int64_t layer = path ? path->layer : 0;
+  if (gradient) return {true, ~outer, ~layer, ~place_in_model(forward)};
+  return {false, outer, layer, place_in_model(forward)};
+}
 
 // Steps pair up by number, unless the two dumps count differently.
 std::vector<size_t> steps_shared_with(const DumpHeader& own, const DumpHeader& other) {
@@ -125,13 +83,13 @@ void require_same_width(const Dump& a, const Dump& b, size_t step, const std::st
   }
 }
 
-// Routing weights follow the choices, which may come in any order, so they are sorted.
+// Choices may come in any order, and their weights follow them, so both are sorted.
 std::vector<double> read_comparable(const Dump& dump, size_t step, const std::string& name,
                                     int64_t first, int64_t count) {
   std::vector<double> values = dump.read(step, name, first, count);
   const int64_t features = std::ssize(values) / count;
-  for (auto row = values.begin(); name.ends_with("router_weights") && row != values.end();
-       row += features)
+  const bool unordered = holds_choices(name) || follows_choices(name);
+  for (auto row = values.begin(); unordered && row != values.end(); row += features)
     std::sort(row, row + features,
               [](double x, double y) { return std::is_lt(std::strong_order(x, y)); });
   return values;
@@ -141,12 +99,22 @@ std::vector<double> read_comparable(const Dump& dump, size_t step, const std::st
 // A token that a near tie reroutes is skipped from here on.
 TensorDiff diff_choices(const Dump& a, const Dump& b, size_t step, const std::string& name,
                         std::vector<bool>& skipped, DumpDiff& whole) {
-  const Rerouting found = find_rerouting(a, b, step, name, skipped);
-  for (const int64_t token : found.near_ties) skipped[token] = true;
-  whole.rerouted_tokens += std::ssize(found.near_ties);
-  const int64_t number = a.header().steps[step].number;
-  return found.faults.empty() ? TensorDiff{number, name}
-                              : TensorDiff{number, name, 1, 1, found.faults[0]};
+  TensorDiff diff{a.header().steps[step].number, name};
+  const int64_t tokens = std::ssize(skipped);
+  const std::vector<double> x = read_comparable(a, step, name, 0, tokens);
+  const std::vector<double> y = read_comparable(b, step, name, 0, tokens);
+  const int64_t taken = std::ssize(x) / tokens;
+  for (int64_t token = 0; token < tokens; ++token) {
+    const int64_t first = token * taken;
+    if (skipped[token] || std::equal(&x[first], &x[first] + taken, &y[first])) continue;
+    if (follows_own_logits(a, step, name, token) && follows_own_logits(b, step, name, token)) {
+      skipped[token] = true;
+      ++whole.rerouted_tokens;
+    } else if (diff.relative == 0) {
+      diff = {diff.step, name, 1, 1, token};
+    }
+  }
+  return diff;
 }
 
 // Nothing if no element is finite in either dump.
@@ -186,10 +154,8 @@ double roundoff_of(DType dtype) { return reference::Format::of(dtype).roundoff; 
 
 // 1 for a tensor of layer 0, and 0 for one outside the layers.
 int64_t depth_of(const std::string& name) {
-  constexpr std::string_view kLayers = "model.layers.";
-  return name.starts_with(kLayers)
-             ? std::clamp(std::atoi(name.c_str() + kLayers.size()), 0, 1 << 20) + 1
-             : 0;
+  const std::optional<LayerPath> path = layer_path(name);
+  return path ? std::clamp<int64_t>(path->layer, 0, 1 << 20) + 1 : 0;
 }
 
 // Rounding errors add up like a random walk, until the residual stream outgrows them. The factor
@@ -223,7 +189,7 @@ class Differ {
     for (const auto& [name, tensor] : last_a_.header().steps[step].tensors) {
       if (tensor.features > 0 && theirs.contains(name)) names.push_back(name);
     }
-    std::ranges::stable_sort(names, {}, std::cref(order_));
+    std::ranges::stable_sort(names, {}, execution_order);
     skipped_.clear();
     for (const uint8_t real : header.attention_mask) skipped_.push_back(real == 0);
     if (std::ranges::count(skipped_, false) == 0) return;
@@ -236,7 +202,7 @@ class Differ {
       const std::optional<TensorDiff> found = measure(step, name);
       if (!found) continue;
       judge(*found);
-      past_the_lookup |= name != "model.embed_tokens" && name != "inputs_embeds";
+      past_the_lookup |= !is_model_input(name);
     }
     if (!past_the_lookup && !diff_.shortfall) {
       diff_.shortfall = fmt::format(
@@ -250,7 +216,7 @@ class Differ {
     const DumpStep& ours = a_.header().steps[step];
     const bool whole =
         ours.tensors.contains(name) && b_.header().steps[step].tensors.contains(name);
-    if (name.ends_with("router_choices"))
+    if (holds_choices(name))
       return whole ? std::optional(diff_choices(a_, b_, step, name, skipped_, diff_))
                    : std::nullopt;
     for (const Dump* dump : {&last_a_, &last_b_})
@@ -273,8 +239,7 @@ class Differ {
     double& own_so_far = worst_[tensor.tensor];
     usual_ = std::max({usual_, own_so_far, roundoff_});
     diff_.ceiling = ceiling_of(tensor.tensor, layers_, roundoff_);
-    diff_.leaps = tensor.relative >
-                  (tensor.tensor.ends_with("router_choices") ? 0 : kDivergenceLeap * usual_);
+    diff_.leaps = tensor.relative > (holds_choices(tensor.tensor) ? 0 : kDivergenceLeap * usual_);
     if (diff_.leaps || !(tensor.relative <= diff_.ceiling))
       diff_.divergence = diff_.tensors.size() - 1;
     own_so_far = usual_ = std::max(usual_, tensor.relative);
@@ -284,7 +249,6 @@ class Differ {
   const Dump& b_;
   DumpView last_a_, last_b_;  // these list the tensors of either kind
   DumpDiff& diff_;
-  ExecutionOrder order_;
   double roundoff_;
   std::set<std::string> shared_;
   int64_t layers_ = 0;                   // seen so far

@@ -29,7 +29,7 @@ struct DumpDiff {
   bool leaps = false;  // which of the two
   double ceiling = 0;  // what rounding may grow to, at that tensor or else at the last
   std::optional<std::string> shortfall;  // why the lack of a divergence shows nothing
-  int64_t rerouted_tokens = 0;  // sent to other experts by a near tie, and left out from there on
+  int64_t rerouted_tokens = 0;           // sent elsewhere by a near tie, and left out from there on
 };
 
 // A leap is a relative difference this many times the coarser dump's roundoff, and this many times
@@ -38,5 +38,9 @@ inline constexpr double kDivergenceLeap = 16;
 
 // Throws InputError if the dumps are not of the same tokens and shapes.
 DumpDiff diff_dumps(const Dump& a, const Dump& b);
+
+// Whether the reference allows a token's choices in the tensor `name`, given the dump's own logits,
+// if it has them. The block that makes the choices defines it.
+bool follows_own_logits(const Dump& dump, size_t step, const std::string& name, int64_t token);
 
 }  // namespace plumbline

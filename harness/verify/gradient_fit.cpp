@@ -6,6 +6,7 @@
 #include <set>
 
 #include "harness/base/input_error.h"
+#include "harness/io/tensor_names.h"
 #include "harness/verify/gradient_inputs.h"
 #include "harness/verify/gradient_pass.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 bool has_layer_gradients(const auto& tensors) {
   return std::ranges::any_of(tensors, [](const auto& entry) {
-    return entry.first.starts_with("model.layers.") && entry.first.ends_with(".grad");
+    return layer_path(entry.first) && entry.first.ends_with(".grad");
   });
 }
 

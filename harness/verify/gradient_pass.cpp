@@ -249,7 +249,7 @@ void run_gradient_pass(const VerifyJob& job, const Timeline& timeline,
                        const BackwardGraph& backward, VerifyResult& result) {
   GradientPass pass(job, timeline, backward, result);
   const std::vector<Node>& nodes = backward.graph.nodes;
-  const int64_t layers = std::ssize(job.checkpoint.config.layers);
+  const int64_t layers = std::ssize(job.checkpoint.config->layer_shapes());
   for (size_t index = 0; index < nodes.size(); ++index) {
     const int layer = nodes[index].layer;
     if (index == 0 || nodes[index - 1].layer != layer)

@@ -35,7 +35,7 @@ RankedVerify::RankedVerify(Ranks& ranks, const VerifyJob& job)
       timeline_(job.dump.header()),
       sharding_(job.checkpoint.graph, ranks.count()),
       graph_(sharding_.graph_of(ranks.rank())) {
-  if (job.checkpoint.config.is_assistant())
+  if (job.checkpoint.config->assistant() != nullptr)
     throw InputError(job.model_name + ": an assistant cannot be split among ranks");
   job_.ranked = this;
   job_.progress = [this, show = job.progress](int64_t done, int64_t total, const std::string& at) {

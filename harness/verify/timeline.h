@@ -49,6 +49,7 @@ struct Timeline {
 
   // For a model that reads another's cache: all steps see the same slots, and add none.
   bool frozen = false;
+  SavedState frozen_cache;
   // What the dump has of the values that no node makes, in its dtype. An activation is
   // [rows, features]; a frozen cache is dense [B, Hkv, S, D], viewed as [B, S, Hkv, D].
   std::map<ValueId, TensorView> given;

@@ -3,14 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <set>
 #include <tuple>
 
 #include "harness/base/input_error.h"
 #include "harness/graph/lowering.h"
-#include "harness/verify/draft_steps.h"
+#include "harness/io/tensor_names.h"
+#include "harness/models/assistant.h"
 #include "harness/verify/gradient_pass.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/misreadings.h"
@@ -23,7 +23,7 @@ namespace {
 
 // Returns the names that the model does not have.
 std::vector<std::string> check_dump_fits(const VerifyJob& job) {
-  const ModelConfig& config = job.checkpoint.config;
+  const ModelConfig& config = *job.checkpoint.config;
   const auto another_model = [&](const std::string& problem) {
     return InputError(fmt::format("{}: {}; is it a dump of another model than {}?", job.dump_name,
                                   problem, job.model_name));
@@ -35,18 +35,20 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
     if (!value.alias.empty()) features[value.alias] = value.features();
   }
 
-  constexpr std::string_view kLayers = "model.layers.";
+  const int64_t layers = std::ssize(config.layer_shapes());
   const std::set<std::string> in_tail = tail_names(job.checkpoint.graph);
   std::set<std::string> unknown(job.dump.header().strays.begin(), job.dump.header().strays.end());
   bool any_known = false;
   for (const DumpStep& step : job.dump.header().steps) {
     // The recorder leaves the ids 0 where a model was given none.
-    if (step.tensors.contains("inputs_embeds") &&
-        std::ranges::count(step.input_ids, 0) == std::ssize(step.input_ids)) {
-      throw InputError(fmt::format(
-          "{}: step {} was run on inputs_embeds, and verify starts from token ids; call the model "
-          "with input_ids, or compare two such dumps with `bench diff`",
-          job.dump_name, step.number));
+    for (const auto& [name, tensor] : step.tensors) {
+      if (!is_given_input(name) ||
+          std::ranges::count(step.input_ids, 0) < std::ssize(step.input_ids))
+        continue;
+      throw InputError(
+          fmt::format("{}: step {} was run on {}, and verify starts from token ids; call the model "
+                      "with input_ids, or compare two such dumps with `bench diff`",
+                      job.dump_name, step.number, name));
     }
     std::map<std::string, DumpTensor> tensors = step.tensors;
     for (const auto& [name, tensor] : step.last_token) {
@@ -57,11 +59,8 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
       }
     }
     for (const auto& [name, tensor] : tensors) {
-      if (name.starts_with(kLayers) &&
-          std::atoll(name.c_str() + kLayers.size()) >= std::ssize(config.layers)) {
-        throw another_model(
-            fmt::format("it has {}, but the model has {} layers", name, config.layers.size()));
-      }
+      if (const auto path = layer_path(name); path && path->layer >= layers)
+        throw another_model(fmt::format("it has {}, but the model has {} layers", name, layers));
       if (!features.contains(name)) {
         unknown.insert(name);
       } else if (tensor.features != features[name]) {
@@ -175,12 +174,13 @@ void report_layer(const VerifyJob& job, size_t index, const std::string& pass) {
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
   const int layer = nodes[index].layer;
   if (layer == kNoLayer || nodes[index - 1].layer == layer) return;
-  job.progress(layer, std::ssize(job.checkpoint.config.layers),
+  job.progress(layer, std::ssize(job.checkpoint.config->layer_shapes()),
                fmt::format("{} pass, layer {}", pass, layer));
 }
 
 VerifyResult verify(const VerifyJob& job) {
-  if (job.checkpoint.config.is_assistant()) return verify_drafts(job);
+  if (const Assistant* assistant = job.checkpoint.config->assistant())
+    return assistant->verify(job);
   return reconsidered(job, verify_timeline(job, Timeline(job.dump.header())));
 }
 

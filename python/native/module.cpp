@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
@@ -79,6 +80,22 @@ std::pair<std::string, std::string> generate_with_text(const std::vector<std::st
   return {output.summary, output.json};
 }
 
+// For each op: the names of its input tensors, of its scalars and of its outputs.
+template <class... Params>
+nb::dict fields_of(const std::variant<Params...>&) {
+  const nb::dict ops;
+  const auto add = [&](auto params) {
+    nb::list inputs, scalars, outputs;
+    params.tensors(params, [&](std::string_view name, const TensorView&, Role role) {
+      (role == Role::output ? outputs : inputs).append(name);
+    });
+    params.scalars(params, [&](std::string_view name, const auto&) { scalars.append(name); });
+    ops[nb::cast(params.kName)] = nb::make_tuple(inputs, scalars, outputs);
+  };
+  (add(Params{}), ...);
+  return ops;
+}
+
 void translate_input_error(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
@@ -102,6 +119,7 @@ NB_MODULE(_native, module) {
   module.def("main", run_command);
   module.def("run_suites", run_suites);
   module.def("generate", generate_with_text);
+  module.def("op_fields", [] { return fields_of(Op{}); });
   module.def("threads", host_threads);
   module.def("register_backend", register_python_backend);
   module.def("load_plugin", [](const std::string& file) { return load_plugin(file); });

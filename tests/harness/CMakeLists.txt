@@ -4,7 +4,8 @@ if(TARGET nccl_module)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp ops/*/*.cpp states/*/*.cpp)
-plumbline_tests(harness LINKS plumbline_harness ${RAPIDCHECK_LIBRARY})
+find_package(HDF5 REQUIRED COMPONENTS CXX)
+plumbline_tests(harness LINKS plumbline_harness HDF5::HDF5 ${RAPIDCHECK_LIBRARY})
 target_sources(harness_tests PRIVATE ${sources})
 add_dependencies(harness_tests cheats malformed empty example cpu_plugin)
 target_compile_definitions(harness_tests PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/tests"

@@ -5,6 +5,7 @@
 #include "harness/base/input_error.h"
 #include "harness/cases/op_cases.h"
 #include "harness/layers/decoder_layer/layer_trial.h"
+#include "harness/models/blocks/decoder.h"
 
 namespace plumbline {
 namespace {
@@ -13,6 +14,10 @@ std::vector<AxisSpec> layer_axes() {
   std::vector<AxisSpec> axes = axes_of(
       {"batch", "heads", "kv_heads", "head_dim", "hidden", "intermediate", "q_len", "kv_len"},
       {"unfused"}, {});
+  std::vector<std::string> names;
+  for (const Family& family : families()) {
+    if (family.has_decoder_layer) names.push_back(family.name);
+  }
   const auto size = [](const char* name, const char* help, int64_t max) {
     return AxisSpec{
         .name = name, .help = help, .fallback = 0, .min = 0, .max = max, .optional = true};
@@ -20,9 +25,8 @@ std::vector<AxisSpec> layer_axes() {
   axes.insert(axes.end() - 2,
               {{.name = "family",
                 .help = "whose layer it is",
-                .fallback = "llama",
-                .choices = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt_oss", "gemma2",
-                            "gemma3", "gemma4"},
+                .fallback = names[0],
+                .choices = names,
                 .optional = true},
                size("window", "keys that a token sees; 0 for all", (int64_t{1} << 31) - 1),
                size("experts", "experts of the layer; 0 for none", 1 << 10),
@@ -45,11 +49,13 @@ std::vector<AxisSpec> layer_axes() {
 void check_layer_experts(const Case& c) {
   const std::string& family = c.text("family");
   const int64_t experts = c.number("experts");
+  const ExpertsConfig::InLayers in_layers = decoder_config(family)->experts.in_layers;
   if (experts == 0) {
-    if (family == "gpt_oss") throw InputError("a gpt_oss layer needs experts; --model sets them");
+    if (in_layers == ExpertsConfig::InLayers::all)
+      throw InputError(fmt::format("a {} layer needs experts; --model sets them", family));
     return;
   }
-  if (family != "qwen3_moe" && family != "gpt_oss" && family != "gemma4")
+  if (in_layers == ExpertsConfig::InLayers::none)
     throw InputError(fmt::format("a {} layer has no experts", family));
   if (c.number("top_k") < 1 || c.number("top_k") > experts || c.number("expert_intermediate") < 1)
     throw InputError(

@@ -6,7 +6,6 @@
 #include "harness/base/random.h"
 #include "harness/base/rounding_names.h"
 #include "harness/cases/fresh_values.h"
-#include "harness/models/families.h"
 #include "harness/verify/reference_walk.h"
 #include "harness/verify/span_judge.h"
 
@@ -27,14 +26,12 @@ Timeline layer_timeline(const Case& c) {
 
 }  // namespace
 
-ModelConfig layer_config(const Case& c) {
-  const Family family = family_named(c.text("family"));
-  ModelConfig config = family.read(JsonObject::parse("{}", "the defaults"));
-  config.family = family.name;
+Graph layer_graph(const Case& c) {
+  const std::shared_ptr<DecoderConfig> own = decoder_config(c.text("family"));
+  DecoderConfig& config = *own;
   config.hidden = c.number("hidden");
   config.heads = c.number("heads");
-  config.norm_eps = 1e-5;
-  config.per_layer_input = 0;
+  config.norm_eps = kLayerNormEps;
   config.experts.count = c.number("experts");
   config.experts.top_k = c.number("top_k");
   config.experts.intermediate = c.number("expert_intermediate");
@@ -45,7 +42,7 @@ ModelConfig layer_config(const Case& c) {
                     .rope = {.theta = 500000},
                     .experts = config.experts.count > 0,
                     .k_is_v = c.number("k_is_v") == 1}};
-  return config;
+  return config.layer_graph();
 }
 
 LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
@@ -57,8 +54,9 @@ LayerInputs::LayerInputs(const Case& c, const Graph& graph, uint64_t seed)
     if (value.kind != ValueKind::weight) continue;
     const TensorView weight = weights_[value.name] = storage_.allocate(c.dtype(), value.shape);
     (weight.rank == 1 ? fill_norm_weight : fill_matrix)(weight, random);
-    // Gemma 4 has the softmax scale in its Q norm.
-    if (value.name.ends_with("q_norm.weight") && c.text("family") == "gemma4")
+    // A family whose softmax scale is 1 has it in its Q norm.
+    if (value.name.ends_with("q_norm.weight") &&
+        decoder_config(c.text("family"))->attention.scale == 1)
       fill_matrix(weight, random);
   }
   for (TensorView* cache : {&keys_, &values_}) {

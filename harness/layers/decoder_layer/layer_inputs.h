@@ -8,13 +8,15 @@
 #include "harness/cases/case.h"
 #include "harness/graph/sharding.h"
 #include "harness/graph/weights.h"
-#include "harness/models/config.h"
+#include "harness/models/blocks/decoder.h"
 #include "harness/trial/trial.h"
 #include "harness/verify/timeline.h"
 
 namespace plumbline {
 
-ModelConfig layer_config(const Case& c);
+inline constexpr double kLayerNormEps = 1e-5;
+
+Graph layer_graph(const Case& c);
 
 // A decoder_layer case's random tensors on the host, and the fp64 result for a few of its tokens.
 class LayerInputs {

@@ -5,7 +5,6 @@
 #include "harness/backends/whole_layer.h"
 #include "harness/graph/executor.h"
 #include "harness/judge/oracle.h"
-#include "harness/models/families.h"
 #include "harness/states/kv_cache/kv_cache.h"
 
 namespace plumbline {
@@ -138,7 +137,7 @@ class WholeLayerRunner : public LayerOnDevice {
               .v_cache = cache_.values(0),
               .positions = allocate(DType::i32, {batch, tokens}),
               .kv_len = c.number("kv_len"),
-              .eps = static_cast<float>(layer_config(c).norm_eps)};
+              .eps = static_cast<float>(kLayerNormEps)};
     device_.upload(layer_.positions.data, inputs.timeline().positions.data(),
                    layer_.positions.span_bytes());
     const size_t prefix = graph.values[graph.output()].name.size() + 1;

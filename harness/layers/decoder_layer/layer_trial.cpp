@@ -10,7 +10,6 @@
 #include "harness/graph/lowering.h"
 #include "harness/graph/sharding.h"
 #include "harness/layers/decoder_layer/layer_runner.h"
-#include "harness/models/families.h"
 #include "harness/states/kv_cache/kv_cache.h"
 #include "harness/trial/op_trial.h"
 #include "harness/trial/ranked_findings.h"
@@ -22,7 +21,7 @@ namespace {
 class LayerWorkload : public Workload {
  public:
   LayerWorkload(const Case& c, uint64_t seed, Ranks* ranks)
-      : case_(c), seed_(seed), ranks_(ranks), graph_(decoder_layer_graph(layer_config(c))) {
+      : case_(c), seed_(seed), ranks_(ranks), graph_(layer_graph(c)) {
     const bool splits = ranks != nullptr && !sharding_refusal(graph_, ranks->count());
     share_ = splits ? Sharding(graph_, ranks->count()).graph_of(ranks->rank()) : graph_;
   }
@@ -37,7 +36,7 @@ class LayerWorkload : public Workload {
   std::optional<std::string> refusal_of_share(Backend& backend) const {
     if (backend.runs_whole_layer()) {
       if (case_.has("family") || case_.has("window") || case_.has("k_is_v"))
-        return "it runs only a plain Llama layer";
+        return fmt::format("it runs only a plain {} layer", default_family_title());
     } else {
       const KvCache cache(nullptr, share_, case_.dtype(),
                           {case_.number("batch"), case_.number("kv_len")});

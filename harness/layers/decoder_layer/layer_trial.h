@@ -8,7 +8,7 @@
 
 namespace plumbline {
 
-// One Llama decoder layer with random weights, on a KV cache that already holds kv_len - q_len
+// One decoder layer with random weights, on a KV cache that already holds kv_len - q_len
 // keys. With `ranks`, this rank's share of it; every rank must then make the same calls.
 std::unique_ptr<Workload> make_layer_workload(const Case& c, uint64_t seed, Ranks* ranks = nullptr);
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "tests/io/scratch.h"
+#include "tests/harness/scratch.h"
 
 namespace plumbline {
 namespace {

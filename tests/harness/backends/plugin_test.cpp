@@ -12,7 +12,7 @@
 #include "harness/cases/problem.h"
 #include "harness/cases/workload_spec.h"
 #include "harness/trial/trial.h"
-#include "tests/io/scratch.h"
+#include "tests/harness/scratch.h"
 
 namespace plumbline {
 namespace {

@@ -3,18 +3,17 @@
 #include <gmock/gmock.h>
 
 #include "harness/base/input_error.h"
-#include "harness/models/families.h"
+#include "harness/models/blocks/decoder.h"
 
 namespace plumbline {
 namespace {
 
-ModelConfig two_layer_config() {
-  return {
-      .family = "llama", .layers = {2, {.kv_heads = 1, .head_dim = 2}}, .hidden = 4, .heads = 2};
+std::shared_ptr<DecoderConfig> two_layer_config() {
+  return decoder_config("llama", R"({"num_hidden_layers": 2})");
 }
 
 TEST(BackwardGraph, HasAGradientForEveryWeightOfTheLayers) {
-  const Graph forward = causal_lm_graph(two_layer_config());
+  const Graph forward = two_layer_config()->graph();
   const BackwardGraph backward = backward_of_layers(forward);
   for (const Value& value : forward.values) {
     if (value.kind != ValueKind::weight) continue;
@@ -29,10 +28,10 @@ TEST(BackwardGraph, HasAGradientForEveryWeightOfTheLayers) {
 }
 
 TEST(BackwardGraph, RefusesANodeWithoutARuleByName) {
-  ModelConfig config = two_layer_config();
-  config.sinks = true;
+  const auto config = two_layer_config();
+  config->attention.sinks = true;
   EXPECT_THAT(
-      [&] { backward_of_layers(causal_lm_graph(config)); },
+      [&] { backward_of_layers(config->graph()); },
       testing::ThrowsMessage<InputError>(testing::AllOf(
           testing::HasSubstr("model.layers.1.self_attn.sdpa"), testing::HasSubstr("sinks"))));
 }

@@ -3,19 +3,19 @@
 #include <gmock/gmock.h>
 
 #include "harness/base/input_error.h"
-#include "harness/models/families.h"
+#include "harness/models/blocks/decoder.h"
 
 namespace plumbline {
 namespace {
 
 constexpr int64_t kHeadDim = 4;
 
-ModelConfig small_model(const char* family, int64_t heads, int64_t kv_heads) {
-  return {.family = family,
-          .layers = {{.kv_heads = kv_heads, .head_dim = kHeadDim, .intermediate = 100}},
-          .hidden = 8,
-          .heads = heads,
-          .vocab = 5};
+std::shared_ptr<DecoderConfig> small_model(const char* family, int64_t heads, int64_t kv_heads) {
+  auto config = decoder_config(family);
+  config->layers = {{.kv_heads = kv_heads, .head_dim = kHeadDim, .intermediate = 100}};
+  config->hidden = 8;
+  config->heads = heads;
+  return config;
 }
 
 const Value& in_layer(const Graph& graph, const std::string& name, int layer = 0) {
@@ -36,7 +36,7 @@ std::vector<std::string> reduced_names(const Graph& graph) {
 
 TEST(Sharding, DealsEveryHeadOnceAndKeepsItWithItsKeys) {
   for (const auto& [heads, kv_heads] : {std::pair(6, 2), {28, 4}, {9, 3}, {5, 1}, {7, 7}}) {
-    const Graph model = causal_lm_graph(small_model("llama", heads, kv_heads));
+    const Graph model = small_model("llama", heads, kv_heads)->graph();
     const int64_t group = heads / kv_heads;
     for (int ranks = 2; ranks <= heads; ++ranks) {
       const Sharding sharding(model, ranks);
@@ -66,9 +66,10 @@ TEST(Sharding, DealsEveryHeadOnceAndKeepsItWithItsKeys) {
 }
 
 TEST(Sharding, AddsTheLastBiasOnOneRank) {
-  ModelConfig config = small_model("llama", 6, 2);
-  config.qkv_bias = config.output_bias = config.mlp_bias = config.sinks = true;
-  const Graph model = causal_lm_graph(config);
+  const auto config = small_model("llama", 6, 2);
+  config->attention = {.qkv_bias = true, .output_bias = true, .sinks = true};
+  config->mlp_bias = true;
+  const Graph model = config->graph();
   for (int rank = 0; rank < 2; ++rank) {
     const Graph graph = Sharding(model, 2).graph_of(rank);
     EXPECT_EQ(run_of(graph, "self_attn.k_proj.bias").first, rank * kHeadDim);
@@ -82,11 +83,10 @@ TEST(Sharding, AddsTheLastBiasOnOneRank) {
 }
 
 TEST(Sharding, FollowsSharedKeysAndLeavesPerLayerInputsWhole) {
-  ModelConfig config = small_model("gemma4", 4, 2);
-  config.qk_norm = config.v_norm = config.layers[0].k_is_v = true;
-  config.per_layer_input = config.per_layer_vocab = 8;
-  config.layers.emplace_back(config.layers[0]).kv_layer = 0;
-  const Graph model = causal_lm_graph(config);
+  const auto config = small_model("gemma4", 4, 2);
+  config->layers[0].k_is_v = true;
+  config->layers.emplace_back(config->layers[0]).kv_layer = 0;
+  const Graph model = config->graph();
   const Graph graph = Sharding(model, 3).graph_of(1);
   EXPECT_THAT(reduced_names(graph), testing::ElementsAre("0.self_attn.o_proj", "0.mlp.down_proj",
                                                          "1.self_attn.o_proj", "1.mlp.down_proj"));
@@ -96,7 +96,7 @@ TEST(Sharding, FollowsSharedKeysAndLeavesPerLayerInputsWhole) {
 }
 
 TEST(Sharding, LeavesWholeWhatSomethingElseReadsWhole) {
-  Graph model = causal_lm_graph(small_model("llama", 6, 2));
+  Graph model = small_model("llama", 6, 2)->graph();
   const ValueId gate = model.find("model.layers.0.mlp.gate_proj").value();
   model.nodes.push_back({AddParams{},
                          {{"a", gate}, {"b", gate}},

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "harness/suites/selection.h"
-#include "tests/io/scratch.h"
+#include "tests/harness/scratch.h"
 
 namespace plumbline {
 namespace {

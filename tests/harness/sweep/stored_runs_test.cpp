@@ -4,7 +4,7 @@
 #include "harness/history/history.h"
 #include "harness/sweep/journal.h"
 #include "harness/sweep/result_file.h"
-#include "tests/io/scratch.h"
+#include "tests/harness/scratch.h"
 
 namespace plumbline {
 namespace {

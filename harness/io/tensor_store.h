@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/api/tensor.h"
+
+namespace plumbline {
+
+// A little-endian number in a file.
+struct ElementType {
+  enum class Kind : uint8_t { other, floating, brain_floating, signed_int, unsigned_int };
+  Kind kind = Kind::other;
+  int64_t bytes = 0;
+
+  std::optional<DType> float_dtype() const;
+  // Of any kind but `other`. The data may be unaligned.
+  std::vector<double> decode(const char* data, int64_t count) const;
+};
+
+struct StoredArray {
+  ElementType type;
+  std::vector<int64_t> shape;
+  std::filesystem::path file;  // in a store that has shards
+
+  // Nothing if there are more than 2^50.
+  std::optional<int64_t> elements() const;
+};
+
+// Named tensors in a file, or in several: a checkpoint, a dump or a saved cache. Every fault in
+// them is an InputError that names the file.
+class TensorStore {
+ public:
+  virtual ~TensorStore() = default;
+
+  // Elements [first, first + count) in row-major order, which the caller keeps inside the array.
+  virtual std::vector<double> read(const std::string& path, int64_t first, int64_t count) const = 0;
+  // Of a memory-mapped store: a read-only view, which may be unaligned. Throws if the tensor is
+  // missing, or has a dtype that a TensorView cannot hold.
+  virtual TensorView tensor(const std::string& path) const;
+  virtual const StoredArray& array(const std::string& path) const { return arrays.at(path); }
+
+  std::map<std::string, std::string> attributes;
+  std::map<std::string, StoredArray> arrays;  // such as "steps/0/input_ids"
+  std::vector<std::string> steps;             // "steps/0/", where one may be there with no array
+  std::vector<std::string> others;            // entries that are not arrays
+  std::vector<std::filesystem::path> shards;  // the files of a checkpoint
+};
+
+// A checkpoint's weights: one safetensors file, an index of shards, or a folder that has either.
+std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path);
+
+std::unique_ptr<TensorStore> open_hdf5_store(const std::filesystem::path& file);
+std::unique_ptr<TensorStore> open_safetensors_store(const std::filesystem::path& file);
+// The strings and single numbers at its top level are the attributes.
+std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file);
+// dump.json holds the attributes, and steps/N/NAME.npy the arrays.
+std::unique_ptr<TensorStore> open_npy_store(const std::filesystem::path& folder);
+
+using NamedTensors = std::vector<std::pair<std::string, TensorView>>;
+
+// Writes dense host tensors, in this order, as write_atomically would.
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                       const std::map<std::string, std::string>& metadata);
+
+}  // namespace plumbline

@@ -1,0 +1,74 @@
+#include "harness/models/blocks/decoder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/models/blocks/modules.h"
+
+namespace plumbline {
+
+std::shared_ptr<DecoderConfig> decoder_config(const std::string& family, std::string_view json) {
+  const auto read = std::ranges::find(families(), family, &Family::name)->architectures[0].read;
+  return std::static_pointer_cast<DecoderConfig, ModelConfig>(
+      read(JsonObject::parse(json, "the defaults")));
+}
+
+ValueId DecoderConfig::layer(Modules& modules, const std::string& path, ValueId x) const {
+  const ValueId attended =
+      modules.attention(path + ".self_attn", modules.rms_norm(path + ".input_layernorm", x));
+  const ValueId h = modules.inner_add(path + ".attention_residual", x, attended);
+  const ValueId normed = modules.rms_norm(path + ".post_attention_layernorm", h);
+  const std::string mlp = path + ".mlp";
+  if (!modules.layer().experts) return modules.add(path, h, modules.mlp(mlp, normed));
+  const ValueId mixed = modules.experts(mlp, normed, modules.router_logits(mlp, normed));
+  modules.value(mixed).alias = mlp;
+  return modules.add(path, h, mixed);
+}
+
+Graph DecoderConfig::graph() const {
+  Modules modules(*this);
+  ValueId x =
+      modules.embedding(kEmbedding, vocab, hidden, scaled_embeddings ? std::sqrt(hidden) : 1);
+  prepare(modules, x);
+  for (int index = 0; index < std::ssize(layers); ++index) x = modules.decoder_layer(index, x);
+  modules.lm_head(modules.rms_norm(kLastNorm, x));
+  return std::move(modules.graph());
+}
+
+Graph DecoderConfig::layer_graph() const {
+  Modules modules(*this);
+  modules.decoder_layer(0, modules.input(kLayerInput, hidden));
+  return std::move(modules.graph());
+}
+
+// A multimodal checkpoint keeps its text model under another prefix, and a base model's has none.
+// A tied one may keep its one table under either name.
+void DecoderConfig::locate_weights(StoredWeights& files) {
+  constexpr std::string_view kOwnPrefix = "model.";
+  std::string prefix(kOwnPrefix);
+  for (const std::string other :
+       {"", "language_model.", "model.", "model.language_model.", "language_model.model."}) {
+    if (files.contains(other + "norm.weight")) prefix = other;
+  }
+  if (prefix.find("language_model") != std::string::npos) files.scope = prefix;
+  const std::string table = kEmbedding + ".weight";
+  const std::string own_head = kHead + ".weight";
+  const std::string outer = files.contains("language_model." + own_head) ? "language_model." : "";
+  const auto prefixed = [=](const std::string& name) {
+    return name.starts_with(kOwnPrefix) ? prefix + name.substr(kOwnPrefix.size()) : outer + name;
+  };
+  files.stored_name = prefixed;
+  if (!tied_embeddings || !files.contains(own_head)) return;
+  if (!files.contains(table)) {
+    files.stored_name = [=](const std::string& name) {
+      return prefixed(name == table ? own_head : name);
+    };
+  } else if (!files.are_copies(table, own_head)) {
+    tied_embeddings = false;
+    files.notes.emplace_back(
+        "config.json ties the head to the embedding, but the stored lm_head.weight differs from "
+        "it; using the stored head, as transformers does");
+  }
+}
+
+}  // namespace plumbline

@@ -1,0 +1,124 @@
+// A router and its experts: their nodes, their stored matrices, and the rule for their choices.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "harness/judge/choice_verdict.h"
+#include "harness/models/blocks/modules.h"
+#include "harness/verify/diff.h"
+#include "reference/reference.h"
+#include "reference/storage.h"
+
+namespace plumbline {
+
+// Binds one of the two matrices of each expert, `rows` by `depth`, with its scales and its bias.
+void Modules::add_expert_matrices(Node& node, const std::string& name,
+                                  const std::array<std::string_view, 3>& operands, int64_t rows,
+                                  int64_t depth) {
+  const auto& [matrices, scales, bias] = operands;
+  const WeightFormat& format = *config_.format;
+  const std::vector<int64_t> shape = {config_.experts.count, rows, depth};
+  if (depth % format.block_values != 0) {
+    throw InputError(fmt::format("{} has rows of {} values, but {} needs a multiple of {}", name,
+                                 depth, format.title, format.block_values));
+  }
+  if (format.has_blocks()) {
+    node.inputs.push_back(
+        {matrices, weight(name + "_blocks", format.code_shape(shape), DType::u8)});
+    node.inputs.push_back({scales, weight(name + "_scales", format.scale_shape(shape), DType::u8)});
+  } else {
+    node.inputs.push_back({matrices, weight(name, shape)});
+  }
+  if (config_.experts.bias) node.inputs.push_back({bias, weight(name + "_bias", {shape[0], rows})});
+}
+
+ValueId Modules::router_logits(const std::string& path, ValueId x) {
+  const ExpertsConfig& block = config_.experts;
+  const ValueId logits = linear(path + "." + block.router, x, block.count, block.bias);
+  value(logits).name = path + ".router_logits";
+  return logits;
+}
+
+ValueId Modules::experts(const std::string& path, ValueId x, ValueId logits,
+                         const std::optional<std::string>& expert_scale) {
+  const ExpertsConfig& block = config_.experts;
+  const ValueId choices = append({TopKParams{}, {{"logits", logits}}}, path + ".router_choices",
+                                 block.top_k, {"choices"});
+  value(choices).dtype = DType::i32;
+
+  Node route{RouteWeightsParams{.renormalise = block.renormalise},
+             {{"logits", logits}, {"choices", choices}}};
+  if (expert_scale) route.inputs.push_back({"expert_scales", weight(*expert_scale, {block.count})});
+  const ValueId weights =
+      append(std::move(route), path + ".router_weights", block.top_k, {"weights"});
+  value(weights).dtype = DType::f32;
+
+  ExpertsParams params = block.op;
+  params.activation = config_.activation;
+  Node node{params, {{"x", x}, {"choices", choices}, {"weights", weights}}};
+  add_expert_matrices(node, path + ".experts.gate_up_proj",
+                      {"gate_up", "gate_up_scales", "gate_up_bias"}, 2 * block.intermediate,
+                      features(x));
+  add_expert_matrices(node, path + ".experts.down_proj", {"down", "down_scales", "down_bias"},
+                      features(x), block.intermediate);
+  return append(std::move(node), path + ".experts", features(x));
+}
+
+TensorView stored_piece(const StoredWeights& files, const std::string& name,
+                        const std::vector<int64_t>& shape) {
+  const TensorView stored = files.tensor(name);
+  if (!is_float(stored.dtype) || !std::ranges::equal(stored.dims(), shape)) {
+    throw InputError(fmt::format("tensor {} is {}, but config.json calls for floats of shape {}",
+                                 files.stored_name(name), describe(stored), shape));
+  }
+  return stored;
+}
+
+// A checkpoint may hold the matrices an expert at a time.
+std::vector<TensorView> DecoderConfig::pieces(const StoredWeights& files,
+                                              const Value& weight) const {
+  const bool gate_up = weight.name.ends_with(".experts.gate_up_proj");
+  if (!gate_up && !weight.name.ends_with(".experts.down_proj")) return {};
+  const std::string module = weight.name.substr(0, weight.name.rfind('.'));
+  if (files.contains(weight.name) || !files.contains(module + ".0.down_proj.weight")) return {};
+  std::vector<TensorView> pieces;
+  for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
+    for (const char* name : gate_up ? std::vector{"gate", "up"} : std::vector{"down"}) {
+      pieces.push_back(stored_piece(files,
+                                    fmt::format("{}.{}.{}_proj.weight", module, expert, name),
+                                    {weight.shape[1] / (gate_up ? 2 : 1), weight.shape[2]}));
+    }
+  }
+  return pieces;
+}
+
+bool follows_own_logits(const Dump& dump, size_t step, const std::string& name, int64_t token) {
+  const DumpHeader& header = dump.header();
+  const auto stored = header.steps[step].tensors.find(name.substr(0, name.rfind('_')) + "_logits");
+  if (stored == header.steps[step].tensors.end() || stored->second.features == 0) return true;
+  const auto row_of = [&](const std::string& tensor) -> reference::Matrix {
+    const std::vector<double> values = dump.read(step, tensor, token, 1);
+    return Eigen::Map<const reference::Matrix>(values.data(), 1, std::ssize(values));
+  };
+  const reference::Matrix logits = row_of(stored->first);
+  const reference::Matrix choices = row_of(name);
+  if (choices.size() > logits.size()) return false;
+  // Storing the logits in another dtype may have rounded them again.
+  const DType storage =
+      stored->second.storage == header.dtype ? DType::f64 : stored->second.storage;
+  const reference::Matrix variance = logits.unaryExpr(
+      [&](double logit) { return reference::Format::of(storage).rounding_variance(logit); });
+  const Op uncertain = TopKParams{.logits = reference::view_of(variance)};
+  const reference::Expected expected =
+      reference::evaluate(TopKParams{reference::view_of(logits),
+                                     TensorView::dense(nullptr, DType::i32, {1, choices.size()})},
+                          {.dtype = header.dtype,
+                           .rounding = header.rounding,
+                           .tokens = {0},
+                           .input_variance = size_of(storage) == 2 ? &uncertain : nullptr})[0];
+  return judge_choices(expected, 0, choices.row(0), token).passed();
+}
+
+}  // namespace plumbline

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "harness/models/blocks/decoder.h"
+
+namespace plumbline {
+
+// The modules that model families are composed of. Each takes its Hugging Face path, appends its
+// nodes to the graph, and returns its output.
+class Modules {
+ public:
+  explicit Modules(const DecoderConfig& config) : config_(config) {}
+
+  Graph& graph() { return graph_; }
+  int layer_index() const { return layer_; }
+  const LayerConfig& layer() const { return config_.layers.at(layer_); }
+
+  ValueId input(const std::string& name, int64_t features);
+  ValueId embedding(const std::string& path, int64_t vocab, int64_t features, double factor = 1);
+  // With `heads`, each head alone.
+  ValueId rms_norm(const std::string& path, ValueId x, int64_t heads = 0);
+  ValueId weightless_norm(const std::string& path, ValueId x, int64_t heads = 0);
+  ValueId linear(const std::string& path, ValueId x, int64_t features, bool bias = false);
+  ValueId scale(const std::string& name, ValueId x, const ScaleParams& params,
+                std::optional<ValueId> weight = {});
+  ValueId add(const std::string& name, ValueId residual, ValueId branch);
+  // A sum inside a layer, which no module returns and so no dump records.
+  ValueId inner_add(const std::string& name, ValueId residual, ValueId branch);
+  ValueId attention(const std::string& path, ValueId x);
+  ValueId mlp(const std::string& path, ValueId x);
+  // The router's projection, whose output is the tensor `router_logits` under `path`.
+  ValueId router_logits(const std::string& path, ValueId x);
+  // Routes each row of x by its logits, and returns the weighted sum of the chosen experts. Under
+  // `path` lie the weights `experts.*`, and the tensors `router_choices`, `router_weights` and
+  // `experts`. `expert_scale` names a weight that multiplies each expert's routing weight.
+  ValueId experts(const std::string& path, ValueId x, ValueId logits,
+                  const std::optional<std::string>& expert_scale = {});
+  ValueId decoder_layer(int index, ValueId x);
+  ValueId head_weight();
+  ValueId lm_head(ValueId x);
+
+  // The K, after RoPE, and the V that layers with this `kv_layer` read.
+  void offer_kv(int layer, ValueId k, ValueId v) { kv_[layer] = {k, v}; }
+
+  // For modules in other files.
+  ValueId weight(const std::string& name, std::vector<int64_t> shape,
+                 std::optional<DType> dtype = {});
+  ValueId append(Node node, const std::string& name, int64_t features, Binding output = {"out"});
+  Value& value(ValueId id) { return graph_.values[id]; }
+  int64_t features(ValueId id) const { return graph_.values[id].features(); }
+
+ private:
+  ValueId norm(const std::string& path, ValueId x, int64_t heads, ValueId weight, double offset);
+  ValueId rope(const std::string& name, ValueId x, int64_t heads);
+  void add_expert_matrices(Node& node, const std::string& name,
+                           const std::array<std::string_view, 3>& operands, int64_t rows,
+                           int64_t depth);
+  ValueId shared(Value value);
+
+  const DecoderConfig& config_;
+  Graph graph_;
+  int layer_ = kNoLayer;
+  std::map<int, std::pair<ValueId, ValueId>> kv_;
+};
+
+// Throws InputError unless it is floats of this shape.
+TensorView stored_piece(const StoredWeights& files, const std::string& name,
+                        const std::vector<int64_t>& shape);
+
+}  // namespace plumbline

@@ -1,0 +1,33 @@
+#include "harness/models/family.h"
+
+namespace plumbline {
+
+// NAME_family() is defined in the family's folder.
+#define PLUMBLINE_FAMILY(NAME)   \
+  extern Family NAME##_family(); \
+  all.push_back(NAME##_family())
+
+// The first is the default of the suites.
+static std::vector<Family> family_table() {
+  std::vector<Family> all;
+  PLUMBLINE_FAMILY(llama);
+  PLUMBLINE_FAMILY(mistral);
+  PLUMBLINE_FAMILY(qwen2);
+  PLUMBLINE_FAMILY(qwen3);
+  PLUMBLINE_FAMILY(qwen3_moe);
+  PLUMBLINE_FAMILY(gpt_oss);
+  PLUMBLINE_FAMILY(gemma2);
+  PLUMBLINE_FAMILY(gemma3);
+  PLUMBLINE_FAMILY(gemma4);
+  PLUMBLINE_FAMILY(gemma4_assistant);
+  return all;
+}
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> kFamilies = family_table();
+  return kFamilies;
+}
+
+std::string_view default_family_title() { return "Llama"; }
+
+}  // namespace plumbline

@@ -1,0 +1,77 @@
+// Qwen2 and 2.5 bias Q, K and V. Qwen3 normalises each head of Q and K instead, and Qwen3-MoE adds
+// experts to that.
+
+#include <algorithm>
+
+#include "harness/models/blocks/decoder.h"
+
+namespace plumbline {
+namespace {
+
+int64_t read_qwen_window(const JsonObject& json) {
+  return json.flag("use_sliding_window", false) ? read_window(json, 4096) : 0;
+}
+
+struct DenseQwen : DecoderConfig {
+  DenseQwen(const JsonObject& json, int64_t default_head_dim)
+      : DecoderConfig(json, {.layers = 32,
+                             .hidden = 4096,
+                             .intermediate = 22016,
+                             .heads = 32,
+                             .kv_heads = 32,
+                             .head_dim = default_head_dim,
+                             .vocab = 151936}) {
+    read_rope(json, 10000, 32768);
+    const int64_t window = read_qwen_window(json);
+    const int64_t first = json.integer("max_window_layers", 0, kMaxConfigLayers, 28);
+    read_layer_types(json, window, [=](int64_t i) { return window > 0 && i >= first; });
+  }
+};
+
+struct Qwen2 : DenseQwen {
+  explicit Qwen2(const JsonObject& json) : DenseQwen(json, 0) { attention.qkv_bias = true; }
+};
+
+struct Qwen3 : DenseQwen {
+  explicit Qwen3(const JsonObject& json) : DenseQwen(json, 128) {
+    read_attention_bias(json, false);
+    attention.qk_norm = true;
+  }
+};
+
+struct Qwen3Moe : DecoderConfig {
+  explicit Qwen3Moe(const JsonObject& json)
+      : DecoderConfig(json, {.layers = 24,
+                             .hidden = 2048,
+                             .intermediate = 6144,
+                             .heads = 32,
+                             .kv_heads = 4,
+                             .vocab = 151936}) {
+    read_rope(json, 10000, 32768);
+    read_attention_bias(json, false);
+    attention.qk_norm = true;
+    experts.in_layers = ExpertsConfig::InLayers::some;
+    read_expert_counts(json, "num_experts_per_tok", 128, 8);
+    experts.intermediate = json.integer("moe_intermediate_size", 1, kMaxConfigWidth, 768);
+    experts.renormalise = json.flag("norm_topk_prob", false);
+
+    const int64_t step = json.integer("decoder_sparse_step", 1, kMaxConfigLayers, 1);
+    const auto dense =
+        json.has("mlp_only_layers") ? json.sizes("mlp_only_layers") : std::vector<int64_t>{};
+    const int64_t window = read_qwen_window(json);
+    for (int64_t i = 0; i < std::ssize(layers); ++i) {
+      layers[i].window = window;
+      layers[i].experts = (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
+    }
+  }
+};
+
+}  // namespace
+
+Family qwen2_family() { return {"qwen2", {{"Qwen2ForCausalLM", "qwen2", read_as<Qwen2>}}}; }
+Family qwen3_family() { return {"qwen3", {{"Qwen3ForCausalLM", "qwen3", read_as<Qwen3>}}}; }
+Family qwen3_moe_family() {
+  return {"qwen3_moe", {{"Qwen3MoeForCausalLM", "qwen3_moe", read_as<Qwen3Moe>}}};
+}
+
+}  // namespace plumbline

@@ -1,1 +1,0 @@
-plumbline_tests(generate LINKS plumbline_harness)
