@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from plumbline._errors import InputError
-from plumbline._exporter import export
+from plumbline._exporter import ASSISTANT_TITLES, export
 from plumbline._files import model_files, refuse_overwrites
 
 _EXAMPLE = """example:
@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--decode-steps", type=int, default=0, metavar="N", help="greedy steps after the prefill")
     add("--prefill-chunk", type=int, metavar="N", help="prefill N tokens a step")
     add("--start-position", type=int, default=0, metavar="N", help="the first token's position")
-    add("--assistant", metavar="NAME|DIR", help="record Gemma 4's assistant drafting for the model")
+    add("--assistant", metavar="NAME|DIR", help=f"record {ASSISTANT_TITLES} drafting for the model")
     add("--draft-steps", type=int, default=3, metavar="N", help="of the assistant (default: 3)")
     add("--dtype", metavar="fp32|fp16|bf16", help="what to compute in (default: the checkpoint's)")
     add("--attention", choices=("eager", "sdpa"), help="(default: eager)")

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import inspect
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from plumbline._assistant_exporter import ASSISTANT_TYPES, export_drafts
 from plumbline._errors import InputError, require
+from plumbline._families.blocks import decoder
 from plumbline._files import model_files, refuse_overwrites
-from plumbline._gradients import LAYER_GRADIENTS, backward_rounding, run_backward
+from plumbline._gradients import backward_rounding, run_backward
+from plumbline._modules import modules
 from plumbline._recorder import dtype_name, record
 
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
 _MAX_POSITION = (1 << 31) - 1
 _MAX_DRAFT_STEPS = 64
 
-_STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
-    embed_tokens(_per_layer)? | per_layer_\w+ | norm | layers\.\d+(\.(
-        \w*norm(_\d)? | mlp | mlp\.(\w+_proj|gated) | self_attn\.(\w_(proj|norm|rope)|sdpa)
-        | (mlp\.)?(router_\w+|experts) | router\.(norm|scaled) | per_layer_\w+
-    ))?)"""
+_ASSISTANTS = list(modules("_families", "drafts").values())
+ASSISTANT_TITLES = " or ".join(family.TITLE for family in _ASSISTANTS)
+_ASSISTANT_TYPES = {kind: family for family in _ASSISTANTS for kind in family.MODEL_TYPES}
 _MEDIA_TOKENS = ("image_token_id", "video_token_id", "audio_token_id")
 
 
@@ -36,43 +34,17 @@ def _from_pretrained(loader: Any, name: str, **options: object) -> Any:
         raise InputError(f"{name}: {loader.__name__} cannot load it: {error}") from error
 
 
-def _text_path(path: str) -> str:
-    return re.sub(r"^model\.language_model\b", "model", path)
-
-
-def _has_experts(config: Any) -> bool:
-    return bool(getattr(config.get_text_config(), "num_experts", None))
-
-
 def _media_tokens(model: Any) -> list[int]:
     tokens = (getattr(model.config, key, None) for key in _MEDIA_TOKENS)
     return [token for token in tokens if token is not None]
 
 
-def _producer(model: Any) -> str:
-    import torch
-    import transformers
-
-    config = model.config.get_text_config()
-    attention = config._attn_implementation
-    experts = f"{config._experts_implementation} experts, " if _has_experts(config) else ""
-    return (
-        f"transformers {transformers.__version__}, torch {torch.__version__}, "
-        f"{attention} attention, {experts}{model.device.type}"
-    )
-
-
 def _load_model(name: str, dtype: str | None, attention: str, device: str) -> Any:
-    from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config
+    from transformers import AutoConfig, AutoModelForCausalLM
 
     config = _from_pretrained(AutoConfig, name)
     if config.is_encoder_decoder:
         raise InputError(f"{name}: '{config.model_type}' is an encoder-decoder model")
-    options: dict[str, object] = {}
-    if _has_experts(config):
-        options["experts_implementation"] = "eager"  # whose rounding points the budget has
-    if (getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4":
-        options["quantization_config"] = Mxfp4Config(dequantize=True)
     # Converting after loading would round the RoPE frequencies too.
     model, report = _from_pretrained(
         AutoModelForCausalLM,
@@ -80,7 +52,7 @@ def _load_model(name: str, dtype: str | None, attention: str, device: str) -> An
         dtype=dtype_name(dtype) if dtype else "auto",
         attn_implementation=attention,
         output_loading_info=True,
-        **options,
+        **decoder.load_options(config),
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise InputError(f"{name}: the checkpoint has no tensor '{min(report['missing_keys'])}'")
@@ -177,7 +149,7 @@ def export(
     default the checkpoint's), `attention` (by default "eager") and `device` say how to load it.
     `gradients` adds those of the prompts' next-token loss, for the decoder layers.
 
-    With Gemma 4's `assistant`, given like the model, the dump is of its `draft_steps` drafts.
+    With the model's own `assistant`, given like the model, the dump is of its `draft_steps` drafts.
     """
     require("torch", "transformers", "h5py")
     import torch
@@ -199,25 +171,35 @@ def export(
     elif dtype or attention or device:
         raise InputError("a loaded model keeps its own dtype, attention and device")
 
-    if model.config.model_type in ASSISTANT_TYPES:
+    if model.config.model_type in _ASSISTANT_TYPES:
         raise InputError("the model is an assistant: give it to --assistant, its target to --model")
 
     sequences = _token_ids(model, [prompts] if isinstance(prompts, str) else prompts)
     if len(sequences) * (max(map(len, sequences)) + decode_steps) > MAX_TOKENS:
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
-    producer = _producer(model)
+    producer = decoder.producer(model)
     if isinstance(assistant, str | os.PathLike):
         like = (str(model.dtype), attention or "eager", str(model.device))
         assistant = _load_model(os.fspath(assistant), *like)
-    options: dict[str, Any] = {"names": _STANDARD_NAMES, "producer": producer, "compress": compress}
+    options: dict[str, Any] = {
+        "names": decoder.STANDARD_NAMES,
+        "producer": producer,
+        "compress": compress,
+    }
     if assistant is not None:
+        if (family := _ASSISTANT_TYPES.get(assistant.config.model_type)) is None:
+            raise InputError(
+                f"only {ASSISTANT_TITLES} is exported with its target; export this alone"
+            )
         with torch.no_grad():
-            export_drafts(model, assistant, *_padded(model, sequences), out, draft_steps, options)
+            family.export_drafts(
+                model, assistant, *_padded(model, sequences), out, draft_steps, options
+            )
     elif gradients:
         ids, mask = _padded(model, sequences)
-        options |= {"gradients": LAYER_GRADIENTS, "rounding": backward_rounding(model)}
-        with record(model, out, **options, _rename=_text_path):
+        options |= {"gradients": decoder.LAYER_GRADIENTS, "rounding": backward_rounding(model)}
+        with record(model, out, **options, _rename=decoder.text_path):
             run_backward(model, ids, mask, _positions(mask, start_position))
     else:
-        with torch.no_grad(), record(model, out, **options, _rename=_text_path):
+        with torch.no_grad(), record(model, out, **options, _rename=decoder.text_path):
             _run(model, sequences, chunk, decode_steps, start_position)

@@ -6,8 +6,6 @@ from typing import Any
 
 from plumbline._errors import InputError
 
-# What `bench verify` has a backward pass for: the decoder layers, back to the first one's input.
-LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
 _IGNORED = -100
 
 

@@ -5,66 +5,18 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from plumbline._arguments import FINITE, arguments_by_op
 from plumbline._backend import Call, Operands, PlannedKernel
 from plumbline._errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DTYPES = ("fp32", "fp16", "bf16")
-
-# Per op: the arguments that a function must name, and those that it may.
-_ARGUMENTS = {
-    "attention": (
-        "q k v",
-        "scale causal window softcap sinks mask kv_lens kv_starts vanilla lse",
-    ),
-    "rope": ("x positions inv_freq", "interleaved amplitude"),
-    "rmsnorm": ("x weight eps", "residual weight_offset"),
-    "linear": ("x weight", "bias"),
-    "embedding": ("ids table", ""),
-    "gated_activation": ("gate up", "activation"),
-    "add": ("a b", ""),
-    "top_k": ("logits k", ""),
-    "route_weights": ("logits choices", "expert_scales renormalise"),
-    "experts": (
-        "x choices weights gate_up down",
-        "gate_up_bias down_bias gate_up_scales down_scales activation interleaved limit alpha "
-        "up_offset",
-    ),
-    "cache_append": ("k v k_out v_out cache_offsets", ""),
-    "hadamard": ("x order", ""),
-    "attention_backward": (
-        "q k v dout",
-        "out lse scale causal window softcap kv_lens kv_starts",
-    ),
-    "rope_backward": ("dout positions inv_freq", "interleaved amplitude"),
-    "rmsnorm_backward": ("x weight dout eps", "dsum weight_offset"),
-    "linear_backward": ("x weight dout", "dbias"),
-    "gated_activation_backward": ("gate up dout", "activation"),
-    "scale": ("x factor", "weight softcap"),
-    "all_reduce": ("parts", ""),
-}
-# What a backward function returns, in this order, of those that the case has.
-_GRADIENTS = ("dq", "dk", "dv", "dx", "dweight", "dbias", "dgate", "dup")
-
-# These change what k and v mean, so a function must opt in: an older one may have an argument of
-# the same name for another purpose. With each, the arguments that the function then needs.
-_CACHES = {"page_table": "page_table", "int8": "k_scales v_scales", "fp8": "k_scales v_scales"}
-# Not an operand but a limit: no case has NaN in the cache slots that no sequence owns.
-_FINITE = "only_finite_slots"
-_OPT_INS = {
-    "attention": _CACHES | {"q_lens": "q_lens", _FINITE: ""},
-    "attention_backward": {_FINITE: ""},
-    "cache_append": _CACHES,
-    "rmsnorm": {"wide_residual": ""},
-    "add": {"wide_residual": ""},
-}
 
 
 def _require_known(kind: str, name: str, known: Iterable[str]) -> None:
@@ -88,14 +40,16 @@ class UserKernel:
     named: dict[str, bool] = field(default_factory=dict)  # its arguments: whether with a default
 
     def __post_init__(self) -> None:
-        required, optional = (names.split() for names in _ARGUMENTS[self.op])
-        opt_ins = _OPT_INS.get(self.op, {})
+        self._arguments = arguments_by_op()[self.op]
+        required, opt_ins = self._arguments.required.split(), self._arguments.accepts
         for accepted in self.accepts:
             if not opt_ins:
-                raise InputError(f"`accepts` is only for {', '.join(_OPT_INS)}")
+                ops = (op for op, arguments in arguments_by_op().items() if arguments.accepts)
+                raise InputError(f"`accepts` is only for {', '.join(ops)}")
             _require_known("entry of accepts", accepted, opt_ins)
             required += [name for name in opt_ins[accepted].split() if name not in required]
-        known = [*required, *optional, *([] if self.op.endswith("_backward") else ["out"])]
+        self._returns = self._arguments.returns.split()
+        known = [*required, *self._arguments.optional.split(), *{"out"} & {*self._returns}]
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
@@ -114,61 +68,28 @@ class UserKernel:
         if "cache_offsets" in in_use:
             return "a Python function cannot be fused with the cache append"
         needed = [name for name in in_use if name not in self.accepts]
-        if self.op in ("attention", "attention_backward"):
-            _, tokens, _, head_dim = shapes["q"]
-            if shapes["causal"] and tokens > 1:  # a lone query is the last, and sees every key
-                needed.append("causal")
-            if not math.isclose(shapes["scale"], head_dim**-0.5, rel_tol=1e-7):
-                needed.append("scale")
+        needed += [name for name in self._arguments.needs(shapes) if name not in needed]
         missing = [name for name in needed if name not in self.named]
         return f"it takes no {', '.join(missing)}" if missing else None
 
     def plan(self, operands: Operands, stream: int | None) -> PlannedKernel:
-        if self.op == "rope":
-            rotated = [name for name in "qk" if name in operands]
-            calls = [
-                self._call(operands | {"x": operands[name], "out": operands[f"{name}_out"]})
-                for name in rotated
-            ]
-        elif self.op == "top_k":
-            choices = operands["choices"]
-            calls = [self._call(operands | {"k": choices.shape[1], "out": choices})]
-        elif self.op == "route_weights":
-            calls = [self._call(operands | {"out": operands["weights"]})]
-        elif self.op == "rope_backward":
-            calls = [
-                self._backward_call(operands | {"dout": operands[f"{name}_out"]}, [name])
-                for name in ("dq", "dk")
-                if name in operands
-            ]
-        elif self.op.endswith("_backward"):
-            calls = [self._backward_call(operands, _GRADIENTS)]
-        else:
-            calls = [self._call(operands)]
+        calls = [self._call(each) for each in self._arguments.calls(operands)]
         name = getattr(self.function, "__name__", self.op)
         return PlannedKernel(name, self.rounding, lambda: (name, calls), stream)
 
-    def _bound(self, operands: Operands, **flags: bool) -> Callable[[], Any]:
-        """A window, soft-cap or limit of 0 is none. Each flag asks for an optional result."""
+    def _call(self, operands: Operands) -> Call:
+        """A window, soft-cap or limit of 0 is none."""
         zero_is_none = ("window", "softcap", "limit")
-        given = {k: v for k, v in operands.items() if k not in zero_is_none or v > 0} | flags
+        given = {k: v for k, v in operands.items() if k not in zero_is_none or v > 0}
+        given |= {name: name in operands for name in self._returns if name != "out"}
         arguments = {
             name: given.get(name)
             for name, has_default in self.named.items()
             if name in given or not has_default
         }
-        return functools.partial(self.function, **arguments)
-
-    def _backward_call(self, operands: Operands, gradients: Sequence[str]) -> Call:
-        outputs = [operands[name] for name in gradients if name in operands]
-        return Call(self._bound(operands, dbias="dbias" in operands), outputs)
-
-    def _call(self, operands: Operands) -> Call:
-        returned = [name for name in ("out", "lse", "sum") if name in operands]
-        if "out" in self.named:
-            returned.remove("out")
-        outputs = [operands[name] for name in returned]
-        return Call(self._bound(operands, lse="lse" in operands), outputs)
+        returned = [name for name in self._returns if name != "out" or name not in self.named]
+        outputs = [operands[name] for name in returned if name in operands]
+        return Call(functools.partial(self.function, **arguments), outputs)
 
 
 class UserBackend:
@@ -187,7 +108,7 @@ class UserBackend:
         return op in self._kernels
 
     def needs_finite_slots(self, op: str) -> bool:
-        return _FINITE in self._kernels[op].accepts
+        return FINITE in self._kernels[op].accepts
 
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
         return self._kernels[op].refusal(dtype, shapes, in_use)
@@ -233,8 +154,9 @@ def kernel(
     from plumbline import _native
 
     if not isinstance(op, str):
-        raise InputError('name the op, as in @plumbline.kernel("attention")')
-    _require_known("op", op, _ARGUMENTS)
+        example = next(iter(arguments_by_op()))
+        raise InputError(f'name the op, as in @plumbline.kernel("{example}")')
+    _require_known("op", op, arguments_by_op())
     _require_known("device", device, ("cpu", "cuda"))
     accepted = re.findall(r"\w+", dtypes) if isinstance(dtypes, str) else list(dtypes)
     for dtype in accepted:

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plumbline._errors import InputError, require
+from plumbline._families.blocks.decoder import CHOICES, LOGITS
+from plumbline._families.blocks.hooks import watch_module
 from plumbline._files import model_files, refuse_overwrites, replacing
-from plumbline._hooks import watch_module
 
 if TYPE_CHECKING:
     import torch
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 _OTHER_SPELLINGS = {"f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16"}
-_LOGITS = ("lm_head", "logits")
 _CHUNK_TOKENS = 64
 
 
@@ -102,7 +102,7 @@ class _Recorder:
             return
         if not isinstance(tensor, torch.Tensor):
             return
-        if not tensor.is_floating_point() and not name.endswith("router_choices"):
+        if not tensor.is_floating_point() and not name.endswith(CHOICES):
             return
         write = functools.partial(self._write_tokens, self._step, heads_first)
         write(name, tensor)
@@ -122,11 +122,11 @@ class _Recorder:
         batch, tokens = step["input_ids"].shape
         one_head = tensor.ndim == 4 and tensor.shape[1:3] == (1, tokens)  # its strides tell nothing
         tensor = tensor.transpose(1, 2) if heads_first or one_head else tensor
-        flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as routers and experts work
+        flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as a router works
         if tensor.shape[:2] == (batch, tokens) or flat:
             rows = tensor.reshape(batch, tokens, -1)
             self._write(step, name, rows, (1, min(tokens, _CHUNK_TOKENS), rows.shape[2]))
-        elif name in _LOGITS and tensor.shape[:2] == (batch, 1):  # as `generate` asks for them
+        elif name in LOGITS and tensor.shape[:2] == (batch, 1):  # as `generate` asks for them
             self._write(step, name, tensor, True)
 
     def _write(self, step: Any, name: str, tensor: Any, chunks: object) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from plumbline import _kernels, _native
 from plumbline._backend import Backend, start_torch
 from plumbline._errors import InputError, describe
-from plumbline._peers import PEERS, open_peer
+from plumbline._peers.peer_table import PEERS, open_peer
 
 _openers: dict[str, Callable[[], Backend]] = {}
 
@@ -30,7 +30,7 @@ def started(backend: Backend) -> Backend:
 
 
 def _run_file(path: Path) -> None:
-    # Under a name of its own, so that attention.py or torch.py shadows nothing.
+    # Under a name of its own, so that json.py or torch.py shadows nothing.
     spec = importlib.util.spec_from_file_location(f"_plumbline_plugin_{len(_openers)}", path)
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)

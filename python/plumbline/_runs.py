@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from plumbline._arguments import arguments_by_op
 from plumbline._backend import Backend
 from plumbline._errors import InputError
 from plumbline._files import nameless_file
@@ -22,14 +23,6 @@ Subject = Callable[..., Any] | str
 Record = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
-_SUITES = {
-    "attention": ["gqa_decode", "gqa_prefill", "flash_sdpa"],
-    "rope": ["rope"],
-    "rmsnorm": ["rmsnorm"],
-    "attention_backward": ["sdpa_backward"],
-    "rope_backward": ["rope_backward"],
-    "rmsnorm_backward": ["rmsnorm_backward"],
-}
 _FAILURES_SHOWN = 3
 _MAX_SEED = 1 << 53
 _MAX_SECONDS = 3600
@@ -102,8 +95,8 @@ def _run(
 
 def _suites_for(kernel: UserKernel, files: contextlib.ExitStack) -> Sequence[PathLike]:
     op = kernel.op
-    if op in _SUITES:
-        return _SUITES[op] + (["kv_cache"] if kernel.accepts else [])
+    if (own := arguments_by_op()[op]).suites:
+        return own.suites.split() + (own.opt_in_suites.split() if kernel.accepts else [])
     axes = '[axes]\ndtype = ["bf16", "fp16", "fp32"]'
     suite = f'version = 1\nname = "{op}"\nworkload = "{op}"\n{axes}\n'
     return [files.enter_context(nameless_file(suite))]
@@ -121,7 +114,7 @@ def check(
     """`bench check` for a decorated function, or for a back end by name.
 
     By default it runs the suites of the function's op. Each other keyword replaces an axis, as
-    `--set` does: `check(attention, dtype=["bf16", "fp16"], head_dim=64)`.
+    `--set` does: `check(my_kernel, dtype=["bf16", "fp16"], head_dim=64)`.
     """
     with contextlib.ExitStack() as files:
         if suite is None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import plumbline
-from plumbline._peers import experts as peer
+from plumbline._ops.experts import peer
 
 SIZES = {"dtype": "fp32", "tokens": 9, "experts": 5, "top_k": 3}
 
@@ -66,7 +66,7 @@ def test_a_misread_operand_is_named(cause):
         # The search for a smaller failing case also tries shapes that these do not fit.
         if choices.shape == (9, 3) and down.shape == shape:
             operands |= {name: misread(operands[name]) for name in names}
-        form = peer.experts(operands)["loop"]()
+        form = peer.forms(operands)["loop"]()
         return form.function(*form.arguments)
 
     sizes = SIZES | {"hidden": 32, "expert_intermediate": 32, "input": "random"}

@@ -1,7 +1,10 @@
-"""The forms of attention.py, row_ops.py and layer.py as back ends."""
+"""The ops' forms in PyTorch as back ends.
+
+An op has a peer if _ops/OP/peer.py defines `forms`. It may also define `refusal`, `rounding`,
+`pinned_form`, and NOT_COMPILED: why torch.compile cannot take it.
+"""
 
 import functools
-import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -9,23 +12,11 @@ import torch
 
 from plumbline._backend import Call, Operands, PlannedKernel
 from plumbline._errors import require
-from plumbline._peers import Peer, attention, backward, experts, row_ops
-from plumbline._peers.forms import Form, Forms, fastest
+from plumbline._modules import modules
+from plumbline._peers.forms import Form, fastest
+from plumbline._peers.peer_table import Peer
 
-_FORMS: dict[str, Callable[[Operands], Forms]] = {
-    "attention": attention.attention,
-    "rope": row_ops.rope,
-    "cache_append": row_ops.cache_append,
-    "rmsnorm": row_ops.rmsnorm,
-    "linear": row_ops.linear,
-    "embedding": row_ops.embedding,
-    "gated_activation": row_ops.gated_activation,
-    "add": row_ops.add,
-    "top_k": experts.top_k,
-    "route_weights": experts.route_weights,
-    "experts": experts.experts,
-    **backward.FORMS,
-}
+_OPS = modules("_ops", "peer")
 _SERVING = ("page_table", "q_lens", "int8", "fp8")
 _NOT_IN_TORCH = ("lse", "weight_offset", "kv_lens", "kv_starts", "wide_residual", *_SERVING)
 _MAX_COMPILED_SHAPES = 1 << 16
@@ -60,24 +51,10 @@ class _TorchPeer:
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
         if lacking := [name for name in in_use if name in _NOT_IN_TORCH]:
             return f"torch has no form of this with {lacking[0]}"
-        if op == "experts" and self._peer.compiled:
-            return "its loop over the experts depends on the data"
-        if op in backward.FORMS and self._peer.compiled:
-            return "autograd's backward pass is not compiled on its own"
-        if op == "attention_backward" and shapes["softcap"]:
-            return "SDPA has no soft-cap"
-        if op == "attention" and attention.needs_matmul(shapes):
-            if self._peer.pinned:
-                return "SDPA has no soft-cap, sinks or vanilla form"
-            if math.prod(shapes["q"][:3]) * shapes["k"][1] > attention.MAX_SCORES:
-                return "its score matrix would be too large"
-        if self._peer.pinned in ("cudnn", "flash") and dtype == "fp32":
-            return "it takes only fp16 and bf16"
-        if self._peer.pinned == "flash":
-            tokens, slots = shapes["q"][1], shapes["k"][1]
-            if in_use or (shapes["causal"] and tokens not in (1, slots)):
-                return "flash SDPA takes no mask"
-        return None
+        if self._peer.compiled and hasattr(_OPS[op], "NOT_COMPILED"):
+            return str(_OPS[op].NOT_COMPILED)
+        own = getattr(_OPS[op], "refusal", None)
+        return own(self._peer, dtype, shapes, in_use) if own else None
 
     def _planned(
         self, name: str, bind: Callable[[], tuple[str, Form]], stream: int | None, op: str = ""
@@ -87,19 +64,17 @@ class _TorchPeer:
             function = _compiled(form.function) if self._peer.compiled else form.function
             return chosen, [Call(functools.partial(function, *form.arguments), form.outputs)]
 
-        # On the CPU, SDPA's backward pass keeps its running sums in the gradients' dtype.
-        sums = op == "attention_backward" and not self.cuda
-        return PlannedKernel(name, "eager+partial_sums" if sums else "eager", bind_call, stream)
+        own = getattr(_OPS.get(op), "rounding", None)
+        return PlannedKernel(name, own(self._peer) if own else "eager", bind_call, stream)
 
 
-class PinnedAttention(_TorchPeer):
+class PinnedForm(_TorchPeer):
     def implements(self, op: str) -> bool:
-        return op in ("attention", "attention_backward")
+        return hasattr(_OPS.get(op), "pinned_form")
 
     def plan(self, op: str, operands: Operands, stream: int | None) -> PlannedKernel:
         name = str(self._peer.pinned)
-        form = attention.pinned_attention if op == "attention" else backward.pinned_backward
-        return self._planned(name, lambda: (name, form(name, operands)), stream, op)
+        return self._planned(name, lambda: (name, _OPS[op].pinned_form(name, operands)), stream, op)
 
 
 class TorchBackend(_TorchPeer):
@@ -108,13 +83,13 @@ class TorchBackend(_TorchPeer):
         self._winners: dict[Hashable, str] = {}
 
     def implements(self, op: str) -> bool:
-        return op in _FORMS
+        return op in _OPS
 
     def plan(self, op: str, operands: Operands, stream: int | None) -> PlannedKernel:
         key = _race_key(operands)
 
         def bind() -> tuple[str, Form]:
-            forms = _FORMS[op](operands)
+            forms = _OPS[op].forms(operands)
             race = (key, *forms)
             if race not in self._winners:
                 self._winners[race] = fastest(forms, cuda=self.cuda)
@@ -127,7 +102,6 @@ class TorchBackend(_TorchPeer):
         self, operands: Operands, weights: dict[str, torch.Tensor], stream: int | None
     ) -> PlannedKernel:
         require("transformers")
-        from plumbline._peers.layer import Layer
-
-        name, layer = "LlamaDecoderLayer", Layer(operands, weights)
-        return self._planned(name, lambda: (name, layer.form()), stream)
+        (family,) = modules("_families", "layer").values()  # the harness offers only its default
+        layer = family.Layer(operands, weights)
+        return self._planned(layer.name, lambda: (layer.name, layer.form()), stream)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+
+AUTOGRAD_ALONE = "autograd's backward pass is not compiled on its own"
 
 _RACE_ROUNDS = 16
 _RACE_SECONDS = 0.3  # a form that has used this much gets no more runs
@@ -18,11 +21,38 @@ class Form:
 
     function: Callable[..., Any]
     arguments: Sequence[Any]
-    outputs: Sequence[torch.Tensor]
+    outputs: Sequence[Tensor]
 
 
 # By name. Each is built only when needed, since building one copies tensors.
 Forms = dict[str, Callable[[], Form]]
+
+
+def dense_form(
+    function: Callable[..., Any], arguments: list[Any], outputs: list[Tensor]
+) -> Callable[[], Form]:
+    """On contiguous copies of its tensors."""
+    return lambda: Form(
+        function, [a.contiguous() if torch.is_tensor(a) else a for a in arguments], outputs
+    )
+
+
+def autograd(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], dtype: torch.dtype
+) -> Callable[[Tensor], list[Tensor]]:
+    """The backward pass of function(*inputs), whose graph holds its tensors in `dtype`.
+
+    The forward pass runs here, outside the timing.
+    """
+    leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in inputs]
+    with torch.enable_grad():
+        out = function(*leaves)
+
+    def backward(dout: Tensor) -> list[Tensor]:
+        gradients = torch.autograd.grad(out, leaves, dout.to(dtype), retain_graph=True)
+        return [gradient.to(dout.dtype) for gradient in gradients]
+
+    return backward
 
 
 @functools.cache
@@ -35,7 +65,7 @@ def _in_fp32(function: Callable[..., Any], dtype: torch.dtype) -> Callable[..., 
     return widened
 
 
-def with_widened(forms: Forms, like: torch.Tensor) -> Forms:
+def with_widened(forms: Forms, like: Tensor) -> Forms:
     """Adds each form on fp32 copies, made inside the timed call.
 
     On a CPU without 16-bit arithmetic, that can beat torch's own 16-bit code several times over.

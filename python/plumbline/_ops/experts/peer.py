@@ -1,5 +1,3 @@
-"""The ops of a mixture of experts, in eager PyTorch."""
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,33 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from plumbline._backend import Operands
+from plumbline._ops.gated_activation.peer import gated
 from plumbline._peers.forms import Form, Forms
-from plumbline._peers.row_ops import gated
 
+NOT_COMPILED = "its loop over the experts depends on the data"
 _E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
-
-
-def _top_k(logits: Tensor, k: int) -> Tensor:
-    return logits.topk(k).indices.int()
-
-
-def top_k(operands: Operands) -> Forms:
-    choices = operands["choices"]
-    return {"topk": lambda: Form(_top_k, [operands["logits"], choices.shape[1]], [choices])}
-
-
-def _route(logits: Tensor, choices: Tensor, scales: Tensor | None, renormalise: bool) -> Tensor:
-    if renormalise:
-        weights = logits.gather(1, choices).softmax(1, dtype=torch.float32)
-    else:
-        weights = logits.softmax(1, dtype=torch.float32).gather(1, choices)
-    return weights if scales is None else weights * scales[choices]
-
-
-def route_weights(operands: Operands) -> Forms:
-    arguments = [operands["logits"], operands["choices"].long(), operands.get("expert_scales")]
-    arguments.append(operands["renormalise"])
-    return {"softmax": lambda: Form(_route, arguments, [operands["weights"]])}
 
 
 def _matrices(operands: Operands, name: str) -> dict[int, Tensor]:
@@ -78,7 +54,7 @@ def _loop(project: Callable[[str, int, Tensor], Tensor], operands: Operands) -> 
     return out
 
 
-def experts(operands: Operands) -> Forms:
+def forms(operands: Operands) -> Forms:
     """A loop over the experts that have tokens, as in transformers' eager form."""
     matrices = {name: _matrices(operands, name) for name in ("gate_up", "down")}
 

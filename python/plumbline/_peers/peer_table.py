@@ -1,4 +1,4 @@
-"""PyTorch as a peer. Listing the peers does not import torch."""
+"""The table of PyTorch peers. Listing the peers does not import torch."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ class Peer:
     summary: str
     cuda: bool = False
     compiled: bool = False
-    pinned: str | None = None  # it is this one form of attention, and has no other op
+    pinned: str | None = None  # it is this one form, of the ops that can be pinned
 
 
 PEERS = {
@@ -26,6 +26,6 @@ PEERS = {
 
 def open_peer(name: str) -> Backend:
     start_torch(cuda=PEERS[name].cuda)
-    from plumbline._peers.backend import PinnedAttention, TorchBackend
+    from plumbline._peers.backend import PinnedForm, TorchBackend
 
-    return (PinnedAttention if PEERS[name].pinned else TorchBackend)(name, PEERS[name])
+    return (PinnedForm if PEERS[name].pinned else TorchBackend)(name, PEERS[name])

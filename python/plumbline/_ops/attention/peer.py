@@ -1,6 +1,7 @@
 """Attention in eager PyTorch. Here q is [B, H, T, D], and k and v are [B, Hkv, S, D]."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from plumbline._backend import Operands
 from plumbline._peers.forms import Form, Forms, with_widened
+from plumbline._peers.peer_table import Peer
 
-MAX_SCORES = 1 << 29  # elements of a score matrix that a form may hold
+_MAX_SCORES = 1 << 29  # elements of a score matrix that a form may hold
 _MATMUL_RACE_TOKENS = 16  # with more queries than this, holding all the scores does not pay
 
 
@@ -94,7 +96,7 @@ def _sdpa_form(function: Callable[..., Tensor], inputs: _Inputs, scale: float) -
     return Form(function, (inputs.q, inputs.k, inputs.v, bias, causal, scale), inputs.outputs)
 
 
-def attention(operands: Operands) -> Forms:
+def forms(operands: Operands) -> Forms:
     inputs, scale = _Inputs(operands), operands["scale"]
     q, k, v = inputs.q, inputs.k, inputs.v
     group = q.shape[1] // k.shape[1]
@@ -108,17 +110,17 @@ def attention(operands: Operands) -> Forms:
         extras = (operands.get("sinks"), scale, operands["softcap"])
         return Form(_matmul, (q, k, v, inputs.bias(), *extras), inputs.outputs)
 
-    forms: Forms = {}
+    found: Forms = {}
     if not needs_matmul(operands):
         if group > 1 and inputs.mask is None and not inputs.is_plain_causal():
-            forms["sdpa_folded"] = folded
-        forms["sdpa"] = functools.partial(_sdpa_form, _sdpa, inputs, scale)
+            found["sdpa_folded"] = folded
+        found["sdpa"] = functools.partial(_sdpa_form, _sdpa, inputs, scale)
     if needs_matmul(operands) or q.shape[2] <= _MATMUL_RACE_TOKENS:
-        forms["matmul_folded"] = matmul
-    return with_widened(forms, q)
+        found["matmul_folded"] = matmul
+    return with_widened(found, q)
 
 
-def pinned_attention(name: str, operands: Operands) -> Form:
+def pinned_form(name: str, operands: Operands) -> Form:
     """torch raises, and does not fall back, if the pinned kernel cannot run."""
     kernel = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}.get(name)
 
@@ -127,3 +129,22 @@ def pinned_attention(name: str, operands: Operands) -> Form:
             return _sdpa(*arguments)
 
     return _sdpa_form(_sdpa if kernel is None else pinned, _Inputs(operands), operands["scale"])
+
+
+def refusal(peer: Peer, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
+    if needs_matmul(shapes):
+        if peer.pinned:
+            return "SDPA has no soft-cap, sinks or vanilla form"
+        if math.prod(shapes["q"][:3]) * shapes["k"][1] > _MAX_SCORES:
+            return "its score matrix would be too large"
+    return sdpa_refusal(peer, dtype, shapes, in_use)
+
+
+def sdpa_refusal(peer: Peer, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
+    if peer.pinned in ("cudnn", "flash") and dtype == "fp32":
+        return "it takes only fp16 and bf16"
+    if peer.pinned == "flash":
+        tokens, slots = shapes["q"][1], shapes["k"][1]
+        if in_use or (shapes["causal"] and tokens not in (1, slots)):
+            return "flash SDPA takes no mask"
+    return None

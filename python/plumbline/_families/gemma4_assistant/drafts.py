@@ -10,7 +10,8 @@ from plumbline._errors import InputError
 from plumbline._files import replacing
 from plumbline._recorder import record
 
-ASSISTANT_TYPES = ("gemma4_assistant", "gemma4_unified_assistant")
+TITLE = "Gemma 4's assistant"
+MODEL_TYPES = ("gemma4_assistant", "gemma4_unified_assistant")
 _TARGET_TYPES = ("gemma4_text", "gemma4_unified_text")
 _OWN_NAMES = r"pre_projection|post_projection|masked_embedding(\.centroids)?"
 
@@ -63,8 +64,6 @@ def export_drafts(
     """
     import h5py
 
-    if assistant.config.model_type not in ASSISTANT_TYPES:
-        raise InputError("only Gemma 4's assistant is exported with its target; export this alone")
     config = model.config.get_text_config()
     if (
         config.model_type not in _TARGET_TYPES

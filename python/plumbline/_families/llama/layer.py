@@ -9,8 +9,8 @@ from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaDecoderLayer
 
 from plumbline._backend import Operands
+from plumbline._ops.rope.peer import angles
 from plumbline._peers.forms import Form
-from plumbline._peers.row_ops import angles
 
 
 class _InPlaceCache:
@@ -41,6 +41,8 @@ def _layer_with(weights: dict[str, Tensor], operands: Operands) -> Any:
 
 
 class Layer:
+    name = LlamaDecoderLayer.__name__
+
     def __init__(self, operands: Operands, weights: dict[str, Tensor]) -> None:
         self._operands = operands
         self._module = _layer_with(weights, operands)

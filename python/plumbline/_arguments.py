@@ -1,0 +1,52 @@
+"""How a user's function takes an op's operands."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from plumbline._backend import Operands
+from plumbline._modules import modules
+
+# Not an operand but a limit: no case has NaN in the cache slots that no sequence owns.
+FINITE = "only_finite_slots"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Each string lists names, with spaces between them."""
+
+    required: str
+    optional: str = ""
+    # In this order, of those that the case has. A function that names `out` writes it itself, and
+    # one that names another is told whether it is wanted.
+    returns: str = "out"
+    # What a function must opt in to, since an older one may have an argument of the same name for
+    # another purpose. With each, the arguments that it then needs.
+    accepts: dict[str, str] = field(default_factory=dict)
+    suites: str = ""  # that `check` runs by default; without any, the op's default cases
+    opt_in_suites: str = ""
+    # The operands of each call that makes up the op.
+    calls: Callable[[Operands], list[Operands]] = lambda operands: [operands]
+    # What a case of these shapes needs besides its optional operands.
+    needs: Callable[[Operands], list[str]] = lambda shapes: []
+
+
+def _from_fields(inputs: list[str], scalars: list[str], outputs: list[str]) -> Arguments:
+    return Arguments(
+        "",
+        " ".join(inputs + scalars),
+        " ".join(outputs),
+        needs=lambda shapes: [name for name in inputs if name in shapes],
+    )
+
+
+@functools.cache
+def arguments_by_op() -> dict[str, Arguments]:
+    """_ops/OP/arguments.py may define ARGUMENTS. Without it they are the fields of its struct."""
+    from plumbline import _native
+
+    own = modules("_ops", "arguments")
+    return {
+        op: own[op].ARGUMENTS if op in own else _from_fields(*fields)
+        for op, fields in _native.op_fields().items()
+    }

@@ -1,0 +1,7 @@
+from plumbline._arguments import Arguments
+
+ARGUMENTS = Arguments(
+    "x choices weights gate_up down",
+    "gate_up_bias down_bias gate_up_scales down_scales activation interleaved limit alpha "
+    "up_offset",
+)

@@ -1,0 +1,8 @@
+from plumbline._arguments import Arguments
+
+ARGUMENTS = Arguments(
+    "x positions inv_freq",
+    "interleaved amplitude",
+    suites="rope",
+    calls=lambda op: [op | {"x": op[x], "out": op[f"{x}_out"]} for x in "qk" if x in op],
+)

@@ -1,0 +1,5 @@
+from plumbline._arguments import Arguments
+
+ARGUMENTS = Arguments(
+    "logits choices", "expert_scales renormalise", calls=lambda op: [op | {"out": op["weights"]}]
+)

@@ -1,0 +1,5 @@
+from plumbline._arguments import Arguments
+
+ARGUMENTS = Arguments(
+    "logits k", calls=lambda op: [op | {"k": op["choices"].shape[1], "out": op["choices"]}]
+)
