@@ -124,6 +124,24 @@ class PluginBackend : public Backend {
 
 }  // namespace
 
+std::vector<std::string> optional_operands_in_use(const Op& op) {
+  const OpModule& module = module_of(op);
+  std::vector<std::string> names;
+  for_each_tensor(op, [&](std::string_view name, const TensorView& view, Role) {
+    // A quantised cache goes by the dtype of its codes, and its scales come with it.
+    if (name.starts_with('k') && is_quantised(view.dtype)) names.emplace_back(name_of(view.dtype));
+    if (!has_word(module.always_handled, name)) names.emplace_back(name);
+  });
+  if (module.plugin_feature && !module.plugin_feature(op).empty())
+    names.emplace_back(module.plugin_feature(op));
+  const auto defaults = scalars_of(blank_ops()[op.index()]);
+  for (const auto& [name, value] : scalars_of(op)) {
+    if (!has_word(module.always_handled, name) && value != defaults.at(name))
+      names.emplace_back(name);
+  }
+  return names;
+}
+
 std::shared_ptr<Device> open_plugin_device(bool cuda) {
   if (!cuda) return {std::shared_ptr<void>(), &host_device()};
   const std::shared_ptr<Backend> owner = open_backends("cuda").front();

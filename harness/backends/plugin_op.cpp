@@ -6,8 +6,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "harness/base/words.h"
-
 namespace plumbline {
 namespace {
 
@@ -42,14 +40,14 @@ TensorView view_of_plugin_tensor(const PlumblineTensor& tensor) {
   return view;
 }
 
+}  // namespace
+
 std::map<std::string_view, double> scalars_of(const Op& op) {
   std::map<std::string_view, double> values;
   for_each_scalar(
       op, [&](std::string_view name, auto value) { values[name] = static_cast<double>(value); });
   return values;
 }
-
-}  // namespace
 
 DLDataType dlpack_dtype(DType dtype) {
   uint8_t code = kDLFloat;
@@ -102,24 +100,6 @@ Op unmarshal(const PlumblineOp& spelled) {
     return op;
   }
   throw std::invalid_argument(std::string("this build has no op ") + spelled.name);
-}
-
-std::vector<std::string> optional_operands_in_use(const Op& op) {
-  const OpModule& module = module_of(op);
-  std::vector<std::string> names;
-  for_each_tensor(op, [&](std::string_view name, const TensorView& view, Role) {
-    // A quantised cache goes by the dtype of its codes, and its scales come with it.
-    if (name.starts_with('k') && is_quantised(view.dtype)) names.emplace_back(name_of(view.dtype));
-    if (!has_word(module.always_handled, name)) names.emplace_back(name);
-  });
-  if (module.plugin_feature && !module.plugin_feature(op).empty())
-    names.emplace_back(module.plugin_feature(op));
-  const auto defaults = scalars_of(blank_ops()[op.index()]);
-  for (const auto& [name, value] : scalars_of(op)) {
-    if (!has_word(module.always_handled, name) && value != defaults.at(name))
-      names.emplace_back(name);
-  }
-  return names;
 }
 
 }  // namespace plumbline

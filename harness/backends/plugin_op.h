@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ class MarshalledOp {
 Op unmarshal(const PlumblineOp& spelled);
 
 DLDataType dlpack_dtype(DType dtype);
+std::map<std::string_view, double> scalars_of(const Op& op);
 
 // The operands that a kernel need not handle, which this op has or sets.
 std::vector<std::string> optional_operands_in_use(const Op& op);

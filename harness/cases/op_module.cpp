@@ -11,19 +11,6 @@ const OpModule& module_of(const Op& op) {
   return kModules[op.index()];
 }
 
-std::vector<Op> blank_ops() {
-  return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return std::vector<Op>{Op(std::in_place_index<kIndex>)...};
-  }
-  (std::make_index_sequence<std::variant_size_v<Op>>());
-}
-
-std::vector<std::string> op_names() {
-  std::vector<std::string> names;
-  for (const Op& op : blank_ops()) names.emplace_back(name_of(op));
-  return names;
-}
-
 const TensorView& first_operand(const Op& op) {
   const TensorView* first = nullptr;
   for_each_field(op, [&](std::string_view, const TensorView& view, Role) {

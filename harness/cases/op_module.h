@@ -39,7 +39,8 @@ struct OpModule {
   bool reads_part_of_weights = false;
 
   std::vector<WorkloadSpec> workloads;
-  // Sets the FLOPs, and corrects the bytes, which start as those of whole tensors.
+  std::function<double(const OwnOp& op)> flops;
+  // In place of that, for an op that touches only part of a tensor: corrects the bytes too.
   std::function<void(const OwnOp& op, Work& work)> count_work;
 
   // The ids that its diagnosis can name: its own, and those that are described elsewhere.
@@ -75,10 +76,6 @@ template <class Params>
 OpModule make_module();
 
 const OpModule& module_of(const Op& op);
-
-// One of each op, with no tensors.
-std::vector<Op> blank_ops();
-std::vector<std::string> op_names();
 
 const TensorView& first_operand(const Op& op);
 // What to ask a kernel about in place of the op, if it has pieces.

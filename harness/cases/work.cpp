@@ -17,7 +17,9 @@ Work work_of(const Op& op) {
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role role) {
     (role == Role::output ? work.bytes_written : work.bytes_read) += size_in_bytes(view);
   });
-  module_of(op).count_work(op, work);
+  const OpModule& module = module_of(op);
+  if (module.flops) work.flops = module.flops(op);
+  if (module.count_work) module.count_work(op, work);
   return work;
 }
 

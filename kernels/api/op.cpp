@@ -27,6 +27,19 @@ void validate(const Op& op) {
   std::visit([](const auto& params) { validate(params); }, op);
 }
 
+std::vector<Op> blank_ops() {
+  return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::vector<Op>{Op(std::in_place_index<kIndex>)...};
+  }
+  (std::make_index_sequence<std::variant_size_v<Op>>());
+}
+
+std::vector<std::string> op_names() {
+  std::vector<std::string> names;
+  for (const Op& op : blank_ops()) names.emplace_back(name_of(op));
+  return names;
+}
+
 const TensorView& operand(const Op& op, std::string_view name) {
   const TensorView* found = nullptr;
   for_each_field(op, [&](std::string_view field, const TensorView& view, Role) {

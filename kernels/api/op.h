@@ -28,6 +28,10 @@ std::string_view name_of(const Op& op);
 DType dtype_of(const Op& op);
 void validate(const Op& op);
 
+// One of each op, with no tensors.
+std::vector<Op> blank_ops();
+std::vector<std::string> op_names();
+
 TensorView& operand(Op& op, std::string_view name);
 const TensorView& operand(const Op& op, std::string_view name);
 

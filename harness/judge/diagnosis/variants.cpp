@@ -44,6 +44,24 @@ Mutation with_zeros_for(std::string_view input) {
   };
 }
 
+Mutation without(std::vector<std::string_view> operands) {
+  return [operands = std::move(operands)](Edit& edit) {
+    for (const std::string_view name : operands) operand(edit.op, name) = {};
+  };
+}
+
+std::function<void(Edit&, double)> setting(std::string_view scalar) {
+  return [=](Edit& edit, double value) {
+    for_each_scalar(edit.op, [&]<class T>(std::string_view name, T& field) {
+      if (name == scalar) field = static_cast<T>(value);
+    });
+  };
+}
+
+Mutation with_scalar(std::string_view scalar, double value) {
+  return [=](Edit& edit) { setting(scalar)(edit, value); };
+}
+
 void try_term_factor(Suspect& suspect, std::string_view input, const std::string& term) {
   if (!operand(suspect.op, input)) return;
   bool is_weight = false;

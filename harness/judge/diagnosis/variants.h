@@ -23,6 +23,10 @@ void rewrite_operand(Edit& edit, std::string_view input,
                      const std::function<void(reference::Matrix& rows)>& change);
 
 Mutation with_zeros_for(std::string_view input);
+Mutation without(std::vector<std::string_view> operands);
+// For Suspect::fit: sets a scalar to its parameter.
+std::function<void(Edit&, double)> setting(std::string_view scalar);
+Mutation with_scalar(std::string_view scalar, double value);
 
 // Fits a factor on one operand that the op adds.
 void try_term_factor(Suspect& suspect, std::string_view input, const std::string& term);

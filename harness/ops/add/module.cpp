@@ -43,7 +43,7 @@ OpModule make_module<AddParams>() {
                          .layout = add_layout,
                          .fill = fill_add,
                          .groups = {kAddCases}}},
-          .count_work = [](const AddParams& op, Work& work) { work.flops = element_count(op.out); },
+          .flops = [](const AddParams& op) { return element_count(op.out); },
           .causes = {{"branch_dropped", "The residual without the block's output"}},
           .shared_causes = "residual_dropped term_factor",
           .try_causes = try_add_causes,

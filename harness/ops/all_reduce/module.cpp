@@ -116,25 +116,24 @@ template <>
 OpModule make_module<AllReduceParams>() {
   static constexpr NodeRules kNodeRules{.communicates = true,
                                         .library_rounding = Rounding::all_reduce};
-  return {.summary = "The sum of the ranks' parts",
-          .always_handled = "parts out",
-          .workloads = {{.name = "all_reduce",
-                         .axes = axes_of({"tokens", "hidden", "ranks"}, {"strided"},
-                                         {"cancelling", "one_sign"}),
-                         .layout = all_reduce_layout,
-                         .fill = fill_all_reduce,
-                         .groups = {kAllReduceCases},
-                         .specimens = all_reduce_specimens}},
-          .count_work =
-              [](const AllReduceParams& op, Work& work) {
-                work.flops = element_count(op.parts) - element_count(op.out);
-              },
-          .causes = {{"all_reduce_dropped", "One rank's partial sum"},
-                     {"rank_missing", "The sum without one rank"},
-                     {"all_reduce_averaged", "The mean of the ranks"}},
-          .shared_causes = "term_factor",
-          .try_causes = try_all_reduce_causes,
-          .node_rules = &kNodeRules};
+  return {
+      .summary = "The sum of the ranks' parts",
+      .always_handled = "parts out",
+      .workloads = {{.name = "all_reduce",
+                     .axes = axes_of({"tokens", "hidden", "ranks"}, {"strided"},
+                                     {"cancelling", "one_sign"}),
+                     .layout = all_reduce_layout,
+                     .fill = fill_all_reduce,
+                     .groups = {kAllReduceCases},
+                     .specimens = all_reduce_specimens}},
+      .flops =
+          [](const AllReduceParams& op) { return element_count(op.parts) - element_count(op.out); },
+      .causes = {{"all_reduce_dropped", "One rank's partial sum"},
+                 {"rank_missing", "The sum without one rank"},
+                 {"all_reduce_averaged", "The mean of the ranks"}},
+      .shared_causes = "term_factor",
+      .try_causes = try_all_reduce_causes,
+      .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline

@@ -123,16 +123,14 @@ void fitted_head_map(Suspect& suspect, const AttentionParams& op) {
 }
 
 void attention_scale(Suspect& suspect, const AttentionParams& op) {
-  suspect.fit(
-      "attention_scale", fmt::format("attention with {{}} times the scale of {:.6g}", op.scale),
-      {.low = 1.0 / 64, .high = 64},
-      [](Edit& edit, double factor) { attention_of(edit).scale *= static_cast<float>(factor); });
+  suspect.fit("attention_scale",
+              fmt::format("attention with {{}} times the scale of {:.6g}", op.scale),
+              {.low = 1.0 / 64, .high = 64}, times_scale<AttentionParams>);
 }
 
 void sink_terms(Suspect& suspect, const AttentionParams& op) {
   if (!op.sinks) return;
-  suspect.consider("sinks_ignored", "attention without its sinks",
-                   [](Edit& edit) { attention_of(edit).sinks = {}; });
+  suspect.consider("sinks_ignored", "attention without its sinks", without({"sinks"}));
   suspect.fit("term_factor", "a softmax that counts each sink {} times",
               {.low = 1.0 / 64, .high = 64}, [](Edit& edit, double times) {
                 rewrite_operand(edit, "sinks",
@@ -146,7 +144,7 @@ void sink_terms(Suspect& suspect, const AttentionParams& op) {
 void order_of_score_steps(Suspect& suspect, const AttentionParams& op) {
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "attention without its soft-cap",
-                     [](Edit& edit) { attention_of(edit).softcap = 0; });
+                     with_scalar("softcap", 0));
     suspect.consider("ops_swapped", "the soft-cap applied before the scale",
                      [](Edit& edit) { attention_of(edit).softcap *= attention_of(edit).scale; });
   }

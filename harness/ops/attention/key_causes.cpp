@@ -27,14 +27,13 @@ void keep_keys(Edit& edit, const std::function<reference::KeyRange(reference::Ke
 void causal_mask(Suspect& suspect, const AttentionParams& op) {
   if (!op.causal) {
     return suspect.consider("causal_mask", "a causal mask where none belongs",
-                            [](Edit& edit) { attention_of(edit).causal = true; });
+                            with_scalar("causal", true));
   }
   suspect.consider("causal_mask", "a causal mask aligned top-left, not bottom-right",
                    with_visibility([](int64_t t, int64_t, int64_t slot) { return slot <= t; }));
   // For a lone query, a hidden own key is a stale cache.
   if (op.q.shape[1] == 1 && !suspect.confirming()) return;
-  suspect.consider("causal_mask", "attention with no causal mask",
-                   [](Edit& edit) { attention_of(edit).causal = false; });
+  suspect.consider("causal_mask", "attention with no causal mask", with_scalar("causal", false));
   suspect.consider(
       "causal_mask", "a causal mask that shows one future key",
       with_visibility([](int64_t, int64_t own, int64_t slot) { return slot <= own + 1; }));
@@ -59,25 +58,21 @@ void causal_mask(Suspect& suspect, const AttentionParams& op) {
 void sliding_window(Suspect& suspect, const AttentionParams& op) {
   const std::string expected =
       op.window > 0 ? fmt::format(", not {}", op.window) : ", where none belongs";
-  const auto set_window = [](Edit& edit, double keys) {
-    attention_of(edit).window = static_cast<int64_t>(keys);
-  };
   Parameter keys{.low = 1, .high = static_cast<double>(op.slots() - 1), .integer = true};
   if (op.window > 0) {
-    suspect.consider("sliding_window", "attention without its window",
-                     [&](Edit& edit) { set_window(edit, 0); });
+    suspect.consider("sliding_window", "attention without its window", with_scalar("window", 0));
     // The commonest slip, and a minimum too narrow for the search.
     for (const int64_t near : {op.window - 1, op.window + 1}) {
       if (near == 0) continue;
       suspect.consider("sliding_window", fmt::format("a window of {} keys{}", near, expected),
-                       [&](Edit& edit) { attention_of(edit).window = near; });
+                       with_scalar("window", static_cast<double>(near)));
     }
   } else {
     // For one query, any first keys that are missed look like a window.
     keys.claim = Claim::doubtful;
     keys.constant = "window";
   }
-  suspect.fit("sliding_window", "a window of {} keys" + expected, keys, set_window);
+  suspect.fit("sliding_window", "a window of {} keys" + expected, keys, setting("window"));
 }
 
 void newest_keys(Suspect& suspect, const AttentionParams& op) {
@@ -146,18 +141,14 @@ void ends_of_another_sequence(Suspect& suspect, const AttentionParams& op) {
 }
 
 void ignored_masks(Suspect& suspect, const AttentionParams& op) {
-  const auto without = [&](const char* cause, const char* detail,
-                           TensorView AttentionParams::*field) {
-    if (op.*field)
-      suspect.consider(cause, detail, [=](Edit& edit) { attention_of(edit).*field = {}; });
+  const auto drop = [&](const char* cause, const char* detail, std::string_view input) {
+    if (operand(suspect.op, input)) suspect.consider(cause, detail, without({input}));
   };
-  without("padding_ignored", "attention that sees the left padding", &AttentionParams::kv_starts);
-  without("padding_ignored", "attention that sees slots past each length",
-          &AttentionParams::kv_lens);
-  without(op.mask.strides[2] == 0 ? "padding_ignored" : "mask_ignored",
-          "attention without its mask", &AttentionParams::mask);
-  without("padding_ignored", "attention for the queries that q_lens leaves out",
-          &AttentionParams::q_lens);
+  drop("padding_ignored", "attention that sees the left padding", "kv_starts");
+  drop("padding_ignored", "attention that sees slots past each length", "kv_lens");
+  drop(op.mask.strides[2] == 0 ? "padding_ignored" : "mask_ignored", "attention without its mask",
+       "mask");
+  drop("padding_ignored", "attention for the queries that q_lens leaves out", "q_lens");
 }
 
 }  // namespace

@@ -41,6 +41,11 @@ void try_cache_causes(Suspect& suspect, const AttentionParams& op);
 
 inline AttentionParams& attention_of(Edit& edit) { return std::get<AttentionParams>(edit.op); }
 
+template <class Params>
+void times_scale(Edit& edit, double factor) {
+  std::get<Params>(edit.op).scale *= static_cast<float>(factor);
+}
+
 // The weight that query t of sequence b, whose own slot is `own`, gives a slot, in place of the
 // causal rule.
 using KeyWeight = std::function<double(int64_t b, int64_t t, int64_t own, int64_t slot)>;

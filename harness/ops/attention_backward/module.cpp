@@ -91,9 +91,6 @@ void group_sum(Suspect& suspect, const AttentionBackwardParams& op) {
 }
 
 void try_attention_backward_causes(Suspect& suspect, const AttentionBackwardParams& op) {
-  const auto changing = [](void (*change)(AttentionBackwardParams&)) {
-    return [=](Edit& edit) { change(std::get<AttentionBackwardParams>(edit.op)); };
-  };
   group_sum(suspect, op);
   suspect.consider("softmax_term_dropped", "a softmax gradient without the term dout.out",
                    with_scaled("out", 0));
@@ -104,29 +101,27 @@ void try_attention_backward_causes(Suspect& suspect, const AttentionBackwardPara
                      with_scaled("lse", factor));
   if (op.causal) {
     suspect.consider("causal_mask", "a backward pass with no causal mask",
-                     changing([](AttentionBackwardParams& p) { p.causal = false; }));
+                     with_scalar("causal", false));
   }
   if (op.window > 0) {
     suspect.consider("sliding_window", "a backward pass without its window",
-                     changing([](AttentionBackwardParams& p) { p.window = 0; }));
+                     with_scalar("window", 0));
   }
   for (const int64_t near : {op.window - 1, op.window + 1}) {
     if (op.window == 0 || near == 0) continue;
     suspect.consider("sliding_window", fmt::format("a window of {} keys, not {}", near, op.window),
-                     [=](Edit& edit) { std::get<AttentionBackwardParams>(edit.op).window = near; });
+                     with_scalar("window", static_cast<double>(near)));
   }
   if (op.kv_starts) {
     suspect.consider("padding_ignored", "a backward pass that sees the left padding",
-                     changing([](AttentionBackwardParams& p) { p.kv_starts = {}; }));
+                     without({"kv_starts"}));
   }
   suspect.fit("attention_scale",
               fmt::format("a backward pass with {{}} times the scale of {:.6g}", op.scale),
-              {.low = 1.0 / 64, .high = 64}, [](Edit& edit, double factor) {
-                std::get<AttentionBackwardParams>(edit.op).scale *= static_cast<float>(factor);
-              });
+              {.low = 1.0 / 64, .high = 64}, times_scale<AttentionBackwardParams>);
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "a backward pass without its soft-cap",
-                     changing([](AttentionBackwardParams& p) { p.softcap = 0; }));
+                     with_scalar("softcap", 0));
   }
   gradient_scale(suspect, {"dout"});
 }

@@ -11,10 +11,6 @@ std::set<int64_t> chosen_experts(const Edit& edit) {
   return {choices.data(), choices.data() + choices.size()};
 }
 
-Mutation of_experts(void (*change)(ExpertsParams&)) {
-  return [change](Edit& edit) { change(std::get<ExpertsParams>(edit.op)); };
-}
-
 // Replaces an operand with a row for each token by a copy that `change` has edited.
 Mutation rewriting_rows(std::string_view name, void (*change)(reference::Row&)) {
   return [=](Edit& edit) {
@@ -32,7 +28,7 @@ void expert_layout(Suspect& suspect, const ExpertsParams& op) {
   suspect.consider("gate_up_interleaving",
                    op.interleaved ? "gate and up read as two halves, though their rows alternate"
                                   : "gate and up read as alternating rows, though they are halves",
-                   of_experts([](ExpertsParams& p) { p.interleaved = !p.interleaved; }));
+                   with_scalar("interleaved", !op.interleaved));
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    rewriting_slices(chosen_experts, {"gate_up", "gate_up_bias", "gate_up_scales"},
                                     [&op](const TensorView& from, const TensorView& to) {
@@ -46,23 +42,25 @@ void expert_layout(Suspect& suspect, const ExpertsParams& op) {
                                       }
                                     }));
   if (op.down_scales || op.x.width() != op.inner()) return;
-  suspect.consider("weight_transposed", "each expert's down projection transposed",
-                   of_experts([](ExpertsParams& p) { p.down = p.down.transposed(1, 2); }));
+  suspect.consider("weight_transposed", "each expert's down projection transposed", [](Edit& edit) {
+    operand(edit.op, "down") = operand(edit.op, "down").transposed(1, 2);
+  });
 }
 
 void expert_activation(Suspect& suspect, const ExpertsParams& op) {
   if (op.limit > 0) {
     suspect.consider("clamp_ignored", fmt::format("gate and up not clamped to {}", op.limit),
-                     of_experts([](ExpertsParams& p) { p.limit = 0; }));
+                     with_scalar("limit", 0));
   }
   if (op.up_offset != 0) {
     suspect.consider("activation", fmt::format("the gate times up, not up {:+}", op.up_offset),
-                     of_experts([](ExpertsParams& p) { p.up_offset = 0; }));
+                     with_scalar("up_offset", 0));
     suspect.consider("activation", "a plain SiLU gate, with no clamp and no offset",
-                     of_experts([](ExpertsParams& p) {
+                     [](Edit& edit) {
+                       auto& p = std::get<ExpertsParams>(edit.op);
                        p.limit = p.up_offset = 0;
                        p.alpha = 1;
-                     }));
+                     });
   }
   for (size_t other = 0; other < kActivationNames.size(); ++other) {
     if (op.alpha == 1 && other == static_cast<size_t>(op.activation)) continue;
@@ -81,11 +79,11 @@ void expert_activation(Suspect& suspect, const ExpertsParams& op) {
 
 void expert_biases(Suspect& suspect) {
   suspect.consider("bias_dropped", "the experts without the bias of gate and up",
-                   of_experts([](ExpertsParams& p) { p.gate_up_bias = {}; }));
+                   without({"gate_up_bias"}));
   suspect.consider("bias_dropped", "the experts without the bias of the down projection",
-                   of_experts([](ExpertsParams& p) { p.down_bias = {}; }));
+                   without({"down_bias"}));
   suspect.consider("bias_dropped", "the experts without their biases",
-                   of_experts([](ExpertsParams& p) { p.gate_up_bias = p.down_bias = {}; }));
+                   without({"gate_up_bias", "down_bias"}));
 }
 
 void expert_weighting(Suspect& suspect) {

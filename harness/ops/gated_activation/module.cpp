@@ -63,10 +63,7 @@ void try_gated_causes(Suspect& suspect, const GatedActivationParams& op) {
     suspect.consider("activation",
                      fmt::format("{}, not {}", kActivationNames[other],
                                  kActivationNames[static_cast<size_t>(op.activation)]),
-                     [=](Edit& edit) {
-                       std::get<GatedActivationParams>(edit.op).activation =
-                           static_cast<Activation>(other);
-                     });
+                     with_scalar("activation", static_cast<double>(other)));
   }
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });

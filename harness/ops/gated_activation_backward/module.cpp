@@ -25,9 +25,8 @@ constexpr CaseGroup kGatedBackwardCases{
 void try_gated_backward_causes(Suspect& suspect, const GatedActivationBackwardParams&) {
   for (const Activation other :
        {Activation::silu, Activation::gelu_tanh, Activation::gelu_erf, Activation::relu}) {
-    suspect.consider("activation", "the gradient of another activation", [=](Edit& edit) {
-      std::get<GatedActivationBackwardParams>(edit.op).activation = other;
-    });
+    suspect.consider("activation", "the gradient of another activation",
+                     with_scalar("activation", static_cast<double>(other)));
   }
   gradient_scale(suspect, {"dout"});
 }

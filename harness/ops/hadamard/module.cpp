@@ -99,9 +99,9 @@ OpModule make_module<HadamardParams>() {
                          .fill = fill_hadamard,
                          .groups = {kHadamardCases},
                          .specimens = hadamard_specimens}},
-          .count_work = [](const HadamardParams& op, Work& work) {
-            work.flops = element_count(op.x) *
-                         static_cast<double>(std::bit_width(static_cast<uint64_t>(op.order)));
+          .flops = [](const HadamardParams& op) {
+            return element_count(op.x) *
+                   static_cast<double>(std::bit_width(static_cast<uint64_t>(op.order)));
           }};
 }
 

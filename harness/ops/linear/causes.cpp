@@ -68,8 +68,7 @@ void try_rank_causes(Suspect& suspect, const LinearParams& op) {
 
 void try_linear_causes(Suspect& suspect, const LinearParams& op) {
   if (op.bias) {
-    suspect.consider("bias_dropped", "the projection without its bias",
-                     [](Edit& edit) { operand(edit.op, "bias") = {}; });
+    suspect.consider("bias_dropped", "the projection without its bias", without({"bias"}));
   }
   try_term_factor(suspect, "bias", "the bias");
   try_sum_cut_short(suspect, "x", "the product");

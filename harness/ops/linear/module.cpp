@@ -50,9 +50,9 @@ OpModule make_module<LinearParams>() {
                          .fill = fill_linear,
                          .groups = {kLinearCases},
                          .specimens = linear_specimens}},
-          .count_work =
-              [](const LinearParams& op, Work& work) {
-                work.flops = 2 * element_count(op.out) * static_cast<double>(op.x.width());
+          .flops =
+              [](const LinearParams& op) {
+                return 2 * element_count(op.out) * static_cast<double>(op.x.width());
               },
           .causes = {{"bias_dropped", "No bias"},
                      {"weight_transposed", "A weight in the other layout"},

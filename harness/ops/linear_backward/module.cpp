@@ -47,9 +47,9 @@ OpModule make_module<LinearBackwardParams>() {
                              [](const LinearBackwardParams& op) {
                                return own_rows_bytes(op, op.dweight);
                              }}},
-          .count_work =
-              [](const LinearBackwardParams& op, Work& work) {
-                work.flops = 4 * element_count(op.dout) * static_cast<double>(op.x.width());
+          .flops =
+              [](const LinearBackwardParams& op) {
+                return 4 * element_count(op.dout) * static_cast<double>(op.x.width());
               },
           .shared_causes = "gradient_scale sum_cut_short",
           .try_causes = try_linear_backward_causes,

@@ -72,27 +72,24 @@ void norm_divisor(Suspect& suspect, const RmsNormParams& op) {
 }
 
 void norm_eps(Suspect& suspect, const RmsNormParams& op) {
-  const auto set_eps = [](Edit& edit, double eps) {
-    std::get<RmsNormParams>(edit.op).eps = static_cast<float>(eps);
-  };
   const std::string detail = fmt::format("RMSNorm with eps {{}}; the config says {:.6g}", op.eps);
   for (const double usual : {1e-5, 1e-6}) {
     suspect.consider("norm_eps", fmt::format(fmt::runtime(detail), usual),
-                     [&](Edit& edit) { set_eps(edit, usual); });
+                     with_scalar("eps", usual));
   }
-  suspect.consider("norm_eps", "RMSNorm with no eps", [&](Edit& edit) { set_eps(edit, 0); });
+  suspect.consider("norm_eps", "RMSNorm with no eps", with_scalar("eps", 0));
   // On rows of one size, some eps gives any factor below 1.
-  suspect.fit("norm_eps", detail, {.low = 1e-8, .high = 1, .claim = Claim::doubtful}, set_eps);
+  suspect.fit("norm_eps", detail, {.low = 1e-8, .high = 1, .claim = Claim::doubtful},
+              setting("eps"));
 }
 
 void norm_weight(Suspect& suspect, const RmsNormParams& op) {
   for (const float offset : {0.0F, 1.0F, -1.0F, 2.0F}) {
     if (offset != op.weight_offset) {
-      suspect.consider(
-          "norm_weight_offset",
-          fmt::format("RMSNorm that multiplies by (w {:+}), not (w {:+})", offset,
-                      op.weight_offset),
-          [=](Edit& edit) { std::get<RmsNormParams>(edit.op).weight_offset = offset; });
+      suspect.consider("norm_weight_offset",
+                       fmt::format("RMSNorm that multiplies by (w {:+}), not (w {:+})", offset,
+                                   op.weight_offset),
+                       with_scalar("weight_offset", offset));
     }
     if (offset == 0) continue;
     // An engine may also add the offset to the stored weight, which rounds it.

@@ -63,9 +63,9 @@ OpModule make_module<RmsNormParams>() {
                      .fill = fill_rmsnorm,
                      .groups = {kRmsNormCases},
                      .specimens = rmsnorm_specimens}},
-      .count_work =
-          [](const RmsNormParams& op, Work& work) {
-            work.flops = 4 * element_count(op.x) + element_count(op.residual);
+      .flops =
+          [](const RmsNormParams& op) {
+            return 4 * element_count(op.x) + element_count(op.residual);
           },
       .causes = {{"norm_eps", "Another eps, or none"},
                  {"norm_divisor", "Another divisor, such as N - 1 for N"},

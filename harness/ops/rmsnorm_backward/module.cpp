@@ -67,18 +67,13 @@ void try_rmsnorm_backward_causes(Suspect& suspect, const RmsNormBackwardParams& 
   suspect.consider("norm_weight_offset",
                    op.weight_offset == 0 ? "a gradient through (w + 1), not w"
                                          : "a gradient without the weight's offset",
-                   [](Edit& edit) {
-                     float& offset = std::get<RmsNormBackwardParams>(edit.op).weight_offset;
-                     offset = offset == 0 ? 1 : 0;
-                   });
+                   with_scalar("weight_offset", op.weight_offset == 0 ? 1 : 0));
   if (op.dsum) {
     suspect.consider("residual_dropped", "a gradient without the residual's share",
-                     [](Edit& edit) { operand(edit.op, "dsum") = {}; });
+                     without({"dsum"}));
   }
   suspect.fit("norm_eps", fmt::format("a gradient with eps {{}}, not {:.6g}", op.eps),
-              {.low = 1e-8, .high = 1, .claim = Claim::doubtful}, [](Edit& edit, double eps) {
-                std::get<RmsNormBackwardParams>(edit.op).eps = static_cast<float>(eps);
-              });
+              {.low = 1e-8, .high = 1, .claim = Claim::doubtful}, setting("eps"));
   last_tokens_dropped(suspect, op.dout);
   gradient_scale(suspect, {"dout"});
 }
@@ -171,9 +166,9 @@ OpModule make_module<RmsNormBackwardParams>() {
                          .fill = fill_rmsnorm_backward,
                          .groups = {kRmsNormBackwardCases},
                          .specimens = rmsnorm_backward_specimens}},
-          .count_work =
-              [](const RmsNormBackwardParams& op, Work& work) {
-                work.flops = 11 * element_count(op.x) + element_count(op.dsum);
+          .flops =
+              [](const RmsNormBackwardParams& op) {
+                return 11 * element_count(op.x) + element_count(op.dsum);
               },
           .causes = {{"norm_term_dropped", "The root mean square taken for a constant"}},
           .shared_causes =

@@ -36,7 +36,7 @@ void rope_pairing(Suspect& suspect, const RopeParams& op) {
   suspect.consider("rope_interleaved",
                    op.interleaved ? "RoPE that pairs the two halves, not adjacent channels"
                                   : "RoPE that pairs adjacent channels, not the two halves",
-                   [](Edit& edit) { rope_of(edit).interleaved = !rope_of(edit).interleaved; });
+                   with_scalar("interleaved", !op.interleaved));
 }
 
 void rope_direction(Suspect& suspect, const RopeParams& op) {
@@ -80,7 +80,7 @@ void rope_scaling(Suspect& suspect, const RopeSettings& rope) {
                        rope_of(edit).amplitude = static_cast<float>(rope.amplitude());
                      });
     suspect.consider("rope_scaling_ignored", "RoPE without YaRN's amplitude",
-                     [](Edit& edit) { rope_of(edit).amplitude = 1; });
+                     with_scalar("amplitude", 1));
     RopeSettings other = rope;
     other.truncate = !rope.truncate;
     suspect.consider("rope_yarn_truncate", fmt::format("YaRN with truncate = {}", other.truncate),

@@ -25,13 +25,13 @@ constexpr CaseGroup kRopeBackwardCases{.edges = R"(
                                        .sizes = kRopeSizes,
                                        .alternatives = kRopeScalings};
 
-void try_rope_backward_causes(Suspect& suspect, const RopeBackwardParams&) {
+void try_rope_backward_causes(Suspect& suspect, const RopeBackwardParams& op) {
   suspect.consider("rope_reversed", "a gradient turned the same way as the forward pass",
                    with_scaled("inv_freq", -1));
   suspect.consider("rope_skipped", "a gradient that is not turned at all",
                    with_scaled("inv_freq", 0));
   suspect.consider("rope_interleaved", "a gradient turned with the other pairing of channels",
-                   [](Edit& edit) { std::get<RopeBackwardParams>(edit.op).interleaved ^= true; });
+                   with_scalar("interleaved", !op.interleaved));
   gradient_scale(suspect, {"dq_out", "dk_out"});
 }
 
@@ -79,9 +79,9 @@ OpModule make_module<RopeBackwardParams>() {
                          .fill = fill_rope_backward,
                          .groups = {kRopeBackwardCases},
                          .specimens = rope_backward_specimens}},
-          .count_work =
-              [](const RopeBackwardParams& op, Work& work) {
-                work.flops = 3 * (element_count(op.dq) + element_count(op.dk));
+          .flops =
+              [](const RopeBackwardParams& op) {
+                return 3 * (element_count(op.dq) + element_count(op.dk));
               },
           .shared_causes = "gradient_scale rope_reversed rope_skipped rope_interleaved",
           .try_causes = try_rope_backward_causes};

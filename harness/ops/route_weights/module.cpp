@@ -39,10 +39,10 @@ void try_route_weights_causes(Suspect& suspect, const RouteWeightsParams& op) {
                    op.renormalise
                        ? "a softmax over all experts, not renormalised over the chosen ones"
                        : "a softmax over the chosen experts, though the config asks for all",
-                   [](Edit& edit) { std::get<RouteWeightsParams>(edit.op).renormalise ^= true; });
+                   with_scalar("renormalise", !op.renormalise));
   if (op.expert_scales) {
     suspect.consider("expert_scale_dropped", "the routing weights without each expert's scale",
-                     [](Edit& edit) { operand(edit.op, "expert_scales") = {}; });
+                     without({"expert_scales"}));
   }
 }
 
@@ -101,9 +101,9 @@ OpModule make_module<RouteWeightsParams>() {
                          .fill = fill_route_weights,
                          .groups = {kRouteWeightsCases},
                          .specimens = route_weights_specimens}},
-          .count_work =
-              [](const RouteWeightsParams& op, Work& work) {
-                work.flops = 3 * element_count(op.renormalise ? op.weights : op.logits);
+          .flops =
+              [](const RouteWeightsParams& op) {
+                return 3 * element_count(op.renormalise ? op.weights : op.logits);
               },
           .causes = {{"router_renormalisation", "The softmax on the wrong side of the top-k"},
                      {"expert_scale_dropped", "No per-expert scale"}},

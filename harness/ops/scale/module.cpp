@@ -34,23 +34,21 @@ void try_scale_causes(Suspect& suspect, const ScaleParams& op) {
   const auto scale_of = [](Edit& edit) -> ScaleParams& { return std::get<ScaleParams>(edit.op); };
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "the values without their soft-cap",
-                     [&](Edit& edit) { scale_of(edit).softcap = 0; });
+                     with_scalar("softcap", 0));
     suspect.consider("ops_swapped", "the soft-cap applied before the factor", [&](Edit& edit) {
       scale_of(edit).softcap *= std::abs(scale_of(edit).factor);
     });
   }
   if (op.weight) {
     suspect.consider("scale_dropped", "the values without their learned scale",
-                     [&](Edit& edit) { scale_of(edit).weight = {}; });
+                     without({"weight"}));
   }
   if (op.factor == 1) return;
   suspect.consider("scale_dropped",
                    fmt::format("the values without their factor of {:.6g}", op.factor),
-                   [&](Edit& edit) { scale_of(edit).factor = 1; });
+                   with_scalar("factor", 1));
   suspect.fit("scale_factor", fmt::format("a factor of {{}}, not {:.6g}", op.factor),
-              {.low = 1e-4, .high = 1e4}, [&](Edit& edit, double factor) {
-                scale_of(edit).factor = static_cast<float>(factor);
-              });
+              {.low = 1e-4, .high = 1e4}, setting("factor"));
 }
 
 Routine toy_scale(bool eager) {
@@ -91,25 +89,24 @@ const NodeRules& scale_node_rules();
 
 template <>
 OpModule make_module<ScaleParams>() {
-  return {.summary = "A factor, weight and soft-cap",
-          .always_handled = "x factor out",
-          .workloads = {{.name = "scale",
-                         .axes = axes_of({"tokens", "hidden"},
-                                         {"weight", "scalar", "softcap", "strided"},
-                                         {"tiny", "extreme"}),
-                         .layout = scale_layout,
-                         .fill = fill_scale,
-                         .groups = {kScaleCases},
-                         .specimens = scale_specimens}},
-          .count_work =
-              [](const ScaleParams& op, Work& work) {
-                work.flops = (op.softcap > 0 ? 6 : 2) * element_count(op.out);
-              },
-          .causes = {{"scale_dropped", "No embedding scale, layer scalar or the like"},
-                     {"scale_factor", "Another factor"}},
-          .shared_causes = "softcap_ignored ops_swapped",
-          .try_causes = try_scale_causes,
-          .node_rules = &scale_node_rules()};
+  return {
+      .summary = "A factor, weight and soft-cap",
+      .always_handled = "x factor out",
+      .workloads = {{.name = "scale",
+                     .axes =
+                         axes_of({"tokens", "hidden"}, {"weight", "scalar", "softcap", "strided"},
+                                 {"tiny", "extreme"}),
+                     .layout = scale_layout,
+                     .fill = fill_scale,
+                     .groups = {kScaleCases},
+                     .specimens = scale_specimens}},
+      .flops =
+          [](const ScaleParams& op) { return (op.softcap > 0 ? 6 : 2) * element_count(op.out); },
+      .causes = {{"scale_dropped", "No embedding scale, layer scalar or the like"},
+                 {"scale_factor", "Another factor"}},
+      .shared_causes = "softcap_ignored ops_swapped",
+      .try_causes = try_scale_causes,
+      .node_rules = &scale_node_rules()};
 }
 
 }  // namespace plumbline

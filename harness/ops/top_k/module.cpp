@@ -88,21 +88,20 @@ void fill_router_logits(const Case& c, const TensorView& logits, Random& random)
 template <>
 OpModule make_module<TopKParams>() {
   static constexpr NodeRules kNodeRules{.scores = "logits", .options = "experts"};
-  return {
-      .summary = "Each token's best experts",
-      .always_handled = "logits choices",
-      .workloads = {{.name = "top_k",
-                     .axes = axes_of({"tokens", experts_axis(), top_k_axis()}, {"strided"},
-                                     {"ties", "negative", "huge", "close"}),
-                     .layout = top_k_layout,
-                     .fill = fill_top_k,
-                     .groups = {kTopKCases},
-                     .specimens = top_k_specimens}},
-      .count_work = [](const TopKParams& op, Work& work) { work.flops = element_count(op.logits); },
-      .causes = {{"router_ranking", "The smallest logits, or the largest magnitudes, chosen"},
-                 {"router_low_precision", "Logits ranked in 16 bits"}},
-      .exhibit = exhibit_of_choices,
-      .node_rules = &kNodeRules};
+  return {.summary = "Each token's best experts",
+          .always_handled = "logits choices",
+          .workloads = {{.name = "top_k",
+                         .axes = axes_of({"tokens", experts_axis(), top_k_axis()}, {"strided"},
+                                         {"ties", "negative", "huge", "close"}),
+                         .layout = top_k_layout,
+                         .fill = fill_top_k,
+                         .groups = {kTopKCases},
+                         .specimens = top_k_specimens}},
+          .flops = [](const TopKParams& op) { return element_count(op.logits); },
+          .causes = {{"router_ranking", "The smallest logits, or the largest magnitudes, chosen"},
+                     {"router_low_precision", "Logits ranked in 16 bits"}},
+          .exhibit = exhibit_of_choices,
+          .node_rules = &kNodeRules};
 }
 
 }  // namespace plumbline
