@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/cases/op_module.h"
 #include "harness/io/json_object.h"
 #include "harness/models/config.h"
 
@@ -23,6 +24,7 @@ struct Family {
   // "#" is a layer. Each new one runs right after the name before it.
   std::string tensor_order;
   bool has_decoder_layer = true;  // one that runs alone, under the defaults
+  std::vector<CauseName> causes;  // that its own checks can name
 };
 
 const std::vector<Family>& families();

@@ -10,6 +10,7 @@ namespace plumbline {
 // The places where a kernel rounds to less than fp32, besides its outputs. The error budget is
 // computed from this set, so it is a contract: a kernel that rounds elsewhere fails its verdict.
 // In a backward op, a point also covers the gradient of the value that it names.
+// The table of docs/rounding.md is made from the comments here.
 enum class Rounding : uint32_t {
   none = 0,
   probabilities = 1U << 0,  // attention: the softmax weights, before they meet V

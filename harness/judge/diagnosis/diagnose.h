@@ -46,4 +46,20 @@ Witness other_outputs(const WrongOutput& wrong, const Op& result);
 
 Cause non_finite_cause();
 
+// The causes that no module has as its own.
+inline constexpr auto kGeneralCauses = std::to_array<CauseName>({
+    {"output_factor", "The right output times one factor, which may be 0"},
+    {"head_factor", "A factor on each head"},
+    {"row_factor", "A factor on each token or row"},
+    {"channel_factor", "A factor on each channel"},
+    {"non_finite", "NaN or infinity from finite inputs"},
+    {"term_factor", "One term left out, repeated or scaled"},
+    {"sum_cut_short", "A sum without its last terms"},
+    {"ops_swapped", "Two steps, or two neighbouring ops, in the other order"},
+    {"gradient_scale", "A factor on the gradient, such as a loss scale"},
+    {"decoding_table", "Quantised codes decoded to other values"},
+    {"wrong_input", "Another tensor in place of an input"},
+    {"wrong_weight", "Another weight of that shape, or another layer's settings"},
+});
+
 }  // namespace plumbline

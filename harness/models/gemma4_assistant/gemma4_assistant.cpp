@@ -124,7 +124,8 @@ Family gemma4_assistant_family() {
                              read_as<Gemma4Assistant, Gemma4::Kind::plain>},
                             {"Gemma4UnifiedAssistantForCausalLM", "gemma4_unified_assistant",
                              read_as<Gemma4Assistant, Gemma4::Kind::unified>}},
-          .has_decoder_layer = false};
+          .has_decoder_layer = false,
+          .causes = {{"token_ordering_ignored", "The clusters taken to hold consecutive tokens"}}};
 }
 
 }  // namespace plumbline
