@@ -14,6 +14,7 @@ Action selftest_command(CLI::App& app) {
     int64_t seeds = 1;
     bool all = false;
     bool every_case = false;
+    std::string op;
     std::string json;
   };
   const auto flags = std::make_shared<Flags>();
@@ -23,6 +24,7 @@ Action selftest_command(CLI::App& app) {
   app.add_option("--seeds", flags->seeds, "How many seeds")
       ->capture_default_str()
       ->check(CLI::Range(1, 10000));
+  app.add_option("--op", flags->op, "Only this op's kernels")->type_name("NAME");
   app.add_flag("--all", flags->all, "List every bug, with the rules that caught it");
   app.add_flag("--every-case", flags->every_case,
                "Diagnose every wrong case of each bug, not two of them");
@@ -30,7 +32,7 @@ Action selftest_command(CLI::App& app) {
   return [flags](const Invocation&) {
     if (!flags->json.empty()) require_writable(flags->json);
     const SelftestResult result =
-        run_selftest(flags->seed, flags->seeds, flags->every_case,
+        run_selftest(flags->seed, flags->seeds, flags->every_case, flags->op,
                      std::bind_front(&ProgressBar::show, std::make_shared<ProgressBar>()));
     publish(flags->json, selftest_json(result), selftest_terminal(result, flags->all));
     return result.passed() ? kExitOk : kExitFailed;

@@ -101,7 +101,7 @@ COMMANDS = {
         [("at least two tokens", "--model model --tokens 1")],
         ["--model model --tokens @ids --json ids"],
     ),
-    "selftest": ([("--seeds", "--seeds 0")], []),
+    "selftest": ([("--seeds", "--seeds 0"), ("nearest is 'rmsnorm'", "--op rmsnrom")], []),
     "compare": (
         [
             ("stopped before its last case", "run stopped.json"),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "harness/base/input_error.h"
 #include "harness/base/random.h"
 #include "harness/base/words.h"
 #include "harness/trial/check/edge_cases.h"
@@ -228,7 +229,7 @@ bool SelftestResult::passed() const {
 }
 
 SelftestResult run_selftest(
-    uint64_t first_seed, int64_t seeds, bool every_case,
+    uint64_t first_seed, int64_t seeds, bool every_case, const std::string& op,
     const std::function<void(int64_t, int64_t, const std::string&)>& progress) {
   struct Job {
     const WorkloadSpec* spec;
@@ -238,8 +239,12 @@ SelftestResult run_selftest(
   };
   SelftestResult result{first_seed, seeds};
   std::vector<Job> jobs;
+  std::vector<std::string> known;
   for (const WorkloadSpec& spec : workload_specs()) {
     if (spec.specimens == nullptr) continue;
+    const std::string own(name_of(layout_of(resolve({.workload = spec.name}))));
+    if (std::ranges::count(known, own) == 0) known.push_back(own);
+    if (!op.empty() && op != own) continue;
     const SpecimenSet set = spec.specimens();
     for (const DType dtype : kComputeDTypes) {
       for (int64_t i = 0; i < seeds; ++i)
@@ -251,6 +256,7 @@ SelftestResult run_selftest(
     }
   }
 
+  if (jobs.empty()) throw InputError(unknown_name("op with planted bugs", op, known));
   int64_t started = 0;
 #pragma omp parallel for schedule(dynamic)
   for (const Job& job : jobs) {

@@ -45,8 +45,9 @@ struct SelftestResult {
 };
 
 // Diagnoses each bug on its first wrong case and on one that the seed picks, or on `every_case`.
+// With `op`, only that op's kernels run; throws InputError if it has none.
 SelftestResult run_selftest(
-    uint64_t first_seed, int64_t seeds, bool every_case,
+    uint64_t first_seed, int64_t seeds, bool every_case, const std::string& op,
     const std::function<void(int64_t done, int64_t total, const std::string& label)>& progress);
 
 }  // namespace plumbline
