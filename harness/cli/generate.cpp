@@ -17,8 +17,8 @@
 #include "harness/graph/wide_residual.h"
 #include "harness/io/tensor_store.h"
 #include "harness/report/generation_report.h"
-#include "harness/sweep/footprint.h"
 #include "harness/sweep/host.h"
+#include "harness/sweep/machine.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -24,7 +24,7 @@ struct StateShape {
   // where that is less than the capacity. See `with_rings`.
   int64_t longest_step = 0;
   std::optional<DType> codes;  // int8 or fp8, for a quantised cache
-  bool rotated = false;        // holds the keys and values after a Hadamard rotation
+  bool rotated = false;        // holds the keys and values after an orthogonal rotation
 };
 
 // What a state holds, on the host. It depends on neither the capacity nor the rings.

@@ -170,10 +170,17 @@ class CaseRun {
     }
   }
 
+  // Each time is compared with the first.
   std::vector<CaseResult> results() {
     std::vector<CaseResult> results;
-    results.reserve(entries_.size());
-    for (Entry& entry : entries_) results.push_back(std::move(entry.result));
+    const Entry* first = nullptr;
+    for (const Entry& entry : entries_) {
+      std::optional<Timing>& timing = results.emplace_back(entry.result).timing;
+      if (timing && first == nullptr) first = &entry;
+      if (!timing || first == &entry) continue;
+      timing->speedup_over = first->result.backend;
+      timing->speedup = paired_ratio(first->result.timing.value().samples_s, timing->samples_s);
+    }
     return results;
   }
 
@@ -249,21 +256,6 @@ class CaseRun {
   std::vector<Entry> entries_;
 };
 
-void add_speedups(std::vector<CaseResult>& results) {
-  const Timing* first = nullptr;
-  std::string first_name;
-  for (CaseResult& result : results) {
-    if (!result.timing) continue;
-    if (first == nullptr) {
-      first = &*result.timing;
-      first_name = result.backend;
-    } else {
-      result.timing->speedup_over = first_name;
-      result.timing->speedup = paired_ratio(first->samples_s, result.timing->samples_s);
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<CaseResult> run_case(const CaseRequest& request,
@@ -273,9 +265,7 @@ std::vector<CaseResult> run_case(const CaseRequest& request,
   CaseRun run(request, meters, blame, split);
   for (const int place : request.backends) run.check(place, selected[place]);
   run.time();
-  std::vector<CaseResult> results = run.results();
-  add_speedups(results);
-  return results;
+  return run.results();
 }
 
 }  // namespace plumbline

@@ -10,6 +10,8 @@
 #include <random>
 #include <thread>
 
+#include "harness/backends/host_device.h"
+
 namespace plumbline {
 
 const char* source_commit();  // written by cmake/SourceCommit.cmake
@@ -57,6 +59,11 @@ RunContext describe_host() {
 }
 
 std::string plumbline_release() { return PLUMBLINE_VERSION; }
+
+// getrusage would count the parent's memory too, from before the exec.
+int64_t peak_resident_bytes() {
+  return std::atoll(proc_field("/proc/self/status", "VmHWM").c_str()) * 1024;
+}
 
 double seconds_waited_for_a_core() {
   double total = 0;

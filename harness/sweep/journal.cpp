@@ -85,7 +85,7 @@ std::vector<CaseResult> Journal::begin(const RunContext& context, bool resume) {
     throw InputError(fmt::format("cannot resume {}: it was begun on {}, and this is {}",
                                  result_.string(), earlier.context.hardware(), context.hardware()));
   }
-  truncate(text.size());
+  if (ftruncate(descriptor_, std::ssize(text)) != 0) fail_on_journal(path_);
   if (text.empty()) write_line(compact_result_json({context, earlier.cases}));
   return earlier.cases;
 }
@@ -104,10 +104,6 @@ void Journal::write_line(const std::string& line) {
     written += count;
   }
   if (fdatasync(descriptor_) != 0) fail_on_journal(path_);
-}
-
-void Journal::truncate(size_t bytes) {
-  if (ftruncate(descriptor_, static_cast<off_t>(bytes)) != 0) fail_on_journal(path_);
 }
 
 }  // namespace plumbline

@@ -27,7 +27,6 @@ class Journal {
 
  private:
   void write_line(const std::string& line);
-  void truncate(size_t bytes);
 
   std::filesystem::path result_;
   std::filesystem::path path_;

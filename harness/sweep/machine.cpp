@@ -47,6 +47,15 @@ Machine measure_machine(const BackendSelection& selection, double seconds) {
   return machine;
 }
 
+Roofs measure_read_roofs(Device& device, DType dtype, double seconds) {
+  RoofMeter bandwidth(device, Roof::read_bandwidth, DType::f32);
+  RoofMeter peak(device, Roof::peak_rate, dtype);
+  std::vector<Contender*> contenders;
+  for (RoofMeter* meter : {&bandwidth, &peak}) meter->join(contenders, [] {});
+  if (!contenders.empty()) run_rounds(contenders, {.seconds = seconds});
+  return {"read", bandwidth.reading().rate, peak.reading().rate};
+}
+
 std::string machine_json(const Machine& machine) {
   ResultJson json = {{"plumbline_version", kResultVersion}, {"context", machine.context}};
   for (const DeviceRoofs& device : machine.devices) {

@@ -29,6 +29,9 @@ struct Machine {
 // Every roof of the selected back ends' devices, measured in the same rounds.
 Machine measure_machine(const BackendSelection& selection, double seconds);
 
+// The read bandwidth and the dtype's peak rate, for work that cannot share rounds with the probes.
+Roofs measure_read_roofs(Device& device, DType dtype, double seconds);
+
 std::string machine_json(const Machine& machine);
 
 }  // namespace plumbline

@@ -31,25 +31,6 @@ std::string sweep_fingerprint(const SweepPlan& plan, const RunContext& context) 
   return fmt::format("{:016x}", std::hash<std::string>{}(text));
 }
 
-RunContext describe_run(const SweepPlan& plan, const Supervisor& supervisor) {
-  RunContext context = describe_host();
-  context.command = plan.command;
-  context.timed = plan.timed;
-  context.threads = supervisor.threads();
-  context.seed = plan.seed;
-  context.shard = plan.shard;
-  for (const BackendSummary& backend : supervisor.backends()) {
-    context.backends.push_back(backend.name);
-    if (!backend.peer && !backend.asked_by.empty())
-      context.asked_for[backend.asked_by].push_back(backend.name);
-    if (std::ranges::count(context.devices, backend.device) == 0) {
-      context.devices.push_back(backend.device);
-    }
-  }
-  context.sweep_id = sweep_fingerprint(plan, context);
-  return context;
-}
-
 std::optional<PairedSamples> paired_samples(const CaseResult& older, const CaseResult& newer) {
   if (!older.timing || !newer.timing) return std::nullopt;
   return PairedSamples{older.timing->samples_s, newer.timing->samples_s};
@@ -67,7 +48,24 @@ class Sweeper {
     }
   }
 
-  RunContext context() const { return describe_run(plan_, supervisor_); }
+  RunContext describe_run() const {
+    RunContext context = describe_host();
+    context.command = plan_.command;
+    context.timed = plan_.timed;
+    context.threads = supervisor_.threads();
+    context.seed = plan_.seed;
+    context.shard = plan_.shard;
+    for (const BackendSummary& backend : supervisor_.backends()) {
+      context.backends.push_back(backend.name);
+      if (!backend.peer && !backend.asked_by.empty())
+        context.asked_for[backend.asked_by].push_back(backend.name);
+      if (std::ranges::count(context.devices, backend.device) == 0) {
+        context.devices.push_back(backend.device);
+      }
+    }
+    context.sweep_id = sweep_fingerprint(plan_, context);
+    return context;
+  }
 
   std::vector<CaseResult> run(int64_t index) {
     CaseRequest request{.spec = plan_.cases[index],
@@ -123,7 +121,7 @@ void sweep_into(RunResult& run, const SweepPlan& plan, Journal* journal,
     throw InputError(fmt::format("--shard: {} shards for only {} cases", plan.shard.count, count));
   }
   Sweeper sweeper(plan);
-  run.context = sweeper.context();
+  run.context = sweeper.describe_run();
   if (journal != nullptr) run.cases = journal->begin(run.context, plan.resume);
   observer.started(run.context);
 

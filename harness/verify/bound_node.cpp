@@ -31,7 +31,7 @@ Ensemble BoundNode::gather_cache(const Binding& input, const TensorView& past) c
             .transposed(1, 2);
     if (past) reference::convert(past, slots.slice(1, 0, past.shape[1]));
     for (const Timeline::Step& step : timeline.steps) {
-      reference::convert(rows.slice(0, step.first_row, step.rows).split(1, input.heads),
+      reference::convert(step.rows_of(rows).split(1, input.heads),
                          slots.slice(1, step.first_slot, step.tokens));
     }
     return slots;
@@ -51,8 +51,7 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
     if (value.kind == ValueKind::activation && id != node_.output()) view = choice(walk_.value(id));
     if (value.kind == ValueKind::token_ids) view = int32_view(timeline.ids);
     if (value.kind == ValueKind::positions) view = int32_view(timeline.positions);
-    return view && step ? view.slice(0, timeline.steps[*step].first_row, timeline.steps[*step].rows)
-                        : view;
+    return view && step ? timeline.steps[*step].rows_of(view) : view;
   });
 
   if (node_.is_per_token()) return op;

@@ -38,7 +38,10 @@ class GradientPass {
 
   void visit(size_t index) {
     index_ = index;
-    if (index == 0) list_first_gradient();
+    if (index == 0) {
+      const std::string& first = value_of(node().input("dout")).name;
+      result_.checks.push_back(check_of(first, "the backward pass starts from it"));
+    }
     if (node().rules().is_sum) return judge_sum();
     judge_dump();
     for (const auto& backend : job_.backends) judge_backend(*backend);
@@ -60,11 +63,6 @@ class GradientPass {
             .tensor = tensor,
             .note = std::move(note),
             .backward = true};
-  }
-
-  void list_first_gradient() {
-    result_.checks.push_back(
-        check_of(value_of(node().input("dout")).name, "the backward pass starts from it"));
   }
 
   // A weight's gradient has rows in place of tokens.
@@ -170,11 +168,8 @@ class GradientPass {
     std::map<std::string_view, GradientSum*> shares;
     for (const Binding& output : node().outputs) {
       if (value_of(output).recordable) continue;
-      Share& share = shares_
-                         .emplace(output.value, Share{{timeline_.rows, value_of(output).features()},
-                                                      value_of(output).name})
-                         .first->second;
-      shares[output.operand] = &share.sum;
+      Share empty{{timeline_.rows, value_of(output).features()}, value_of(output).name};
+      shares[output.operand] = &shares_.emplace(output.value, std::move(empty)).first->second.sum;
     }
     examine_op(subjects, bound.problem.op, header_.rounding, shares);
   }

@@ -1,4 +1,4 @@
-#include "harness/verify/misreadings.h"
+// Mistakes in recording a dump, which can make a right engine fail.
 
 #include <fmt/format.h>
 

@@ -51,29 +51,22 @@ std::vector<std::vector<int64_t>> possible_rank_starts(const ReferenceWalk& walk
 
 WrongOutput wrong_step(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
                        const Recording& recording) {
-  struct Operands {
-    Operands(const ReferenceWalk& walk, size_t index, size_t step)
-        : known(walk, index, step), variance(known.node.variance_op(step)) {}
-
-    NodeContext known;
-    std::optional<Op> variance;
-  };
-  const auto operands = std::make_shared<Operands>(walk, index, step);
+  const auto known = std::make_shared<NodeContext>(walk, index, step);
   const Node& node = walk.graph().nodes[index];
   const Timeline::Step& span = walk.timeline().steps[step];
   reference::Indices tokens = walk.timeline().real_rows(step);
   for (int64_t& token : tokens) token -= span.first_row;
-  return {.context = operands->known.context,
+  return {.context = known->context,
           .operand = node.outputs[0].operand,
           .request = {.dtype = walk.settings().dtype,
                       .rounding = rounding,
                       .tokens = tokens,
                       .storage = recording.storage,
-                      .input_variance = operands->variance ? &*operands->variance : nullptr,
+                      .input_variance = known->variance ? &*known->variance : nullptr,
                       .rank_starts = walk.rank_starts(node)},
           .sequences = walk.timeline().batch,
-          .actual = reader_of(recording.data.slice(0, span.first_row, span.rows), true),
-          .owner = operands};
+          .actual = reader_of(span.rows_of(recording.data), true),
+          .owner = known};
 }
 
 }  // namespace
@@ -117,6 +110,7 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
 
 NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     : node(walk, walk.graph().nodes[index]),
+      variance(node.variance_op(step)),
       context{node.op(0, step), node.node().origin, walk.timeline().steps[step].first_slot} {
   const std::vector<Node>& nodes = walk.graph().nodes;
   context.node = index;
@@ -179,7 +173,7 @@ BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
     const TensorView produced = operand(result.problem.op, node.node().outputs[0].operand);
     reference::convert(
         TensorView::dense(produced.data, produced.dtype, {span.rows, value.features()}),
-        recording.data.slice(0, span.first_row, span.rows));
+        span.rows_of(recording.data));
     const KernelInfo info = staged->kernel().info();
     recording.has_step[step] = true;
     output.kernels[step] = info.name;

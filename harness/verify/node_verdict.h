@@ -30,6 +30,7 @@ struct NodeContext {
 
   BoundNode node;
   std::optional<BoundNode> sibling;
+  std::optional<Op> variance;
   OpContext context;
 };
 

@@ -8,6 +8,11 @@ namespace plumbline {
 // verify(), once the dump's steps are laid out.
 VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline);
 
+// A dump that fails may come from a right engine and a mistake in recording it. Takes the job's
+// `result`, and returns that of the right reading where there is one, or else the same with a note
+// on a possible mistake. Throws InputError naming a mistake that only the user can mend.
+VerifyResult reconsidered(const VerifyJob& job, VerifyResult result);
+
 // Feeds each op the dump's own inputs, so inherited error drops out.
 void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyResult& result);
 

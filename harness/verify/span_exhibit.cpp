@@ -212,8 +212,13 @@ SpanExhibit exhibit_of_span(const WrongSpan& wrong, size_t step) {
                     span.nodes()};
   SpanJudge judge(wrong.walk.settings().dtype, wrong.recording.storage);
   span.walk(timeline.real_rows(step), [&](const Piece& piece, const auto& members) {
-    map_span_errors(members, reference::load_rows(wrong.recording.data, piece.rows), piece.rows,
-                    now.first_row, judge, found.mapped.map);
+    const reference::Matrix actual = reference::load_rows(wrong.recording.data, piece.rows);
+    for (int64_t i = 0; i < actual.rows(); ++i) {
+      judge.add(members, i, actual.row(i), piece.rows[i] - now.first_row);
+      const reference::Row shares = actual.row(i).isFinite().select(
+          (actual.row(i) - members[0].row(i)).abs() / judge.element_limit(), reference::kInfinity);
+      found.mapped.map.add(piece.rows[i] - now.first_row, {shares.begin(), shares.end()});
+    }
   });
   found.non_finite = judge.verdict().non_finite > 0;
   if (found.non_finite || !span.is_small()) return found;

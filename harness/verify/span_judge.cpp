@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace plumbline {
 namespace {
@@ -152,33 +153,17 @@ reference::Indices SpanJudge::doubtful_tokens() const {
   return tokens;
 }
 
-double SpanJudge::relative(double (*part)(const JudgedRow&)) const {
+double SpanJudge::relative(auto part) const {
   double sum = 0;
   double size = reference::kSmallestNormal;
   for (const JudgedRow& row : rows_) {
-    sum += part(row);
+    sum += std::invoke(part, row);
     size += row.size;
   }
   return std::sqrt(sum / size);
 }
 
-double SpanJudge::relative_error() const {
-  return relative([](const JudgedRow& row) { return row.error; });
-}
-
-double SpanJudge::relative_noise() const {
-  return relative([](const JudgedRow& row) { return row.noise(); });
-}
-
-void map_span_errors(const std::vector<reference::Matrix>& members, const reference::Matrix& actual,
-                     const reference::Indices& rows, int64_t first_row, SpanJudge& judge,
-                     ErrorMap& map) {
-  for (int64_t i = 0; i < actual.rows(); ++i) {
-    judge.add(members, i, actual.row(i), rows[i] - first_row);
-    const reference::Row shares = actual.row(i).isFinite().select(
-        (actual.row(i) - members[0].row(i)).abs() / judge.element_limit(), reference::kInfinity);
-    map.add(rows[i] - first_row, {shares.begin(), shares.end()});
-  }
-}
+double SpanJudge::relative_error() const { return relative(&JudgedRow::error); }
+double SpanJudge::relative_noise() const { return relative(&JudgedRow::noise); }
 
 }  // namespace plumbline

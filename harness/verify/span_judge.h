@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "harness/judge/diagnosis/error_map.h"
 #include "harness/judge/verdict.h"
 
 namespace plumbline {
@@ -61,7 +60,7 @@ class SpanJudge {
   double quartile_share() const;
   // An error that rounding alone often reaches needs no ties to explain it.
   double least_quartile_limit() const { return 8 * std::max(compute_.roundoff, storage_.roundoff); }
-  double relative(double (*part)(const JudgedRow&)) const;
+  double relative(auto part) const;
 
   reference::Format compute_;
   reference::Format storage_;
@@ -69,10 +68,5 @@ class SpanJudge {
   int64_t non_finite_ = 0;
   double worst_emulated_quartile_ = 0;
 };
-
-// Adds a piece's rows to both, numbering tokens from `first_row`.
-void map_span_errors(const std::vector<reference::Matrix>& members, const reference::Matrix& actual,
-                     const reference::Indices& rows, int64_t first_row, SpanJudge& judge,
-                     ErrorMap& map);
 
 }  // namespace plumbline

@@ -25,10 +25,8 @@ void take_known_steps(const Recording& recording, ValueId id, ReferenceWalk& wal
   const std::vector<TensorView>& members = walk.value(id).members;
   for (size_t step = 0; step < recording.has_step.size(); ++step) {
     const Timeline::Step& rows = walk.timeline().steps[step];
-    for (size_t m = 0; recording.has_step[step] && m < members.size(); ++m) {
-      reference::convert(known.member(m).slice(0, rows.first_row, rows.rows),
-                         members[m].slice(0, rows.first_row, rows.rows));
-    }
+    for (size_t m = 0; recording.has_step[step] && m < members.size(); ++m)
+      reference::convert(rows.rows_of(known.member(m)), rows.rows_of(members[m]));
   }
 }
 

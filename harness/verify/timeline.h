@@ -25,6 +25,7 @@ struct Timeline {
     std::vector<int32_t> starts;  // each sequence's first real slot, so far
 
     int64_t end_slot() const { return first_slot + tokens; }
+    TensorView rows_of(const TensorView& all) const { return all.slice(0, first_row, rows); }
   };
 
   // `past_slots` of the cache are full before the first step.

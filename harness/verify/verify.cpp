@@ -13,7 +13,6 @@
 #include "harness/models/assistant.h"
 #include "harness/verify/gradient_pass.h"
 #include "harness/verify/last_tokens.h"
-#include "harness/verify/misreadings.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
 #include "reference/number.h"
