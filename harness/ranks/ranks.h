@@ -88,11 +88,12 @@ class Ranks {
 
   template <class Result, class... Arguments>
   std::function<Result(Arguments...)> shared_call(std::function<Result(Arguments...)> function) {
-    calls_.emplace_back([function](const int64_t* numbers) {
-      [&]<size_t... I>(std::index_sequence<I...>) {
-        function(static_cast<Arguments>(numbers[I])...);
-      }
-      (std::index_sequence_for<Arguments...>());
+    calls_.emplace_back([function](const int64_t* number) {
+      const auto call = [&](Arguments... each) {
+        ((each = static_cast<Arguments>(*number++)), ...);
+        function(each...);
+      };
+      call(Arguments()...);
     });
     return [this, function, call = std::ssize(calls_) - 1](Arguments... arguments) {
       exchange({call, {static_cast<int64_t>(arguments)...}});

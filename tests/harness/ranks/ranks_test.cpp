@@ -128,6 +128,25 @@ TEST(Ranks, TellAProblemOnceAndSayWhoseItIs) {
   });
 }
 
+TEST(Ranks, RepeatTheLeadersCallsAndAreReleasedWhenItThrows) {
+  on_ranks(3, [](Ranks& ranks) {
+    std::vector<int> seen;
+    const auto note = ranks.shared([&](int tens, int ones) { seen.push_back(10 * tens + ones); });
+    const auto nested = ranks.shared([&] { ranks.lead([&] { note(3, 4); }); });
+    try {
+      ranks.lead([&] {
+        note(1, 2);
+        ranks.keep_waiting();
+        nested();
+        throw InputError("stopped");
+      });
+    } catch (const InputError&) {
+      EXPECT_TRUE(ranks.leads());
+    }
+    EXPECT_THAT(seen, ElementsAre(12, 34));
+  });
+}
+
 TEST(Ranks, EachSeeTheirOwnGpuFirst) {
   EXPECT_EQ(visible_gpus(nullptr, 1, 3), "1,2,0");
   EXPECT_EQ(visible_gpus("4,5,GPU-a", 1, 2), "5,GPU-a,4");
