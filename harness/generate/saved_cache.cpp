@@ -44,7 +44,7 @@ std::string digest_of_config(const Graph& graph) {
       facts.insert(fmt::format("{} {} {}", node.layer, name_of(node.op), fact));
     };
     const std::set<std::string> defaults =
-        scalar_facts(std::visit([]<class Params>(const Params&) { return Op{Params{}}; }, node.op));
+        scalar_facts(std::visit([]<class Kind>(const Kind&) { return Op{Kind{}}; }, node.op));
     for (const std::string& fact : scalar_facts(node.op)) {
       if (!defaults.contains(fact)) note(fact);
     }

@@ -81,18 +81,18 @@ std::pair<std::string, std::string> generate_with_text(const std::vector<std::st
 }
 
 // For each op: the names of its input tensors, of its scalars and of its outputs.
-template <class... Params>
-nb::dict fields_of(const std::variant<Params...>&) {
+template <class... Kinds>
+nb::dict fields_of(const std::variant<Kinds...>&) {
   const nb::dict ops;
-  const auto add = [&](auto params) {
+  const auto add = [&](auto op) {
     nb::list inputs, scalars, outputs;
-    params.tensors(params, [&](std::string_view name, const TensorView&, Role role) {
+    op.tensors(op, [&](std::string_view name, const TensorView&, Role role) {
       (role == Role::output ? outputs : inputs).append(name);
     });
-    params.scalars(params, [&](std::string_view name, const auto&) { scalars.append(name); });
-    ops[nb::cast(params.kName)] = nb::make_tuple(inputs, scalars, outputs);
+    op.scalars(op, [&](std::string_view name, const auto&) { scalars.append(name); });
+    ops[nb::cast(op.kName)] = nb::make_tuple(inputs, scalars, outputs);
   };
-  (add(Params{}), ...);
+  (add(Kinds{}), ...);
   return ops;
 }
 

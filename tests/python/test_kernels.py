@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import plumbline
+from plumbline import _arguments, _kernels
 
 ROWS = {"tokens": 16, "hidden": 4096, "dtype": "bf16", "variant": "plain"}
 HEADS = {"heads": 6, "kv_heads": 2, "head_dim": 16}
@@ -148,3 +149,14 @@ def test_ctrl_c_in_a_kernel_stops_the_run():
 
     with pytest.raises(KeyboardInterrupt):
         outcome(interrupted)
+
+
+def test_an_op_with_no_module_of_its_own_takes_the_fields_of_its_struct(monkeypatch):
+    monkeypatch.setattr(_arguments, "modules", lambda folder, file: {})
+    monkeypatch.setattr(_kernels, "arguments_by_op", _arguments.arguments_by_op.__wrapped__)
+    whole = plumbline.kernel("linear")(
+        lambda x, weight, bias=None: torch.nn.functional.linear(x, weight, bias)
+    )
+    assert plumbline.check(whole, dtype="fp32").ok
+    partial = plumbline.check(plumbline.kernel("linear")(lambda x: x), dtype="fp32")
+    assert not partial.ok and all("weight" in case["reason"] for case in partial.cases)
