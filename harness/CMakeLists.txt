@@ -10,9 +10,10 @@ function(plumbline_harness_folder name)
 endfunction()
 
 # Each folder may include only those before it; tests/layering checks that against this list.
-foreach(folder base cases backends io suites judge graph ranks formats ops states models generate
-               verify trial layers sweep history report cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+set(layers base cases backends io suites judge graph ranks formats ops states models generate verify
+           trial layers sweep history report cli)
+# These share the batches of ops/ and of sweep/.
+list(REMOVE_ITEM layers formats history)
+foreach(folder ${layers})
+  add_subdirectory(${folder})
 endforeach()

@@ -1,4 +1,4 @@
-#include "harness/backends/cpu_backend.h"
+#include "harness/backends/built_in.h"
 #include "harness/backends/plugin_export.h"
 
 const PlumblinePlugin* plumbline_plugin() {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "kernels/api/op.h"
 #include "kernels/api/rounding.h"
@@ -63,6 +62,7 @@ struct Expected {
   // rounding can move it. Any choices that are best within that are as right as `value`.
   Matrix scores;
   Matrix score_slack;
+  std::string_view option = "option";  // what one is called, after "an"
 
   // Set by finish().
   Matrix spread;           // the variance with the last rounding's

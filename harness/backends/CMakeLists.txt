@@ -4,6 +4,6 @@ target_link_libraries(plumbline_backends PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(plumbline_backends PROPERTIES UNITY_BUILD_MODE GROUP)
 file(GLOB sources *.cpp)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP loading)
-set_source_files_properties(cpu_backend.cpp host_device.cpp host_limits.cpp host_probes.cpp
+set_source_files_properties(cpu_backend.cpp host_device.cpp host_limits.cpp
                             plugin_export.cpp plugin_op.cpp PROPERTIES UNITY_GROUP exporting)
 add_subdirectory(cuda)

@@ -1,9 +1,8 @@
-#include "harness/backends/cpu_backend.h"
-
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "harness/backends/built_in.h"
 #include "harness/backends/host_device.h"
 #include "harness/base/input_error.h"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "harness/backends/plugin_op.h"
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
+#include "harness/cases/op_module.h"
 
 namespace plumbline {
 namespace {

@@ -11,7 +11,7 @@
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
 #include "harness/base/rounding_names.h"
-#include "harness/base/words.h"
+#include "harness/base/text.h"
 
 namespace plumbline {
 namespace {

@@ -1,5 +1,3 @@
-#include "harness/backends/plugin_loader.h"
-
 #include <dlfcn.h>
 #include <fmt/format.h>
 

@@ -1,9 +1,7 @@
 #include "harness/backends/plugin_op.h"
 
 #include <algorithm>
-#include <map>
 #include <stdexcept>
-#include <type_traits>
 #include <utility>
 
 namespace plumbline {

@@ -1,5 +1,4 @@
-#include "harness/backends/reference_backend.h"
-
+#include "harness/backends/built_in.h"
 #include "harness/backends/host_device.h"
 #include "reference/reference.h"
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/backends/cpu_backend.h"
+#include "harness/backends/built_in.h"
 #include "harness/backends/cuda_loader.h"
-#include "harness/backends/reference_backend.h"
 #include "harness/base/input_error.h"
 
 namespace plumbline {
@@ -31,7 +30,7 @@ std::vector<BackendEntry>& backend_table() {
       {{"reference", "naive Eigen in fp64"}, built_in<make_reference_backend>},
       {{"cpu", "tuned SIMD kernels on OpenMP threads"}, built_in<make_cpu_backend>},
       {{"cuda", "tuned kernels for sm_80 and sm_90a, and cuBLASLt projections"}, cuda_backends},
-      {{"cublaslt", "cuda, with attention as batched products on the compact cache"},
+      {{"cublaslt", "cuda, with q.k and p.v as batched products on the compact cache"},
        cuda_backends},
       {{"cublaslt-expanded", "the same, with K and V repeated for each query head"}, cuda_backends},
       {{"cuda-emulated", "cuda's own kernels on the CPU; never timed"}, cuda_backends},

@@ -1,7 +1,6 @@
 #include "harness/base/rounding_names.h"
 
 #include <map>
-#include <string>
 #include <vector>
 
 #include "harness/base/input_error.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "harness/base/input_error.h"
-#include "harness/base/words.h"
+#include "harness/base/text.h"
 #include "harness/cases/workload_spec.h"
 
 namespace plumbline {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -15,10 +14,10 @@
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
 #include "harness/cli/command.h"
-#include "harness/cli/overwrites.h"
+#include "harness/cli/flags.h"
 #include "harness/report/text.h"
-#include "harness/sweep/host.h"
 #include "harness/sweep/kernel_watch.h"
+#include "harness/sweep/machine.h"
 #include "harness/sweep/worker.h"
 #include "harness/sweep/worker_process.h"
 

@@ -1,7 +1,5 @@
 #include "harness/generate/cache_cost.h"
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
 #include <memory>
 
@@ -9,10 +7,10 @@
 #include "harness/base/input_error.h"
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
-#include "harness/generate/job_checks.h"
-#include "harness/generate/token_list.h"
-#include "harness/report/cache_cost_report.h"
+#include "harness/generate/generate.h"
+#include "harness/generate/sequences.h"
 #include "harness/report/progress.h"
+#include "harness/report/reports.h"
 
 namespace plumbline {
 namespace {

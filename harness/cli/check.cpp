@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "harness/base/input_error.h"
-#include "harness/cli/sweep.h"
+#include "harness/cli/flags.h"
 #include "harness/trial/check/edge_cases.h"
 
 namespace plumbline {

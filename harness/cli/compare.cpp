@@ -4,7 +4,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/report/comparison_report.h"
+#include "harness/report/reports.h"
 #include "harness/sweep/result_file.h"
 
 namespace plumbline {

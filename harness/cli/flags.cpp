@@ -4,14 +4,13 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <filesystem>
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
 #include "harness/io/dtype_spelling.h"
 #include "harness/io/name_map.h"
 #include "harness/models/config.h"
-#include "harness/report/run_report.h"
+#include "harness/report/reports.h"
 #include "harness/report/text.h"
 #include "harness/sweep/result_file.h"
 

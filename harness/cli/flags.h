@@ -2,11 +2,13 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness/cli/command.h"
 #include "harness/sweep/backend_selection.h"
 #include "harness/sweep/results.h"
+#include "harness/sweep/sweep.h"
 
 namespace CLI {
 class Validator;
@@ -60,6 +62,26 @@ struct OutputFlags {
   void mark_unfinished(RunContext context) const;
   // Prints the table, and writes the files that were asked for.
   void publish(const RunResult& run, const BackendSelection& backends = {}) const;
+};
+
+// Throws InputError if the parsed flags name a file as an output and also as an input or another
+// output, under any spelling or link. A flag means the same in every command, so none is exempt.
+// `out_files` are those that --out writes in its folder, with spaces between them.
+void refuse_overwrites(const CLI::App& app, std::string_view out_files = "");
+
+// What a sweep and `bench check` have in common.
+struct SweepFlags {
+  CaseFlags cases;
+  OutputFlags outputs;
+  SweepPlan plan;
+
+  void add_to(CLI::App& app);
+  // Runs `plan.cases` and publishes the result. Returns the exit code.
+  int run(const Invocation& invocation);
+
+ private:
+  int run_on_ranks();
+  int run_and_publish();
 };
 
 }  // namespace plumbline

@@ -9,15 +9,14 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
+#include "harness/cli/flags.h"
 #include "harness/cli/generate_flags.h"
 #include "harness/cli/model_run.h"
-#include "harness/cli/overwrites.h"
-#include "harness/generate/job_checks.h"
+#include "harness/generate/generate.h"
 #include "harness/graph/sharding.h"
 #include "harness/graph/wide_residual.h"
 #include "harness/io/tensor_store.h"
-#include "harness/report/generation_report.h"
-#include "harness/sweep/host.h"
+#include "harness/report/reports.h"
 #include "harness/sweep/machine.h"
 #include "reference/storage.h"
 

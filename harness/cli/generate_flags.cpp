@@ -9,8 +9,8 @@
 
 #include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
-#include "harness/generate/token_list.h"
-#include "harness/ops/cache_append/cache_format.h"
+#include "harness/generate/sequences.h"
+#include "harness/io/dtype_spelling.h"
 
 namespace plumbline {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
-#include "harness/report/history_report.h"
+#include "harness/report/reports.h"
 #include "harness/sweep/result_file.h"
 
 namespace plumbline {

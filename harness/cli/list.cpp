@@ -39,8 +39,7 @@ std::string catalogue_text(const std::vector<BackendListing>& backends) {
     text += titled(fmt::format("Axes of {} (--set)", workload.name), axes);
   }
 
-  const std::vector<std::string> shown = {"family", "heads",        "kv_heads", "head_dim",
-                                          "hidden", "intermediate", "window",   "experts"};
+  const std::vector<std::string> shown = geometry_shown();
   Table models{{{"preset"}}};
   for (const std::string& axis : shown) models.columns.push_back({axis, axis != "family"});
   for (const auto& [name, geometry] : presets()) {

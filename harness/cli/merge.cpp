@@ -1,9 +1,8 @@
-#include "harness/sweep/merge.h"
-
 #include <CLI/CLI.hpp>
 #include <memory>
 
 #include "harness/cli/flags.h"
+#include "harness/sweep/result_file.h"
 
 namespace plumbline {
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "harness/backends/fallback_backend.h"
+#include "harness/graph/node_rules.h"
 #include "harness/report/text.h"
 #include "harness/sweep/worker.h"
 
@@ -65,7 +66,9 @@ int in_worker(const Invocation& invocation, const BackendSelection& backends,
 
 void RankFlags::add_to(CLI::App& app) {
   const std::string group = "Under mpirun, which splits the model among its ranks";
-  app.add_option("--all-reduce", sum_in,
+  std::string flag = "--" + std::string(name_of(op_that(&NodeRules::communicates)));
+  std::ranges::replace(flag, '_', '-');
+  app.add_option(flag, sum_in,
                  "Sum the ranks' parts in fp32, or in the model's dtype with MPI's or NCCL's own")
       ->capture_default_str()
       ->check(CLI::IsMember({"fp32", "model"}))

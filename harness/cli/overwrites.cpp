@@ -1,5 +1,3 @@
-#include "harness/cli/overwrites.h"
-
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -8,6 +6,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
+#include "harness/cli/flags.h"
 #include "harness/models/model_folder.h"
 #include "harness/sweep/result_file.h"
 

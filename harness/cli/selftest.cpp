@@ -4,7 +4,7 @@
 #include "harness/base/atomic_file.h"
 #include "harness/cli/command.h"
 #include "harness/report/progress.h"
-#include "harness/report/selftest_report.h"
+#include "harness/report/reports.h"
 
 namespace plumbline {
 

@@ -1,5 +1,3 @@
-#include "harness/cli/sweep.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +6,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
+#include "harness/cli/flags.h"
 #include "harness/report/progress.h"
 
 namespace plumbline {

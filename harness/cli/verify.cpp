@@ -13,7 +13,7 @@
 #include "harness/report/progress.h"
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
-#include "harness/verify/gradient_pass.h"
+#include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
 
 namespace plumbline {

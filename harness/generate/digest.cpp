@@ -1,4 +1,4 @@
-#include "harness/generate/digest.h"
+#include "harness/generate/saved_cache.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "harness/generate/drafter.h"
-#include "harness/generate/job_checks.h"
 #include "harness/generate/saved_cache.h"
 #include "harness/generate/system_prompt.h"
 #include "harness/models/assistant.h"

@@ -1,10 +1,9 @@
-#include "harness/generate/job_checks.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "harness/base/input_error.h"
+#include "harness/generate/generate.h"
 #include "harness/generate/generation_config.h"
 #include "harness/models/assistant.h"
 

@@ -3,12 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cstring>
 #include <set>
 
-#include "harness/generate/digest.h"
-#include "harness/io/mapped_file.h"
 #include "harness/io/tensor_store.h"
 
 namespace plumbline {

@@ -2,13 +2,14 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "harness/generate/system_prompt.h"
 #include "harness/models/checkpoint.h"
 
 namespace plumbline {
 
-// Writes and reads one model's cached prompts as safetensors; docs/generate.md gives the format.
+// Writes and reads one model's cached prompts as safetensors; docs/results.md gives the format.
 class SavedCaches {
  public:
   // Reads every weight once, to know the model again.
@@ -24,5 +25,8 @@ class SavedCaches {
   std::string config_digest_;
   std::string weights_digest_;
 };
+
+// The 64-bit XXH3 hash in hexadecimal: a guard against mix-ups and damage, not against forgery.
+std::string digest(std::string_view bytes);
 
 }  // namespace plumbline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "harness/generate/sampling.h"
@@ -42,5 +43,9 @@ class Sequences {
   std::vector<int32_t> starts_;
   std::vector<double> widened_;
 };
+
+// "1,2,3", "1 2 3" or "[1, 2, 3]"; or "@FILE" for a file that holds such a list. Throws InputError
+// that names the flag, or the file.
+Tokens parse_token_list(const std::string& flag, const std::string& typed);
 
 }  // namespace plumbline

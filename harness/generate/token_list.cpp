@@ -1,13 +1,12 @@
-#include "harness/generate/token_list.h"
-
 #include <fmt/format.h>
 
 #include <charconv>
 
 #include "harness/base/input_error.h"
 #include "harness/generate/generation_config.h"
+#include "harness/generate/sequences.h"
 #include "harness/io/file_kind.h"
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 #include "harness/suites/axis_values.h"
 
 namespace plumbline {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <map>
 
-#include "harness/sweep/gate.h"
+#include "harness/sweep/case_runner.h"
 #include "harness/sweep/json.h"
 
 namespace plumbline {

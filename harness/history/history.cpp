@@ -9,7 +9,7 @@
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
 #include "harness/io/file_kind.h"
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 #include "harness/sweep/result_file.h"
 
 namespace plumbline {

@@ -1,8 +1,7 @@
-#include "harness/history/steps.h"
-
 #include <algorithm>
 #include <cmath>
 
+#include "harness/history/history.h"
 #include "harness/sweep/json.h"
 
 namespace plumbline {

@@ -9,10 +9,8 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "harness/base/nan_sign.h"
-#include "harness/io/dump_attributes.h"
+#include "harness/base/text.h"
 #include "harness/io/file_kind.h"
-#include "harness/io/mapped_file.h"
 #include "harness/io/name_map.h"
 #include "harness/io/tensor_names.h"
 #include "harness/io/tensor_store.h"

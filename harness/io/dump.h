@@ -64,4 +64,8 @@ struct DumpOptions {
 // HDF5, a safetensors file, an .npz, or a folder of .npy files.
 std::unique_ptr<Dump> open_dump(const std::filesystem::path& path, const DumpOptions& options = {});
 
+// A header with no steps yet. Throws InputError naming `path`.
+DumpHeader read_dump_attributes(const std::map<std::string, std::string>& attributes,
+                                const std::filesystem::path& path);
+
 }  // namespace plumbline

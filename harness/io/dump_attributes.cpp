@@ -1,5 +1,3 @@
-#include "harness/io/dump_attributes.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -7,7 +5,8 @@
 #include "harness/base/input_error.h"
 #include "harness/base/rounding_names.h"
 #include "harness/io/dtype_spelling.h"
-#include "harness/io/mapped_file.h"
+#include "harness/io/dump.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {
@@ -63,7 +62,7 @@ DumpHeader read_dump_attributes(const std::map<std::string, std::string>& attrib
   if (attributes.contains("producer")) header.producer = attribute("producer");
   if (attributes.contains("tensor_parallel"))
     header.ranks = read_ranks(attribute("tensor_parallel"), path);
-  if (header.ranks > 1) header.rounding = header.rounding | Rounding::all_reduce;
+  if (header.ranks > 1) header.rounding = header.rounding | kRankRounding;
   if (attributes.contains("rounding")) header.rounding = read_rounding(attribute("rounding"), path);
   return header;
 }

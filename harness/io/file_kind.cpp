@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {

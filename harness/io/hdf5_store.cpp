@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "harness/base/nan_sign.h"
-#include "harness/io/mapped_file.h"
+#include "harness/base/text.h"
 #include "harness/io/tensor_store.h"
 
 namespace plumbline {

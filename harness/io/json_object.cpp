@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "harness/io/file_kind.h"
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 namespace {

@@ -1,5 +1,3 @@
-#include "harness/io/mapped_file.h"
-
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +6,7 @@
 #include <cstring>
 
 #include "harness/base/input_error.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 

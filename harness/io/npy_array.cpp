@@ -6,9 +6,9 @@
 #include <cstring>
 #include <utility>
 
-#include "harness/base/nan_sign.h"
+#include "harness/base/text.h"
 #include "harness/io/file_kind.h"
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 

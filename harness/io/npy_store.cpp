@@ -1,5 +1,4 @@
 #include "harness/io/json_object.h"
-#include "harness/io/mapped_file.h"
 #include "harness/io/npy_array.h"
 #include "harness/io/tensor_store.h"
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "harness/io/mapped_file.h"
 #include "harness/io/npy_array.h"
 #include "harness/io/tensor_store.h"
 

@@ -10,7 +10,6 @@
 #include "harness/base/atomic_file.h"
 #include "harness/io/file_kind.h"
 #include "harness/io/json_object.h"
-#include "harness/io/mapped_file.h"
 #include "harness/io/tensor_store.h"
 
 namespace plumbline {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/api/tensor.h"
@@ -67,5 +68,21 @@ using NamedTensors = std::vector<std::pair<std::string, TensorView>>;
 // Writes dense host tensors, in this order, as write_atomically would.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                        const std::map<std::string, std::string>& metadata);
+
+// Throws the InputError "PATH: cause".
+[[noreturn]] void reject_file(const std::filesystem::path& path, const std::string& cause);
+
+// A whole file, read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  // Throws InputError if it is missing, empty, not a regular file, or a git-LFS pointer.
+  explicit MappedFile(const std::filesystem::path& path);
+
+  std::string_view bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::shared_ptr<const char> data_;
+  size_t size_ = 0;
+};
 
 }  // namespace plumbline

@@ -1,20 +1,20 @@
-#include "harness/judge/choice_verdict.h"
-
 #include <cmath>
 #include <vector>
+
+#include "harness/judge/verdict.h"
 
 namespace plumbline {
 namespace {
 
-bool is_expert(double choice, int64_t experts) {
-  return choice >= 0 && choice < static_cast<double>(experts) && choice == std::floor(choice);
+bool is_option(double choice, int64_t options) {
+  return choice >= 0 && choice < static_cast<double>(options) && choice == std::floor(choice);
 }
 
 }  // namespace
 
-int64_t first_invalid_choice(const reference::Row& choices, int64_t experts) {
+int64_t first_invalid_choice(const reference::Row& choices, int64_t options) {
   for (int64_t j = 0; j < choices.size(); ++j) {
-    if (!is_expert(choices(j), experts) || (choices.head(j) == choices(j)).any()) return j;
+    if (!is_option(choices(j), options) || (choices.head(j) == choices(j)).any()) return j;
   }
   return -1;
 }
@@ -26,8 +26,9 @@ Verdict judge_choices(const reference::Expected& expected, int64_t row,
   Verdict verdict{.elements = choices.size()};
   if (const int64_t j = first_invalid_choice(choices, scores.size()); j >= 0) {
     verdict.error_over_budget = reference::kInfinity;
-    verdict.test = is_expert(choices(j), scores.size()) ? "an expert chosen twice"
-                                                        : "an expert that does not exist";
+    verdict.test =
+        "an " + std::string(expected.option) +
+        (is_option(choices(j), scores.size()) ? " chosen twice" : " that does not exist");
     verdict.worst = {token, 0, j, choices(j), expected.value(row, j)};
     return verdict;
   }
@@ -39,7 +40,7 @@ Verdict judge_choices(const reference::Expected& expected, int64_t row,
       const double share = (scores(other) - scores(chosen)) / (slack(other) + slack(chosen));
       if (!(share > verdict.error_over_budget)) continue;
       verdict.error_over_budget = share;
-      verdict.test = "a better expert passed over";
+      verdict.test = "a better " + std::string(expected.option) + " passed over";
       verdict.worst = {token, 0, j, choices(j), static_cast<double>(other)};
     }
   }

@@ -9,8 +9,6 @@
 #include "harness/base/rounding_names.h"
 #include "harness/cases/op_cases.h"
 #include "harness/judge/examination.h"
-#include "harness/judge/sampling.h"
-#include "harness/judge/screen.h"
 #include "reference/reference.h"
 
 namespace plumbline {

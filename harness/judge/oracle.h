@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
+#include <string>
 #include <vector>
 
 #include "harness/cases/op_module.h"
@@ -10,7 +10,9 @@
 #include "harness/judge/diagnosis/inquiry.h"
 #include "harness/judge/finding.h"
 #include "harness/judge/staged_op.h"
+#include "kernels/api/op.h"
 #include "reference/expected.h"
+#include "reference/matrix.h"
 
 namespace plumbline {
 
@@ -62,5 +64,25 @@ class Oracle {
 
 // A finding for a fault that has no size, such as a changed input.
 Finding wrong_because(std::string reason);
+
+// The tokens to judge, ascending: all of a small op's. Of a large one's, a seeded sample that has
+// the ends of the first and last sequence and both sides of every power of two, where tiles end.
+reference::Indices sample_tokens(const Op& op, uint64_t seed);
+
+// Two at random, or the only one.
+reference::Indices spot_tokens(const Op& op, uint64_t seed);
+
+// A budget costs ten times its op, so only a sample of a large output's tokens gets one. The screen
+// compares every row with a second result, and names the tokens that differ most, ascending. It
+// needs no tolerance, since it judges nothing.
+//
+// The second result is the built-in CPU kernel's, or the fp64 value if that is the `kernel` being
+// screened. `result` is `op` with its outputs filled in, and `sample` the reference for some
+// tokens.
+reference::Indices most_different_tokens(const Op& op, const Op& result, const std::string& kernel,
+                                         const std::vector<reference::Expected>& sample);
+
+// How many rows the op writes of the output that `sample` is of.
+int64_t written_rows(const Op& op, const reference::Expected& sample);
 
 }  // namespace plumbline

@@ -1,10 +1,9 @@
-#include "harness/judge/sampling.h"
-
 #include <algorithm>
 #include <set>
 
 #include "harness/base/random.h"
 #include "harness/cases/op_module.h"
+#include "harness/judge/oracle.h"
 #include "reference/reference.h"
 
 namespace plumbline {

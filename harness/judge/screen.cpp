@@ -1,9 +1,8 @@
-#include "harness/judge/screen.h"
-
 #include <algorithm>
 #include <set>
 
-#include "harness/backends/cpu_backend.h"
+#include "harness/backends/built_in.h"
+#include "harness/judge/oracle.h"
 #include "harness/judge/staged_op.h"
 #include "reference/reference.h"
 #include "reference/storage.h"

@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/base/nan_sign.h"
-#include "harness/judge/choice_verdict.h"
+#include "harness/base/text.h"
 
 namespace plumbline {
 namespace {

@@ -52,4 +52,12 @@ class Judge {
 Verdict judge(const reference::Expected& expected, const reference::Matrix& actual,
               const reference::Indices& tokens);
 
+// The first place at which a token's choices name no option, or one named before; -1 if none does.
+int64_t first_invalid_choice(const reference::Row& choices, int64_t options);
+
+// One token's choices, in any order. They are wrong if invalid, or if they pass over an option that
+// beats a chosen one by more than the two scores' slack.
+Verdict judge_choices(const reference::Expected& expected, int64_t row,
+                      const reference::Row& choices, int64_t token);
+
 }  // namespace plumbline

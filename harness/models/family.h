@@ -30,6 +30,8 @@ struct Family {
 const std::vector<Family>& families();
 // Of the first, as a sentence spells it.
 std::string_view default_family_title();
+// The axes that `bench list` shows of each preset.
+std::vector<std::string> geometry_shown();
 
 template <class Config, auto... kArguments>
 std::unique_ptr<ModelConfig> read_as(const JsonObject& json) {

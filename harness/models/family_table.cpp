@@ -30,4 +30,8 @@ const std::vector<Family>& families() {
 
 std::string_view default_family_title() { return "Llama"; }
 
+std::vector<std::string> geometry_shown() {
+  return {"family", "heads", "kv_heads", "head_dim", "hidden", "intermediate", "window", "experts"};
+}
+
 }  // namespace plumbline

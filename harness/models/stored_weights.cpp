@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "harness/io/mapped_file.h"
+#include "harness/io/tensor_store.h"
 
 namespace plumbline {
 

@@ -6,8 +6,10 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <chrono>
+#include <condition_variable>
 #include <cstdlib>
+#include <mutex>
 #include <sstream>
 #include <utility>
 
@@ -202,5 +204,19 @@ std::unique_ptr<Ranks> join_ranks(double timeout_seconds, void (*say)(const std:
                                    std::_Exit(code);
                                  });
 }
+
+Watchdog::Watchdog(double seconds, std::function<void()> on_silence)
+    : thread_([this, seconds, on_silence = std::move(on_silence)](const std::stop_token& stop) {
+        constexpr int kTicks = 50;
+        const std::chrono::duration<double> tick(seconds / kTicks);
+        std::mutex mutex;
+        std::unique_lock lock(mutex);
+        std::condition_variable_any stopped;
+        for (int silent = 0; silent < kTicks; silent = heard_.exchange(false) ? 0 : silent + 1) {
+          stopped.wait_for(lock, stop, tick, [] { return false; });
+          if (stop.stop_requested()) return;
+        }
+        on_silence();
+      }) {}
 
 }  // namespace plumbline

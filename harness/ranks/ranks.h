@@ -1,19 +1,33 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "harness/backends/device.h"
 #include "harness/ranks/collectives.h"
-#include "harness/ranks/watchdog.h"
 
 namespace plumbline {
+
+// Calls `on_silence` once, on a thread of its own, if `seconds` pass without a beat. It counts its
+// own ticks and not the clock, so time that the process spends suspended is not silence.
+class Watchdog {
+ public:
+  Watchdog(double seconds, std::function<void()> on_silence);
+
+  void beat() { heard_ = true; }
+
+ private:
+  std::atomic<bool> heard_ = false;
+  std::jthread thread_;
+};
 
 // One of the processes that share a model. Rank 0 leads: it gives the others orders, judges, and
 // reports. Ranks cannot get back in step after a failure, so one ends the process at once, and the

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "harness/report/run_charts.h"
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

@@ -1,7 +1,6 @@
-#include "harness/report/cache_cost_report.h"
-
 #include <fmt/format.h>
 
+#include "harness/report/reports.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
 #include "harness/sweep/json.h"

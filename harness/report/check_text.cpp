@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "harness/report/run_report.h"
-#include "harness/report/run_tables.h"
+#include "harness/report/reports.h"
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 #include "harness/trial/check/edge_cases.h"
 

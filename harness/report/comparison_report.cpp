@@ -1,11 +1,10 @@
-#include "harness/report/comparison_report.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <map>
 
-#include "harness/report/run_tables.h"
+#include "harness/report/reports.h"
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

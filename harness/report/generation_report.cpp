@@ -1,10 +1,9 @@
-#include "harness/report/generation_report.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <optional>
 
+#include "harness/report/reports.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
 #include "harness/sweep/json.h"

@@ -1,5 +1,3 @@
-#include "harness/report/history_report.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 
 #include "harness/report/chart.h"
 #include "harness/report/page.h"
+#include "harness/report/reports.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

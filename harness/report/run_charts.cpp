@@ -1,5 +1,3 @@
-#include "harness/report/run_charts.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "harness/report/page.h"
-#include "harness/report/run_report.h"
+#include "harness/report/reports.h"
 #include "harness/report/suite_view.h"
 
 namespace plumbline {

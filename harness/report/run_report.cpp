@@ -1,9 +1,7 @@
-#include "harness/report/run_report.h"
-
 #include <fmt/format.h>
 
-#include "harness/report/run_charts.h"
-#include "harness/report/run_tables.h"
+#include "harness/report/reports.h"
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

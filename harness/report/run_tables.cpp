@@ -1,5 +1,3 @@
-#include "harness/report/run_tables.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

@@ -1,7 +1,7 @@
-#include "harness/report/scale.h"
-
 #include <algorithm>
 #include <cmath>
+
+#include "harness/report/chart.h"
 
 namespace plumbline {
 namespace {

@@ -1,11 +1,10 @@
-#include "harness/report/selftest_report.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>
 #include <map>
 
+#include "harness/report/reports.h"
 #include "harness/report/table.h"
 #include "harness/report/text.h"
 #include "harness/sweep/json.h"

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/base/nan_sign.h"
+#include "harness/base/text.h"
 #include "harness/sweep/statistics.h"
 
 namespace plumbline {

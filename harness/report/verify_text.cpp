@@ -2,12 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
-#include "harness/verify/recording_advice.h"
+#include "harness/verify/verify.h"
 
 namespace plumbline {
 namespace {

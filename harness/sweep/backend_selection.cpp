@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "harness/backends/host_limits.h"
-#include "harness/backends/plugin_loader.h"
+#include "harness/backends/plugin_backend.h"
 #include "harness/base/input_error.h"
 
 namespace plumbline {

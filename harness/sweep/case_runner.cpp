@@ -11,7 +11,6 @@
 #include "harness/cases/workload_spec.h"
 #include "harness/trial/check/check.h"
 #include "harness/trial/check/edge_cases.h"
-#include "harness/trial/trial.h"
 
 namespace plumbline {
 namespace {

@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
+#include "harness/backends/device.h"
 #include "harness/sweep/backend_selection.h"
 #include "harness/sweep/results.h"
 #include "harness/sweep/roofs.h"
+#include "harness/sweep/statistics.h"
 #include "harness/trial/trial.h"
 
 namespace plumbline {
@@ -31,5 +34,26 @@ inline constexpr int kBlameHarness = -1;
 std::vector<CaseResult> run_case(const CaseRequest& request,
                                  const std::vector<SelectedBackend>& selected, RoofMeters& meters,
                                  const Blame& blame, Workload* split = nullptr);
+
+// Samples each contender once a round, in a new random order each time, so that all of them meet
+// the same host. Returns whether other work kept this process waiting for a core.
+bool run_rounds(const std::vector<Contender*>& contenders, const RoundLimits& limits);
+
+// A regression in the numbers: a case that stopped passing, or error grown toward its budget.
+std::optional<Judgement> judge_numbers(const CaseResult& older, const CaseResult& newer);
+
+// Times per call, taken in the same rounds.
+struct PairedSamples {
+  std::vector<double> older;
+  std::vector<double> newer;
+};
+
+// Takes new samples in a new process; nothing if either side fails there.
+using MeasureAgain = std::function<std::optional<PairedSamples>()>;
+
+// The paired gate, for one of a run's `comparisons`. The first samples only raise a suspicion;
+// `slower` needs it confirmed by separate measurements. docs/timing.md has the rule.
+Judgement judge_paired_times(const PairedSamples& first, int64_t comparisons,
+                             const MeasureAgain& measure_again);
 
 }  // namespace plumbline

@@ -1,6 +1,6 @@
 #include "harness/sweep/catalogue.h"
 
-#include "harness/base/words.h"
+#include "harness/base/text.h"
 #include "harness/formats/format_module.h"
 #include "harness/judge/diagnosis/diagnose.h"
 #include "harness/models/family.h"

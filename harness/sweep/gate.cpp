@@ -1,6 +1,6 @@
-#include "harness/sweep/gate.h"
-
 #include <fmt/format.h>
+
+#include "harness/sweep/case_runner.h"
 
 namespace plumbline {
 namespace {

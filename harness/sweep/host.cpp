@@ -1,5 +1,3 @@
-#include "harness/sweep/host.h"
-
 #include <fmt/format.h>
 #include <sys/utsname.h>
 
@@ -11,6 +9,7 @@
 #include <thread>
 
 #include "harness/backends/host_device.h"
+#include "harness/sweep/machine.h"
 
 namespace plumbline {
 

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/preprocessor/seq/for_each.hpp>
+#include <boost/preprocessor/stringize.hpp>
+#include <boost/preprocessor/variadic/to_seq.hpp>
 #include <cmath>
 
 #include "harness/base/input_error.h"
@@ -18,7 +21,11 @@ void from_json(const ResultJson& json, Judgement& judgement);
 
 namespace {
 
-// Each struct lists its keys once, for a FieldWriter or a FieldReader to visit.
+// Each struct lists its keys once, for a FieldWriter or a FieldReader to visit. FIELDS lists
+// members under their own names, so renaming one changes the format.
+#define FIELD(step, owner, name) field(BOOST_PP_STRINGIZE(name), (owner).name);
+#define FIELDS(owner, ...) \
+  BOOST_PP_SEQ_FOR_EACH(FIELD, owner, BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__))
 
 struct FieldWriter {
   ResultJson& json;
@@ -68,82 +75,32 @@ struct FieldReader {
   }
 };
 
-void ratio_fields(auto& ratio, const auto& field) {
-  field("estimate", ratio.estimate);
-  field("low", ratio.low);
-  field("high", ratio.high);
-}
+void ratio_fields(auto& ratio, const auto& field) { FIELDS(ratio, estimate, low, high); }
 
-void op_fields(auto& op, const auto& field) {
-  field("name", op.name);
-  field("kernel", op.kernel);
-  field("median_s", op.median_s);
-  field("flops", op.flops);
-  field("bytes", op.bytes);
-}
+void op_fields(auto& op, const auto& field) { FIELDS(op, name, kernel, median_s, flops, bytes); }
 
 void judgement_fields(auto& judgement, const auto& field) {
-  field("reason", judgement.reason);
-  field("time_ratio", judgement.time_ratio);
-  field("measurements", judgement.measurements);
+  FIELDS(judgement, reason, time_ratio, measurements);
 }
 
 void timing_fields(auto& timing, const auto& field) {
-  field("median_s", timing.median_s);
-  field("spread", timing.spread);
-  field("bound", timing.bound);
-  field("roofline_fraction", timing.roofline_fraction);
+  FIELDS(timing, median_s, spread, bound, roofline_fraction);
   field("memory_roof", timing.roofs.memory);
   field("roof_bytes_per_s", timing.roofs.bytes_per_s);
   field("roof_flops_per_s", timing.roofs.flops_per_s);
-  field("flags", timing.flags);
-  field("speedup_over", timing.speedup_over);
-  field("speedup", timing.speedup);
-  field("ops", timing.ops);
-  field("compute_s", timing.compute_s);
-  field("communication_s", timing.communication_s);
-  field("calls_per_sample", timing.calls_per_sample);
-  field("samples_s", timing.samples_s);
+  FIELDS(timing, flags, speedup_over, speedup, ops, compute_s, communication_s, calls_per_sample,
+         samples_s);
 }
 
 void case_fields(auto& result, const auto& field) {
-  field("reason", result.reason);
-  field("causes", result.causes);
-  field("batch_invariant", result.batch_invariant);
-  field("replay", result.replay);
-  field("error_over_budget", result.error_over_budget);
-  field("rows", result.rows);
-  field("judged_rows", result.judged_rows);
-  field("screened_rows", result.screened_rows);
-  field("rounding", result.rounding);
-  field("kernel", result.kernel);
-  field("device", result.device);
-  field("peer", result.peer);
-  field("index", result.index);
-  field("flops", result.flops);
-  field("bytes", result.bytes);
-  field("state_bytes", result.state_bytes);
-  field("cache_error", result.cache_error);
-  field("gate", result.gate);
+  FIELDS(result, reason, causes, batch_invariant, replay, error_over_budget, rows, judged_rows,
+         screened_rows, rounding, kernel, device, peer, index, flops, bytes, state_bytes,
+         cache_error, gate);
 }
 
 void context_fields(auto& context, const auto& field) {
-  field("date", context.date);
-  field("host_name", context.host_name);
-  field("cpu", context.cpu);
-  field("num_cpus", context.num_cpus);
-  field("threads", context.threads);
-  field("devices", context.devices);
-  field("backends", context.backends);
-  field("asked_for", context.asked_for);
-  field("compiler", context.compiler);
-  field("version", context.version);
-  field("commit", context.commit);
-  field("seed", context.seed);
-  field("command", context.command);
-  field("timed", context.timed);
-  field("run_id", context.run_id);
-  field("sweep_id", context.sweep_id);
+  FIELDS(context, date, host_name, cpu, num_cpus, threads, devices, backends, asked_for, compiler,
+         version, commit, seed, command, timed, run_id, sweep_id);
   field("shard_index", context.shard.index);
   field("shard_count", context.shard.count);
   field("complete", context.complete);

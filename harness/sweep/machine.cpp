@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "harness/sweep/host.h"
 #include "harness/sweep/json.h"
 
 namespace plumbline {

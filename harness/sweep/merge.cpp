@@ -1,5 +1,3 @@
-#include "harness/sweep/merge.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "harness/sweep/results.h"
 
@@ -26,5 +27,9 @@ RunResult read_result(const std::filesystem::path& path);
 
 // A whole file, of 1 GiB at most. Throws InputError with the cause.
 std::string read_whole_file(const std::filesystem::path& path);
+
+// Joins the shards of one sweep, with its cases back in their order. Throws InputError naming every
+// shard that is missing, unfinished or given twice, and any file that is from another sweep.
+RunResult merge_shards(const std::vector<std::filesystem::path>& files);
 
 }  // namespace plumbline

@@ -1,5 +1,7 @@
 #include "harness/sweep/roofs.h"
 
+#include "harness/sweep/statistics.h"
+
 namespace plumbline {
 
 RoofMeter::RoofMeter(Device& device, Roof roof, DType dtype)

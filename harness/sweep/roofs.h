@@ -7,9 +7,20 @@
 #include <vector>
 
 #include "harness/backends/device.h"
-#include "harness/sweep/rounds.h"
 
 namespace plumbline {
+
+// A kernel or a roof probe, and the samples taken of it.
+struct Contender {
+  Device* device = nullptr;
+  std::function<void()> call;      // enqueues one call
+  std::function<void()> enter;     // before each sample, untimed
+  int64_t most_calls = INT64_MAX;  // after one enter(), the warm-up's included
+
+  int64_t calls_per_sample = 1;
+  std::vector<double> samples;  // seconds per call, one for each round
+  bool throttled = false;
+};
 
 struct RoofReading {
   std::string probe;

@@ -1,5 +1,3 @@
-#include "harness/sweep/rounds.h"
-
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -8,7 +6,8 @@
 #include <exception>
 #include <string>
 
-#include "harness/sweep/host.h"
+#include "harness/sweep/case_runner.h"
+#include "harness/sweep/machine.h"
 
 namespace plumbline {
 namespace {

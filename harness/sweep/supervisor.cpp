@@ -5,7 +5,6 @@
 
 #include "harness/base/input_error.h"
 #include "harness/sweep/worker.h"
-#include "harness/sweep/worker_messages.h"
 
 namespace plumbline {
 namespace {

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "harness/base/input_error.h"
-#include "harness/sweep/gate.h"
-#include "harness/sweep/host.h"
+#include "harness/sweep/case_runner.h"
+#include "harness/sweep/machine.h"
 #include "harness/sweep/result_file.h"
 
 namespace plumbline {

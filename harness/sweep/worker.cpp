@@ -4,7 +4,6 @@
 
 #include <new>
 
-#include "harness/sweep/worker_messages.h"
 #include "harness/sweep/worker_process.h"
 
 namespace plumbline {

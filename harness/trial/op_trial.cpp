@@ -7,6 +7,7 @@
 
 #include "harness/backends/host_device.h"
 #include "harness/cases/op_cases.h"
+#include "harness/cases/workload_spec.h"
 #include "harness/trial/timed_op.h"
 #include "reference/reference.h"
 
@@ -149,6 +150,11 @@ std::optional<std::string> memory_refusal(Device& device, double device_bytes, d
     return shortage(host_device().info(), device_bytes + host_bytes);
   if (auto reason = shortage(info, device_bytes)) return reason;
   return shortage(host_device().info(), host_bytes);
+}
+
+std::unique_ptr<Workload> make_workload(const Case& c, uint64_t seed) {
+  const auto make = workload_spec(c.workload).make;
+  return make != nullptr ? make(c, seed, nullptr) : make_op_workload(c, seed);
 }
 
 }  // namespace plumbline

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/base/random.h"
-#include "harness/cases/fresh_values.h"
+#include "harness/cases/problem.h"
 #include "harness/judge/oracle.h"
 
 namespace plumbline {

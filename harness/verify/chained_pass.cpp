@@ -10,7 +10,7 @@
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
 #include "harness/verify/recording.h"
-#include "harness/verify/span_replay.h"
+#include "harness/verify/span_judge.h"
 
 namespace plumbline {
 namespace {

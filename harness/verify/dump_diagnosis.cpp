@@ -1,11 +1,8 @@
-#include "harness/verify/dump_diagnosis.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "harness/verify/node_verdict.h"
+#include "harness/verify/passes.h"
 #include "harness/verify/rewirings.h"
 
 namespace plumbline {

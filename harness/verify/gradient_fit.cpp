@@ -8,7 +8,7 @@
 #include "harness/base/input_error.h"
 #include "harness/io/tensor_names.h"
 #include "harness/verify/gradient_inputs.h"
-#include "harness/verify/gradient_pass.h"
+#include "harness/verify/passes.h"
 
 namespace plumbline {
 namespace {

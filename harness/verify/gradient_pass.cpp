@@ -1,5 +1,3 @@
-#include "harness/verify/gradient_pass.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +6,6 @@
 #include "harness/judge/examination.h"
 #include "harness/judge/staged_op.h"
 #include "harness/verify/gradient_inputs.h"
-#include "harness/verify/gradient_sums.h"
 #include "harness/verify/passes.h"
 #include "reference/reference.h"
 

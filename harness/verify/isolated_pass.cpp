@@ -1,12 +1,11 @@
 #include <algorithm>
 #include <map>
 
-#include "harness/verify/dump_diagnosis.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
-#include "harness/verify/span_replay.h"
+#include "harness/verify/span_judge.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -4,7 +4,6 @@
 
 #include "harness/judge/examination.h"
 #include "harness/judge/staged_op.h"
-#include "harness/verify/routing.h"
 #include "reference/storage.h"
 
 namespace plumbline {

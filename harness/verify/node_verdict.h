@@ -1,5 +1,7 @@
 #pragma once
 
+// The strict verdict on one node whose inputs are known.
+
 #include <span>
 #include <vector>
 
@@ -8,7 +10,6 @@
 #include "harness/judge/verdict.h"
 #include "harness/verify/recording.h"
 
-// The strict verdict on one node whose inputs are known.
 namespace plumbline {
 
 // For each recording, a verdict for each step; those not in `steps`, or not recorded, are empty.
@@ -42,5 +43,17 @@ struct BackendOutput {
 };
 BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
                        const std::vector<size_t>& steps, Backend& backend);
+
+// Routing in a walk. Where two experts nearly tie, rounding decides between them, and all that
+// follows changes by far more than rounding. So the walk takes an engine's choices where it has
+// them, and elsewhere lets its emulations choose otherwise at each near tie.
+// Of a node that makes choices, with the slack widened by how far the emulations' logits stray.
+reference::Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node,
+                                   const Piece& piece, Rounding rounding);
+
+// Each member's choices on the piece's rows. If the walk `forces_turns`, the emulations show the
+// worst that near ties can do; otherwise, somewhat more than they usually do.
+std::vector<reference::Matrix> emulate_choices(const ReferenceWalk& walk, const BoundNode& node,
+                                               const Piece& piece);
 
 }  // namespace plumbline

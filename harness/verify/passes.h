@@ -1,5 +1,10 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
+#include "harness/graph/backward.h"
+#include "harness/verify/span_judge.h"
 #include "harness/verify/timeline.h"
 #include "harness/verify/verify.h"
 
@@ -42,5 +47,25 @@ void add_errored(TensorCheck check, const Backend& backend, const std::exception
 
 // Reports progress if the node is a layer's first.
 void report_layer(const VerifyJob& job, size_t index, const std::string& pass);
+
+// The cause of a dump's wrong tensor. `verdicts` has one for each step, and the later steps that
+// are wrong too must bear a cause out.
+// For a tensor whose inputs the dump lacks: walks again from the last recorded tensors, with each
+// wrong variant of each op in between.
+void diagnose_span(const WrongSpan& wrong, const std::vector<Verdict>& verdicts, FirstWrong& first);
+
+// For one whose inputs are recorded, or are sums of what is.
+Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts);
+
+bool records_gradients(const DumpHeader& header);
+
+// The model's backward pass, if the dump has gradients of its layers; their names then leave the
+// result's unknown ones. Throws InputError if they do not fit the model, or a back end refuses it.
+std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const Timeline& timeline,
+                                                    VerifyResult& result);
+
+// Feeds each backward op the dump's own tensors, as the isolated pass does the forward ones.
+void run_gradient_pass(const VerifyJob& job, const Timeline& timeline,
+                       const BackwardGraph& backward, VerifyResult& result);
 
 }  // namespace plumbline

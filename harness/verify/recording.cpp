@@ -4,7 +4,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "harness/judge/choice_verdict.h"
+#include "harness/judge/verdict.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -1,9 +1,9 @@
-#include "harness/verify/recording_advice.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+
+#include "harness/verify/verify.h"
 
 namespace plumbline {
 namespace {

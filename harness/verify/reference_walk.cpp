@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "harness/verify/routing.h"
+#include "harness/verify/node_verdict.h"
 #include "reference/reference.h"
 
 namespace plumbline {

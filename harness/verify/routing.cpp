@@ -1,7 +1,6 @@
-#include "harness/verify/routing.h"
-
 #include <algorithm>
 
+#include "harness/verify/node_verdict.h"
 #include "reference/reference.h"
 
 namespace plumbline {

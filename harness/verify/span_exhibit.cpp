@@ -1,5 +1,3 @@
-#include "harness/verify/span_exhibit.h"
-
 #include <algorithm>
 
 #include "harness/verify/node_verdict.h"

@@ -1,9 +1,15 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
 #include <vector>
 
+#include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/verdict.h"
+#include "harness/verify/recording.h"
 
 namespace plumbline {
 
@@ -68,5 +74,43 @@ class SpanJudge {
   int64_t non_finite_ = 0;
   double worst_emulated_quartile_ = 0;
 };
+
+// One step of a node's output, and its judge.
+struct JudgedSpan {
+  size_t node = 0;
+  size_t step = 0;
+  SpanJudge* judge = nullptr;
+};
+
+// What the engine had in a node's output, in those steps where it is known.
+using KnownOutput = std::function<std::optional<Recording>(size_t node)>;
+
+// Gives the judges whose verdicts are close more emulations, until none is in doubt. Each round
+// walks again from the last known tensors, over the rows that the doubtful ones depend on. Each of
+// the nodes must lead to the last one. `model` gives the graph and the settings.
+void confirm_spans(const ReferenceWalk& model, const KnownOutput& known,
+                   std::span<const JudgedSpan> spans);
+
+// If the span chooses experts that are not known, gives its judge the whole runs that it wants.
+void judge_routed_span(const ReferenceWalk& model, const KnownOutput& known,
+                       const JudgedSpan& span);
+
+// A wrong tensor, and the ops between it and the last recorded ones.
+struct WrongSpan {
+  const Dump& dump;
+  const ReferenceWalk& walk;
+  size_t index;  // of the tensor's node
+  const Recording& recording;
+  size_t first_wrong_step;  // a variant applies from this step on
+  bool only_sums = false;   // the other ops have been cleared
+};
+
+struct SpanExhibit {
+  MappedExhibit mapped;  // with no exhibit if it is not finite, or too large to try variants on
+  std::vector<size_t> nodes;
+  bool non_finite = false;
+};
+
+SpanExhibit exhibit_of_span(const WrongSpan& wrong, size_t step);
 
 }  // namespace plumbline

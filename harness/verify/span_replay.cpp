@@ -1,9 +1,8 @@
-#include "harness/verify/span_replay.h"
-
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "harness/verify/span_judge.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -1,7 +1,6 @@
 #include "harness/verify/timeline.h"
 
 #include <algorithm>
-#include <map>
 
 namespace plumbline {
 

@@ -11,7 +11,6 @@
 #include "harness/graph/lowering.h"
 #include "harness/io/tensor_names.h"
 #include "harness/models/assistant.h"
-#include "harness/verify/gradient_pass.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"

@@ -116,4 +116,7 @@ struct VerifyJob {
 // this model, or if a back end refuses it.
 VerifyResult verify(const VerifyJob& job);
 
+// Sentences on what the dump was too sparse or too coarse to show, and what to record next.
+std::vector<std::string> recording_advice(const VerifyResult& result);
+
 }  // namespace plumbline

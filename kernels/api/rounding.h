@@ -59,6 +59,9 @@ inline constexpr Rounding kEagerRounding =
     Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients |
     Rounding::scale_steps | Rounding::softmax_steps | Rounding::activation_steps;
 
+// What an engine adds by splitting a model among ranks.
+inline constexpr Rounding kRankRounding = Rounding::all_reduce;
+
 inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view, Rounding>>({
     {"probabilities", Rounding::probabilities},
     {"scores", Rounding::scores},

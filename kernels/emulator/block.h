@@ -9,9 +9,9 @@
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/emulator/fiber.h"
+#include "kernels/emulator/memory.h"
 #include "kernels/emulator/ptx_models.h"
 #include "kernels/emulator/schedule.h"
-#include "kernels/emulator/shared_memory.h"
 
 namespace plumbline::cuda::emulator {
 

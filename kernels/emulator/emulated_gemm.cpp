@@ -1,13 +1,12 @@
-#include "kernels/emulator/emulated_gemm.h"
-
 #include <algorithm>
 #include <cstring>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "kernels/emulator/emulated_runtime.h"
 #include "kernels/emulator/fault.h"
-#include "kernels/emulator/global_memory.h"
+#include "kernels/emulator/memory.h"
 #include "kernels/emulator/numbers.h"
 #include "kernels/emulator/tensor_core.h"
 

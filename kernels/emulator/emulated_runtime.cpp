@@ -4,9 +4,8 @@
 #include <limits>
 
 #include "kernels/emulator/block.h"
-#include "kernels/emulator/emulated_gemm.h"
 #include "kernels/emulator/fault.h"
-#include "kernels/emulator/global_memory.h"
+#include "kernels/emulator/memory.h"
 
 namespace plumbline::cuda::emulator {
 

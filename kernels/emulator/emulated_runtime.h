@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "kernels/cuda/gemm.h"
 #include "kernels/cuda/gemm_cache.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/emulator/schedule.h"
@@ -41,5 +42,11 @@ class EmulatedRuntime : public Runtime {
   GemmCache gemms_;
   int64_t launches_ = 0;
 };
+
+// The product takes this much and spoils it, so that callers' workspace arithmetic is checked.
+inline constexpr int64_t kEmulatedGemmWorkspaceBytes = 1024;
+
+// A CPU product in place of cublasLtMatmul. Throws Fault where cuBLASLt would reject the shapes.
+std::shared_ptr<const GemmPlan> make_emulated_gemm(const Gemm& gemm);
 
 }  // namespace plumbline::cuda::emulator

@@ -1,5 +1,3 @@
-#include "kernels/emulator/global_memory.h"
-
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -11,6 +9,7 @@
 #include <vector>
 
 #include "kernels/emulator/fault.h"
+#include "kernels/emulator/memory.h"
 
 namespace plumbline::cuda::emulator {
 namespace {

@@ -1,9 +1,8 @@
-#include "kernels/emulator/shared_memory.h"
-
 #include <cstring>
 #include <string>
 
 #include "kernels/emulator/fault.h"
+#include "kernels/emulator/memory.h"
 
 namespace plumbline::cuda::emulator {
 namespace {

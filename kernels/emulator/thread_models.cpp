@@ -2,7 +2,7 @@
 
 #include "kernels/emulator/block.h"
 #include "kernels/emulator/fault.h"
-#include "kernels/emulator/global_memory.h"
+#include "kernels/emulator/memory.h"
 
 namespace plumbline::cuda {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <numeric>
 
-#include "harness/sweep/host.h"
+#include "harness/sweep/machine.h"
 
 namespace plumbline {
 namespace {

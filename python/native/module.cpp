@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "harness/backends/plugin_loader.h"
+#include "harness/backends/plugin_backend.h"
 #include "harness/backends/registry.h"
 #include "harness/base/rounding_names.h"
 #include "harness/cli/bench_main.h"
@@ -16,7 +16,6 @@
 #include "harness/sweep/worker.h"
 #include "python/native/in_process.h"
 #include "python/native/python_backend.h"
-#include "python/native/retained_heap.h"
 
 namespace nb = nanobind;
 

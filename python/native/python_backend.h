@@ -3,7 +3,6 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
-#include <stdexcept>
 
 #include "harness/backends/backend.h"
 #include "harness/base/input_error.h"

@@ -3,7 +3,7 @@
 from pathlib import Path as _Path
 
 from plumbline._errors import InputError
-from plumbline._exporter import export
+from plumbline._families.blocks.export import export
 from plumbline._generator import generate
 from plumbline._kernels import kernel
 from plumbline._recorder import record

@@ -6,7 +6,7 @@ import sys
 
 from plumbline._cache_cost_command import run_cache_cost
 from plumbline._errors import InputError, print_error
-from plumbline._export_command import run_export
+from plumbline._families.blocks.export_command import run_export
 from plumbline._generate_command import run_generate
 from plumbline._hub import with_models_fetched
 

@@ -23,6 +23,7 @@ class Arguments:
     # What a function must opt in to, since an older one may have an argument of the same name for
     # another purpose. With each, the arguments that it then needs.
     accepts: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)  # operands that none can take, and why
     suites: str = ""  # that `check` runs by default; without any, the op's default cases
     opt_in_suites: str = ""
     # The operands of each call that makes up the op.

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 
 from plumbline._errors import InputError, require
-from plumbline._export_command import files_among, prompt_file
-from plumbline._exporter import _from_pretrained
+from plumbline._families.blocks.export import _from_pretrained
+from plumbline._families.blocks.export_command import files_among, prompt_file
 from plumbline._files import nameless_file, refuse_overwrites
 from plumbline._hub import model_folder
 

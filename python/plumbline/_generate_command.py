@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable
 
 from plumbline._errors import InputError, print_error
-from plumbline._export_command import files_among, prompt_file
+from plumbline._families.blocks.export_command import files_among, prompt_file
 from plumbline._files import refuse_overwrites
 from plumbline._generator import generate_text
 

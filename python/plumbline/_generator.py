@@ -10,7 +10,7 @@ from typing import Any
 
 from plumbline._chat import encode
 from plumbline._errors import InputError, require
-from plumbline._exporter import _from_pretrained
+from plumbline._families.blocks.export import _from_pretrained
 from plumbline._hub import model_folder
 
 OnText = Callable[[int, str], object]

@@ -65,9 +65,12 @@ class UserKernel:
     def refusal(self, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
         if dtype not in self.dtypes:
             return f"it takes only {', '.join(self.dtypes)}"
-        if "cache_offsets" in in_use:
-            return "a Python function cannot be fused with the cache append"
-        needed = [name for name in in_use if name not in self.accepts]
+        for name in filter(self._arguments.refused.__contains__, in_use):
+            return self._arguments.refused[name]
+        absent = [name.removeprefix("no_") for name in in_use if name.startswith("no_")]
+        for name in (name for name in absent if not self.named.get(name, True)):
+            return f"the case has no {name}, and the function no default for it"
+        needed = [name for name in in_use if name not in self.accepts and name[3:] not in absent]
         needed += [name for name in self._arguments.needs(shapes) if name not in needed]
         missing = [name for name in needed if name not in self.named]
         return f"it takes no {', '.join(missing)}" if missing else None
@@ -149,7 +152,7 @@ def kernel(
     it. `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
     even when wrong. `accepts` opts in to paged or quantised caches ("page_table", "q_lens", "int8",
     "fp8") and to a "wide_residual"; "only_finite_slots" opts out of NaN in unused cache slots.
-    docs/python.md lists each op's arguments.
+    docs/ops.md lists each op's arguments.
     """
     from plumbline import _native
 

@@ -1,7 +1,6 @@
 #include "reference/attention/softmax_budget.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "reference/long_sums.h"
 

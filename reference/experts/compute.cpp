@@ -8,7 +8,6 @@
 #include "reference/experts/split.h"
 #include "reference/gated_activation/activation.h"
 #include "reference/reference.h"
-#include "reference/storage.h"
 #include "reference/weights.h"
 
 namespace plumbline::reference {

@@ -25,6 +25,7 @@ std::vector<Expected> compute(const TopKParams& op, const Request& request) {
   out.scores = load_rows(op.logits, request.tokens).unaryExpr([&](double logit) {
     return std::isnan(logit) ? -kLargest : std::clamp(logit, -kLargest, kLargest);
   });
+  out.option = "expert";
   out.score_slack = 6 * request.load_variance("logits", request.tokens, op.logits.width()).sqrt();
   for (int64_t n = 0; n < out.value.rows(); ++n) {
     auto scores = out.scores.row(n);

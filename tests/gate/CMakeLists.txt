@@ -10,7 +10,7 @@ foreach(percent 0 5)
 endforeach()
 add_custom_target(calibration DEPENDS bench slowed_0 slowed_5)
 
-# The ratios of docs/kv-cache.md.
+# The ratios of reports/kv-cache.md.
 add_executable(cache_speed EXCLUDE_FROM_ALL cache_speed.cpp)
 target_link_libraries(cache_speed PRIVATE plumbline_harness)
 set_target_properties(cache_speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

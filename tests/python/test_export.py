@@ -15,7 +15,7 @@ from transformers.models.llama import modeling_llama
 
 import plumbline
 from plumbline.__main__ import main
-from plumbline._export_command import run_export
+from plumbline._families.blocks.export_command import run_export
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "harness/judge/diagnosis/output_exhibit.h"
 #include "harness/judge/examination.h"
 #include "reference/reference.h"
 

@@ -62,4 +62,12 @@ inline constexpr auto kGeneralCauses = std::to_array<CauseName>({
     {"wrong_weight", "Another weight of that shape, or another layer's settings"},
 });
 
+// Where the output is wrong, and what tries variants on it.
+struct MappedExhibit {
+  ErrorMap map;
+  std::unique_ptr<Exhibit> exhibit;
+};
+
+MappedExhibit exhibit_of_values(const WrongOutput& wrong);
+
 }  // namespace plumbline

@@ -1,5 +1,3 @@
-#include "harness/judge/diagnosis/output_exhibit.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/verdict.h"
 #include "reference/reference.h"
 

@@ -4,7 +4,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/cases/op_cases.h"
-#include "harness/layers/decoder_layer/layer_trial.h"
+#include "harness/layers/decoder_layer/layer_runner.h"
 #include "harness/models/blocks/decoder.h"
 
 namespace plumbline {

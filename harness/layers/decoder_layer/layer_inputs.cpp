@@ -5,7 +5,7 @@
 
 #include "harness/base/random.h"
 #include "harness/base/rounding_names.h"
-#include "harness/cases/fresh_values.h"
+#include "harness/cases/problem.h"
 #include "harness/verify/reference_walk.h"
 #include "harness/verify/span_judge.h"
 

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "harness/backends/backend.h"
 #include "harness/layers/decoder_layer/layer_inputs.h"
+#include "harness/ranks/ranks.h"
+#include "harness/trial/trial.h"
 
 namespace plumbline {
 
@@ -31,5 +32,9 @@ std::unique_ptr<LayerRunner> make_layer_runner(const Case& c, const Graph& graph
 
 // The work of each op of a lowered layer, whose views need no data.
 Work layer_op_work(Op op);
+
+// One decoder layer with random weights, on a KV cache that already holds kv_len - q_len
+// keys. With `ranks`, this rank's share of it; every rank must then make the same calls.
+std::unique_ptr<Workload> make_layer_workload(const Case& c, uint64_t seed, Ranks* ranks = nullptr);
 
 }  // namespace plumbline

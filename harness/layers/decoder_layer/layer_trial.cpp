@@ -1,5 +1,3 @@
-#include "harness/layers/decoder_layer/layer_trial.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>

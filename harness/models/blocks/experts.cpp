@@ -5,11 +5,10 @@
 
 #include <algorithm>
 
-#include "harness/judge/choice_verdict.h"
+#include "harness/judge/verdict.h"
 #include "harness/models/blocks/modules.h"
 #include "harness/verify/diff.h"
 #include "reference/reference.h"
-#include "reference/storage.h"
 
 namespace plumbline {
 

@@ -3,7 +3,6 @@
 #include "harness/io/tensor_names.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <sstream>
 
 #include "harness/models/blocks/decoder.h"

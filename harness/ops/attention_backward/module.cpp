@@ -1,4 +1,5 @@
 #include "harness/ops/attention_backward/specimens.h"
+#include "reference/reference.h"
 
 namespace plumbline {
 namespace {
@@ -126,9 +127,17 @@ void try_attention_backward_causes(Suspect& suspect, const AttentionBackwardPara
   gradient_scale(suspect, {"dout"});
 }
 
-}  // namespace
+// With what an exact forward pass would have saved.
+void fill_log_sum_exp(Problem& problem) {
+  AttentionParams forward = std::get<AttentionBackwardParams>(problem.op).forward();
+  forward.out = problem.tensors.allocate(forward.out);
+  reference::run(forward);
+}
 
-const NodeRules& attention_backward_node_rules();
+constexpr NodeRules kAttentionBackwardRules{.saved_input = "lse",
+                                            .fill_saved_input = fill_log_sum_exp};
+
+}  // namespace
 
 template <>
 OpModule make_module<AttentionBackwardParams>() {
@@ -154,7 +163,7 @@ OpModule make_module<AttentionBackwardParams>() {
           "gradient_scale lse_base attention_scale causal_mask sliding_window softcap_ignored "
           "padding_ignored",
       .try_causes = try_attention_backward_causes,
-      .node_rules = &attention_backward_node_rules()};
+      .node_rules = &kAttentionBackwardRules};
 }
 
 }  // namespace plumbline

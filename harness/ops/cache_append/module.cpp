@@ -1,3 +1,4 @@
+#include "harness/io/dtype_spelling.h"
 #include "harness/ops/cache_append/cache_cases.h"
 #include "harness/ops/cache_append/cache_format.h"
 

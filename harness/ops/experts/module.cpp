@@ -1,4 +1,5 @@
 #include "harness/formats/format_module.h"
+#include "harness/graph/sharding.h"
 #include "harness/ops/experts/parts.h"
 #include "harness/ops/gated_activation/activations.h"
 #include "harness/ops/top_k/router_cases.h"
@@ -97,9 +98,22 @@ void count_experts_work(const ExpertsParams& op, Work& work) {
   work.flops = 6 * element_count(op.choices) * static_cast<double>(op.x.width() * op.inner());
 }
 
-}  // namespace
+// A block in one op. Every rank has some inner channels of every expert.
+bool ends_block_of_experts(SplitBlock& block, const Node& node) {
+  const auto layout = [&](ValueId id) { return block.graph.values[id].layout(1, DType::f32); };
+  const auto op = std::get<ExpertsParams>(bind(node, 1, layout));
+  if (op.down.shape[2] < block.ranks) return false;
+  const Runs units = dealt_channels(op.down.shape[2], block.ranks);
+  block.summed = scaled(units, op.format().block_values);
+  const Split rows = op.interleaved ? Split{1, scaled(block.summed, 2)} : Split{1, block.summed, 2};
+  return block.split(node, {"gate_up", "gate_up_scales", "gate_up_bias"}, rows) &&
+         block.split(node, {"down", "down_scales"}, {2, units});
+}
 
-const NodeRules& experts_node_rules();
+constexpr NodeRules kExpertsRules{
+    .choices = "choices", .ends_block = ends_block_of_experts, .output_bias = "down_bias"};
+
+}  // namespace
 
 template <>
 OpModule make_module<ExpertsParams>() {
@@ -139,7 +153,7 @@ OpModule make_module<ExpertsParams>() {
               "gate_up_swapped weight_transposed activation bias_dropped decoding_table "
               "all_reduce_dropped term_factor",
           .try_causes = try_experts_causes,
-          .node_rules = &experts_node_rules()};
+          .node_rules = &kExpertsRules};
 }
 
 }  // namespace plumbline

@@ -1,3 +1,5 @@
+#include "harness/graph/backward.h"
+#include "harness/graph/sharding.h"
 #include "harness/ops/gated_activation/activations.h"
 #include "reference/gated_activation/activation.h"
 
@@ -97,9 +99,25 @@ SpecimenSet gated_activation_specimens() {
   return set;
 }
 
-}  // namespace
+void differentiate_gate(Differentiator& pass, const Node& node) {
+  pass.emit(GatedActivationBackwardParams{.activation =
+                                              std::get<GatedActivationParams>(node.op).activation},
+            {pass.saved("gate"), pass.saved("up"), pass.incoming("dout")},
+            {pass.gradient("dgate", "gate"), pass.gradient("dup", "up")});
+}
 
-const NodeRules& gated_activation_node_rules();
+bool deal_gated_channels(SplitBlock& block, const Node& node) {
+  const int64_t channels = block.features(node.outputs[0]);
+  block.summed = dealt_channels(channels, block.ranks);
+  return channels >= block.ranks;
+}
+
+constexpr NodeRules kGatedActivationRules{.gates = true,
+                                          .differentiate = differentiate_gate,
+                                          .deal_output = deal_gated_channels,
+                                          .split_as_output = {"gate", "up"}};
+
+}  // namespace
 
 template <>
 OpModule make_module<GatedActivationParams>() {
@@ -118,7 +136,7 @@ OpModule make_module<GatedActivationParams>() {
                      {"gate_up_swapped", "Gate and up swapped"}},
           .shared_causes = "term_factor ops_swapped",
           .try_causes = try_gated_causes,
-          .node_rules = &gated_activation_node_rules()};
+          .node_rules = &kGatedActivationRules};
 }
 
 }  // namespace plumbline

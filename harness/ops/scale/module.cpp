@@ -1,3 +1,4 @@
+#include "harness/graph/sharding.h"
 #include "harness/ops/op_kit.h"
 
 namespace plumbline {
@@ -83,9 +84,14 @@ SpecimenSet scale_specimens() {
   return set;
 }
 
-}  // namespace
+bool split_scale(SplitBlock& block, const Node& node, const Split& wanted) {
+  const bool uniform = !node.has_input("weight") || block.features(node.input("weight")) == 1;
+  return block.split(node, {"x"}, wanted) && (uniform || block.split(node, {"weight"}, wanted));
+}
 
-const NodeRules& scale_node_rules();
+constexpr NodeRules kScaleRules{.wide_input = WideInput::passed_on, .split_output = split_scale};
+
+}  // namespace
 
 template <>
 OpModule make_module<ScaleParams>() {
@@ -106,7 +112,7 @@ OpModule make_module<ScaleParams>() {
                  {"scale_factor", "Another factor"}},
       .shared_causes = "softcap_ignored ops_swapped",
       .try_causes = try_scale_causes,
-      .node_rules = &scale_node_rules()};
+      .node_rules = &kScaleRules};
 }
 
 }  // namespace plumbline

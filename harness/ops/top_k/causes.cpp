@@ -1,7 +1,6 @@
 // The known wrong ways to choose. A choice is not close to one variant and far from another.
 
-#include "harness/judge/choice_verdict.h"
-#include "harness/judge/diagnosis/output_exhibit.h"
+#include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/verdict.h"
 #include "harness/ops/top_k/router_cases.h"
 

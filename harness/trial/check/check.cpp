@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "harness/trial/check/edge_cases.h"
-#include "harness/trial/check/properties.h"
-#include "harness/trial/check/sibling_cases.h"
 
 namespace plumbline {
 namespace {

@@ -8,7 +8,6 @@
 #include "harness/base/input_error.h"
 #include "harness/cases/problem.h"
 #include "harness/judge/staged_op.h"
-#include "harness/trial/check/generated_cases.h"
 
 namespace plumbline {
 namespace {

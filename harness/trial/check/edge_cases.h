@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/cases/case.h"
 #include "harness/cases/workload_spec.h"
 
 namespace plumbline {
@@ -33,5 +34,10 @@ std::optional<Case> resolve_if_sound(const Case& c);
 // "WORKLOAD/dtype:bf16/batch:1/...", which names a case without a suite, and back again.
 std::string case_text(const Case& c);
 Case parse_case(std::string_view text);
+
+// Cases of a group of edge_cases(), without a suite, in which these meet: every two variants; each
+// variant and each size or probe; and, with no variant, every two sizes or probes. A case has no
+// variant besides those that it is for, since a kernel that lacks one is spared the whole case.
+std::vector<Case> generated_cases(std::string_view group);
 
 }  // namespace plumbline

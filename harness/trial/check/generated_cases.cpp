@@ -1,12 +1,10 @@
-#include "harness/trial/check/generated_cases.h"
-
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <optional>
 #include <set>
 
-#include "harness/base/words.h"
+#include "harness/base/text.h"
 #include "harness/cases/workload_spec.h"
 #include "harness/trial/check/edge_cases.h"
 

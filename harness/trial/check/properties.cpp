@@ -1,7 +1,6 @@
-#include "harness/trial/check/properties.h"
-
 #include <fmt/format.h>
 
+#include "harness/trial/check/check.h"
 #include "reference/storage.h"
 
 namespace plumbline {

@@ -1,13 +1,10 @@
-#include "harness/trial/check/sibling_cases.h"
-
 #include <algorithm>
-#include <array>
 
 #include "harness/cases/workload_spec.h"
 #include "harness/judge/diagnosis/diagnose.h"
 #include "harness/judge/oracle.h"
-#include "harness/judge/sampling.h"
 #include "harness/judge/staged_op.h"
+#include "harness/trial/check/check.h"
 
 namespace plumbline {
 namespace {

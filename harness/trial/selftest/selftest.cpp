@@ -7,10 +7,9 @@
 
 #include "harness/base/input_error.h"
 #include "harness/base/random.h"
-#include "harness/base/words.h"
+#include "harness/base/text.h"
+#include "harness/trial/check/check.h"
 #include "harness/trial/check/edge_cases.h"
-#include "harness/trial/check/properties.h"
-#include "harness/trial/check/sibling_cases.h"
 #include "harness/trial/selftest/specimen.h"
 
 namespace plumbline {

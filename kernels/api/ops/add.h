@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/api/operand_checks.h"
+#include "kernels/api/ops/rmsnorm.h"
 
 namespace plumbline {
 
@@ -21,6 +21,11 @@ struct AddParams {
 // Whether some operands are fp32 in a 16-bit model.
 inline bool has_wide_residual(const AddParams& params) {
   return params.a.dtype != params.out.dtype || params.b.dtype != params.out.dtype;
+}
+
+// One kernel serves both ops that take a wide residual: an add is the fused norm with no `out`.
+inline RmsNormParams as_sum_alone(const AddParams& add) {
+  return {.x = add.b, .residual = add.a, .sum = add.out};
 }
 
 inline void validate(const AddParams& params) {

@@ -36,6 +36,17 @@ inline bool has_wide_residual(const RmsNormParams& params) {
          (params.residual && (params.residual.dtype != dtype || params.sum.dtype != dtype));
 }
 
+inline const char* wide_residual_stem(const RmsNormParams& params) {
+  return !params.out ? "wide_add" : params.residual ? "wide_add_rmsnorm" : "wide_rmsnorm";
+}
+
+inline DType narrowest_dtype(const RmsNormParams& params) {
+  for (const TensorView& tensor : {params.out, params.x, params.residual, params.sum}) {
+    if (tensor && tensor.dtype != DType::f32) return tensor.dtype;
+  }
+  return DType::f32;
+}
+
 inline void validate(const RmsNormParams& params) {
   const OperandChecks check(RmsNormParams::kName);
   check.leading("x", params.x, params.x.rank == 3 ? 3 : 2);

@@ -1,4 +1,3 @@
-#include "kernels/api/wide_residual.h"
 #include "kernels/cpu/planning.h"
 
 namespace plumbline::cpu {

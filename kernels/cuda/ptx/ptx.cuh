@@ -4,8 +4,6 @@
 // folder, which hold every line of inline PTX; for a host compiler they are software models, in
 // the header that the emulator's build names.
 
-#include <cmath>
-
 #ifdef __CUDACC__
 #include "kernels/cuda/ptx/memory.cuh"
 #include "kernels/cuda/ptx/mma.cuh"

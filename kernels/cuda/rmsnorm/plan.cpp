@@ -1,4 +1,3 @@
-#include "kernels/api/wide_residual.h"
 #include "kernels/cuda/planning.h"
 #include "kernels/cuda/rmsnorm/args.h"
 

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "harness/backends/built_in.h"
 #include "harness/backends/fallback_backend.h"
 #include "harness/backends/plugin_backend.h"
-#include "harness/backends/plugin_loader.h"
 #include "harness/backends/plugin_op.h"
-#include "harness/backends/reference_backend.h"
 #include "harness/backends/registry.h"
 #include "harness/cases/problem.h"
 #include "harness/cases/workload_spec.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "harness/generate/generation_config.h"
-#include "harness/generate/token_list.h"
+#include "harness/generate/sequences.h"
 #include "tests/harness/scratch.h"
 
 namespace plumbline {

@@ -1,8 +1,8 @@
-#include "harness/history/steps.h"
-
 #include <gmock/gmock.h>
 
 #include <random>
+
+#include "harness/history/history.h"
 
 namespace plumbline {
 namespace {

@@ -1,8 +1,7 @@
-#include "harness/judge/sampling.h"
-
 #include <gmock/gmock.h>
 
 #include "harness/cases/problem.h"
+#include "harness/judge/oracle.h"
 #include "reference/reference.h"
 
 namespace plumbline {

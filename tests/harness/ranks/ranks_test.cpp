@@ -4,7 +4,7 @@
 
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
-#include "harness/layers/decoder_layer/layer_trial.h"
+#include "harness/layers/decoder_layer/layer_runner.h"
 #include "harness/ranks/reducing_backend.h"
 #include "harness/verify/ranked_verify.h"
 #include "tests/harness/ranks/thread_ranks.h"

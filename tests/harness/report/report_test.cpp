@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "harness/report/run_charts.h"
+#include "harness/report/suite_view.h"
 #include "harness/report/text.h"
 
 namespace plumbline {

@@ -1,9 +1,9 @@
-#include "harness/sweep/gate.h"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <random>
+
+#include "harness/sweep/case_runner.h"
 
 namespace plumbline {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/backends/cpu_backend.h"
+#include "harness/backends/built_in.h"
 #include "kernels/cpu/planning.h"
 #include "tests/kernels/cpu/targets.h"
 #include "tests/sized_case.h"

@@ -15,4 +15,7 @@ std::shared_ptr<Backend> make_cpu_backend();
 // The same back end, with plans from elsewhere.
 std::shared_ptr<Backend> cpu_backend_with(std::function<cpu::Plan(const Op&)> planner);
 
+// The fp64 reference as a kernel: slow, and rounded once.
+std::shared_ptr<Backend> make_reference_backend();
+
 }  // namespace plumbline

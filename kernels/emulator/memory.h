@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "kernels/cuda/ptx/types.h"
@@ -43,5 +44,14 @@ class SharedMemory {
   std::vector<ChunkState> chunks_;
   std::vector<uint32_t> fences_;
 };
+
+// Emulated device addresses name an allocation and an offset, and are invalid on the host. So every
+// access is checked against its own allocation, and host code that dereferences a device pointer
+// crashes here as it would beside a GPU.
+// Its first 16 MB are filled with NaN.
+std::shared_ptr<std::byte> allocate_global(int64_t bytes);
+
+// The host memory behind a range of device addresses. Throws Fault unless one allocation holds it.
+std::byte* global_bytes(const void* address, int64_t bytes);
 
 }  // namespace plumbline::cuda::emulator

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from plumbline._errors import InputError
-from plumbline._exporter import ASSISTANT_TITLES, export
+from plumbline._families.blocks.export import ASSISTANT_TITLES, export
 from plumbline._files import model_files, refuse_overwrites
 
 _EXAMPLE = """example:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -19,5 +20,8 @@ inline std::vector<std::string> split_at(std::string_view text, char separator) 
 inline bool has_word(std::string_view words, std::string_view word) {
   return std::ranges::count(split_at(words, ' '), word) > 0;
 }
+
+// For printing: x86 makes NaNs with the sign bit set, which would show as "-nan".
+inline double without_nan_sign(double value) { return std::isnan(value) ? NAN : value; }
 
 }  // namespace plumbline
