@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "harness/formats/format_module.h"
 #include "harness/ops/op_kit.h"
 

@@ -225,7 +225,7 @@ class OutputExhibit : public Exhibit {
   std::vector<RoundingFit> roundings(const std::vector<RoundingFit>* among) override {
     std::vector<RoundingFit> fits;
     const Request& request = wrong_.request;
-    const auto consider = [&](const RoundingFit& fit, Rounding more, DType dtype) {
+    const auto try_rounding = [&](const RoundingFit& fit, Rounding more, DType dtype) {
       if (among != nullptr && std::ranges::count(*among, fit.name, &RoundingFit::name) == 0) return;
       if (auto found = evidence_->with_rounding(fit, more, dtype)) fits.push_back(*found);
     };
@@ -235,15 +235,16 @@ class OutputExhibit : public Exhibit {
       const reference::Format format = reference::Format::of(narrow);
       if (format.roundoff > request.format().roundoff &&
           (actual.unaryExpr([&](double y) { return format.round(y); }) == actual).all())
-        consider({fmt::format("computed in {}", name_of(narrow)), preference}, kEagerRounding,
-                 narrow);
+        try_rounding({fmt::format("computed in {}", name_of(narrow)), preference}, kEagerRounding,
+                     narrow);
       ++preference;
     }
     for (const auto& [name, point] : kRoundingPoints) {
-      if (!request.rounds(point)) consider({std::string(name), preference}, point, request.dtype);
+      if (!request.rounds(point))
+        try_rounding({std::string(name), preference}, point, request.dtype);
     }
     if (!request.rounds(kEagerRounding))
-      consider({"eager", preference + 1}, kEagerRounding, request.dtype);
+      try_rounding({"eager", preference + 1}, kEagerRounding, request.dtype);
     return fits;
   }
 

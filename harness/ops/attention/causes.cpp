@@ -1,5 +1,7 @@
 // The known wrong variants of attention's heads and scores.
 
+#include <fmt/ranges.h>
+
 #include "harness/ops/attention/parts.h"
 
 namespace plumbline {
@@ -50,7 +52,7 @@ void known_head_maps(Suspect& suspect, const AttentionParams& op) {
   const int64_t kv_heads = op.k.shape[2];
   const int64_t group = heads / kv_heads;
   if (kv_heads == 1) return;
-  const auto consider = [&](const char* rule, const std::function<int64_t(int64_t)>& kv_head_of) {
+  const auto try_map = [&](const char* rule, const std::function<int64_t(int64_t)>& kv_head_of) {
     reference::Indices map = reference::index_range(0, heads);
     std::ranges::transform(map, map.begin(), kv_head_of);
     suspect.consider("gqa_head_map",
@@ -58,13 +60,13 @@ void known_head_maps(Suspect& suspect, const AttentionParams& op) {
                                  fmt::format(fmt::runtime(rule), kv_heads, group), group),
                      with_head_map(map));
   };
-  consider("h % {0}", [](int64_t h) { return h; });
-  consider("h / {0} % {0}", [=](int64_t h) { return h / kv_heads; });
-  consider("min(h / {0}, last)", [=](int64_t h) { return std::min(h / kv_heads, kv_heads - 1); });
-  consider("h / {1} + 1", [=](int64_t h) { return h / group + 1; });
-  consider("h / {1} - 1", [=](int64_t h) { return h / group + kv_heads - 1; });
-  consider("last - h / {1}", [=](int64_t h) { return kv_heads - 1 - h / group; });
-  consider("0", [](int64_t) { return 0; });
+  try_map("h % {0}", [](int64_t h) { return h; });
+  try_map("h / {0} % {0}", [=](int64_t h) { return h / kv_heads; });
+  try_map("min(h / {0}, last)", [=](int64_t h) { return std::min(h / kv_heads, kv_heads - 1); });
+  try_map("h / {1} + 1", [=](int64_t h) { return h / group + 1; });
+  try_map("h / {1} - 1", [=](int64_t h) { return h / group + kv_heads - 1; });
+  try_map("last - h / {1}", [=](int64_t h) { return kv_heads - 1 - h / group; });
+  try_map("0", [](int64_t) { return 0; });
 }
 
 // Where the op's own output is seen, each head's error tells its own KV head.

@@ -1,6 +1,8 @@
 // Reads off attention's output which keys each query saw: any run of slots, or the right ones with
 // one aligned block left out or counted twice.
 
+#include <fmt/ranges.h>
+
 #include "harness/ops/attention/parts.h"
 
 namespace plumbline {

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "harness/formats/format_module.h"
 #include "harness/ops/all_reduce/rank_shares.h"
 #include "harness/ops/experts/parts.h"
