@@ -12,6 +12,7 @@
 #include "kernels/api/ops/gated_activation.h"
 #include "kernels/api/ops/gated_activation_backward.h"
 #include "kernels/api/ops/hadamard.h"
+#include "kernels/api/ops/layernorm.h"
 #include "kernels/api/ops/linear.h"
 #include "kernels/api/ops/linear_backward.h"
 #include "kernels/api/ops/rmsnorm.h"
@@ -31,6 +32,7 @@ using Op = std::variant<
     RopeParams,
     CacheAppendParams,
     RmsNormParams,
+    LayerNormParams,
     LinearParams,
     EmbeddingParams,
     GatedActivationParams,
