@@ -2,10 +2,14 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(python_module NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(python_module PRIVATE plumbline_harness)
+target_link_libraries(python_module PRIVATE plumbline_harness OpenMP::OpenMP_CXX)
+# Their loops are vectorised only with these, none of which changes a result.
+set_source_files_properties(native/noise.cpp native/simulated_budget.cpp PROPERTIES COMPILE_OPTIONS
+                            "-O2;-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
 target_link_options(python_module PRIVATE LINKER:--exclude-libs,ALL)
 
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON

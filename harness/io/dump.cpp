@@ -21,15 +21,6 @@ namespace {
 constexpr int64_t kMaxDumpTokens = int64_t{1} << 24;  // over all steps and sequences
 constexpr int64_t kMaxFeatures = int64_t{1} << 24;
 
-std::unique_ptr<TensorStore> open_store(const std::filesystem::path& path) {
-  if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
-  const MappedFile file(path);
-  if (file.bytes().starts_with("\x89HDF")) return open_hdf5_store(path);
-  if (file.bytes().size() > 8 && file.bytes()[8] == '{') return open_safetensors_store(path);
-  if (file.bytes().starts_with("PK")) return open_npz_store(path);
-  reject_kind(path, file.bytes(), "a dump: HDF5, safetensors, .npz or a folder of .npy files");
-}
-
 // The features per token, if the shape is [B, T, ...] or [B * T, ...] with or without axes of
 // size 1.
 std::optional<int64_t> features_per_token(const StoredArray& array, int64_t batch, int64_t tokens) {
@@ -58,7 +49,7 @@ class StoredDump final : public Dump {
   StoredDump(const std::filesystem::path& path, const DumpOptions& options)
       : path_(path),
         names_(options.names ? NameMap(*options.names) : NameMap()),
-        store_(open_store(path)),
+        store_(open_dump_store(path)),
         header_(read_dump_attributes(store_->attributes, path)) {
     header_.notes = names_.notes();
     header_.strays = store_->others;
@@ -133,7 +124,8 @@ class StoredDump final : public Dump {
     for (const auto& [array, stored] : store_->arrays) {
       const std::string group = array.substr(0, array.find('/', kSteps.size()) + 1);
       if (!group.starts_with(kSteps)) {
-        header_.strays.push_back(array);
+        // What only a PyTorch reference needs of each call lies under calls/.
+        if (!array.starts_with("calls/")) header_.strays.push_back(array);
         continue;
       }
       const int64_t number = number_of(group);
@@ -308,6 +300,15 @@ class StoredDump final : public Dump {
 };
 
 }  // namespace
+
+std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path) {
+  if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
+  const MappedFile file(path);
+  if (file.bytes().starts_with("\x89HDF")) return open_hdf5_store(path);
+  if (file.bytes().size() > 8 && file.bytes()[8] == '{') return open_safetensors_store(path);
+  if (file.bytes().starts_with("PK")) return open_npz_store(path);
+  reject_kind(path, file.bytes(), "a dump: HDF5, safetensors, .npz or a folder of .npy files");
+}
 
 std::unique_ptr<Dump> open_dump(const std::filesystem::path& path, const DumpOptions& options) {
   return std::make_unique<StoredDump>(path, options);

@@ -56,6 +56,8 @@ class TensorStore {
 // A checkpoint's weights: one safetensors file, an index of shards, or a folder that has either.
 std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path);
 
+// Whichever of the next four it is.
+std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path);
 std::unique_ptr<TensorStore> open_hdf5_store(const std::filesystem::path& file);
 std::unique_ptr<TensorStore> open_safetensors_store(const std::filesystem::path& file);
 // The strings and single numbers at its top level are the attributes.

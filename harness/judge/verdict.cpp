@@ -127,6 +127,18 @@ void Judge::add(const Expected& expected, const Matrix& actual, int64_t index, i
   }
 }
 
+void Judge::add(const Judge& other) {
+  heads_.resize(std::max(heads_.size(), other.heads_.size()));
+  for (size_t head = 0; head < other.heads_.size(); ++head) heads_[head].add(other.heads_[head]);
+  raise_to(verdict_, other.verdict_.error_over_budget, other.verdict_.test.c_str(), "");
+  if (other.worst_element_ > worst_element_) {
+    worst_element_ = other.worst_element_;
+    verdict_.worst = other.verdict_.worst;
+  }
+  verdict_.elements += other.verdict_.elements;
+  verdict_.non_finite += other.verdict_.non_finite;
+}
+
 Verdict Judge::verdict() const {
   Verdict verdict = verdict_;
   Sums tensor;

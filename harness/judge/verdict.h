@@ -19,6 +19,8 @@ class Judge {
   // tensor's tokens may be copies of this one, and so repeat its errors.
   void add(const reference::Expected& expected, const reference::Matrix& actual, int64_t index,
            int64_t token, double repeats = 1);
+  // Takes in what another judged of the same tensor's later tokens.
+  void add(const Judge& other);
   Verdict verdict() const;
 
  private:

@@ -24,6 +24,7 @@ void add_suite_section(Page& page, const SuiteView& view) {
   for (Chart& chart : cache_charts(view)) add_chart(grid, std::move(chart));
   for (Chart& chart : sweep_charts(view)) add_chart(grid, std::move(chart));
   add_table(section, results_table(view));
+  for (const std::string& note : tuning_notes(view)) add_paragraph(section, note);
   for (const CaseResult* result : view.results) {
     if (!result->timing || result->timing->ops.empty()) continue;
     add_element(section, "h3", {}, "Ops of " + short_name(view, *result));
@@ -68,6 +69,7 @@ std::string run_terminal(const RunResult& run) {
   for (const SuiteView& view : suite_views(run.cases)) {
     text += fmt::format("{}: {}\n{}\n", printable(view.name), printable(view.shared),
                         terminal_table(results_table(view)));
+    for (const std::string& note : tuning_notes(view)) text += note + '\n';
     for (const CaseResult* result : view.results) {
       if (!result->timing || result->timing->ops.empty()) continue;
       text += fmt::format("Ops of {}\n{}\n", printable(short_name(view, *result)),

@@ -234,6 +234,26 @@ std::vector<std::string> coverage_notes(const RunResult& run) {
   return notes;
 }
 
+std::vector<std::string> tuning_notes(const SuiteView& view) {
+  std::map<std::pair<int64_t, std::string>, std::pair<double, const CaseResult*>> fastest;
+  for (const CaseResult* result : view.results) {
+    const size_t bracket = result->backend.find('[');
+    if (bracket == std::string::npos || !result->timing || result->status != Status::passed)
+      continue;
+    const std::pair timed(result->timing->median_s, result);
+    auto& best = fastest.try_emplace({result->index, result->backend.substr(0, bracket)}, timed)
+                     .first->second;
+    best = std::min(best, timed);
+  }
+  std::vector<std::string> notes;
+  for (const auto& [key, best] : fastest) {
+    const std::string axes = axes_text(best.second->spec, view.varying);
+    notes.push_back(printable(fmt::format("Best{}{}: {}, {}.", axes.empty() ? "" : " at ", axes,
+                                          best.second->backend, format_seconds(best.first))));
+  }
+  return notes;
+}
+
 std::vector<std::string> flag_explanations(const RunResult& run) {
   const Facts meanings = {
       {"above_roof", "faster than the best probe, so the time or the roof is mismeasured"},

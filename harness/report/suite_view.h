@@ -49,6 +49,8 @@ Table ops_table(const Timing& timing);
 Table problems_table(const RunResult& run);
 // A sentence for each back end: how many rows its passes rest on, and under which rounding.
 std::vector<std::string> coverage_notes(const RunResult& run);
+// For back ends named "mine[tile=16]", "mine[tile=32]": a sentence on each case's fastest.
+std::vector<std::string> tuning_notes(const SuiteView& view);
 // A sentence for each flag that the run uses, and for its tables of ops.
 std::vector<std::string> flag_explanations(const RunResult& run);
 

@@ -27,6 +27,7 @@ ResultJson check_json(const TensorCheck& check) {
       {"note", text_or_null(check.note)},
       {"layer", check.layer == kNoLayer ? ResultJson() : ResultJson(check.layer)},
       {"gradient", check.backward}};
+  if (!check.row.empty()) json["row"] = check.row;
   if (judged && check.wrong()) {
     const WorstElement& worst = check.verdict.worst;
     json["test"] = check.verdict.test;

@@ -74,7 +74,8 @@ std::string column_caption(std::string name) {
 
 void add_heat_map(pugi::xml_node parent, const VerifyResult& result, const std::string& side,
                   bool backward) {
-  const std::vector<std::string> columns = layer_columns(result, side, backward);
+  std::vector<std::string> columns = layer_columns(result, side, backward);
+  if (!backward && std::ranges::count(columns, "output") == 0) columns.emplace_back("output");
   const auto worst = worst_checks(result, [&](const TensorCheck& check) {
     return std::tuple(check.backend, check.basis == Basis::chained, layer_label(check),
                       check.layer == kNoLayer ? "output" : name_in_layer(check));

@@ -21,12 +21,12 @@ std::string agreement_text(const std::string& side, const LogitAgreement& logits
 
 // "Coverage: 40 of the model's 60 tensors in these steps (67%), in 2 of its 3 layers."
 std::string coverage_text(const VerifyResult& result) {
-  std::set<int> layers;
-  std::set<int> judged_layers;
+  std::set<std::pair<std::string, int>> layers;
+  decltype(layers) judged_layers;
   for (const TensorCheck& check : result.checks) {
     if (!check.backend.empty() || check.layer == kNoLayer) continue;
-    layers.insert(check.layer);
-    if (check.basis != Basis::unchecked) judged_layers.insert(check.layer);
+    layers.emplace(check.row, check.layer);
+    if (check.basis != Basis::unchecked) judged_layers.emplace(check.row, check.layer);
   }
   const TensorTally tally = result.tally();
   return fmt::format(
@@ -53,6 +53,9 @@ void add_worst(std::vector<Cell>& row, const TensorCheck* worst, bool named) {
 
 std::string name_in_layer(const TensorCheck& check) {
   if (check.layer == kNoLayer) return check.tensor;
+  if (!check.row.empty())
+    return check.tensor.size() > check.row.size() ? check.tensor.substr(check.row.size() + 1)
+                                                  : "output";
   const LayerPath path = layer_path(check.tensor).value_or(LayerPath{kNoLayer});
   // A layer's backward pass ends with the gradient of the tensor before it.
   if (check.backward && path.layer != check.layer) return "input.grad";
@@ -60,6 +63,7 @@ std::string name_in_layer(const TensorCheck& check) {
 }
 
 std::string layer_label(const TensorCheck& check) {
+  if (!check.row.empty()) return check.row;
   return check.layer == kNoLayer
              ? check.tensor.substr(check.tensor.rfind('.') + 1)
              : fmt::format("{}{}", check.layer, check.backward ? " backward" : "");
@@ -143,9 +147,11 @@ Facts first_wrong_facts(const FirstWrong& first) {
 
 std::vector<std::string> layer_labels(const VerifyResult& result) {
   std::vector<std::string> labels;
+  std::set<std::string> rows;
   for (const TensorCheck& check : result.checks) {
-    if (check.backend.empty() && (labels.empty() || labels.back() != layer_label(check)))
-      labels.push_back(layer_label(check));
+    const bool is_new = check.row.empty() ? labels.empty() || labels.back() != layer_label(check)
+                                          : rows.insert(check.row).second;
+    if (check.backend.empty() && is_new) labels.push_back(layer_label(check));
   }
   return labels;
 }
@@ -187,8 +193,8 @@ Table layer_table(const VerifyResult& result) {
 
 std::vector<std::string> verify_remarks(const VerifyResult& result) {
   std::vector<std::string> remarks = {
-      "Figures are error over budget, the worst of all steps; above 1 is wrong. Drift is the "
-      "relative L2 distance from an fp64 run."};
+      "Figures are error over budget, the worst of all steps; above 1 is wrong."};
+  if (!result.chained.empty()) remarks[0] += " Drift is the relative L2 distance from an fp64 run.";
   for (const ChainedRun& run : result.chained) {
     if (run.backend_logits.tokens > 0)
       remarks.push_back(agreement_text(run.backend, run.backend_logits));

@@ -86,17 +86,18 @@ struct Entry {
 
 class CaseRun {
  public:
-  CaseRun(const CaseRequest& request, RoofMeters& meters, const Blame& blame, Workload* split)
+  CaseRun(const CaseRequest& request, RoofMeters& meters, const Blame& blame, Workload* own)
       : request_(request),
         meters_(meters),
         blame_(blame),
-        whole_(split != nullptr ? nullptr : make_workload(request.spec, request.seed)),
-        workload_(split != nullptr ? split : whole_.get()) {}
+        whole_(own != nullptr ? nullptr : make_workload(request.spec, request.seed)),
+        workload_(own != nullptr ? own : whole_.get()) {}
 
   void check(int place, const SelectedBackend& selected) {
     blame_(place);
     Entry& entry = entries_.emplace_back(Entry{place, selected.backend});
-    if (workload_spec(request_.spec.workload).make != nullptr)
+    const std::string& workload = request_.spec.workload;
+    if (workload != kUsersOwnWorkload && workload_spec(workload).make != nullptr)
       entry.backend = with_fallback(selected.backend, selected.fallback);
     Backend& backend = *entry.backend;
     const DeviceInfo device = backend.device().info();
@@ -133,6 +134,13 @@ class CaseRun {
       trial->prepare_timing();
       entry.trial = std::move(trial);
     }
+  }
+
+  void decline_last(const std::string& reason) {
+    CaseResult& result = entries_.back().result;
+    result.status = Status::unsupported;
+    result.reason = reason;
+    result.kernel.clear();
   }
 
   void time() {
@@ -259,10 +267,16 @@ class CaseRun {
 
 std::vector<CaseResult> run_case(const CaseRequest& request,
                                  const std::vector<SelectedBackend>& selected, RoofMeters& meters,
-                                 const Blame& blame, Workload* split) {
+                                 const Blame& blame, Workload* own) {
   blame(kBlameHarness);
-  CaseRun run(request, meters, blame, split);
-  for (const int place : request.backends) run.check(place, selected[place]);
+  CaseRun run(request, meters, blame, own);
+  for (const int place : request.backends) {
+    try {
+      run.check(place, selected[place]);
+    } catch (const Declined& declined) {
+      run.decline_last(declined.what());
+    }
+  }
   run.time();
   return run.results();
 }

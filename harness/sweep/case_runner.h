@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "harness/backends/device.h"
@@ -13,6 +14,14 @@
 #include "harness/trial/trial.h"
 
 namespace plumbline {
+
+// Thrown by a kernel that finds only when it is called that it cannot take a case.
+struct Declined : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Names a case whose Workload the caller brings, and which is none of ours.
+inline constexpr std::string_view kUsersOwnWorkload = "problem";
 
 struct CaseRequest {
   Case spec;
@@ -30,10 +39,10 @@ inline constexpr int kBlameHarness = -1;
 
 // Checks a case on each back end, then times those that earned it in the same rounds. Returns one
 // result for each of the request's back ends. Exceptions pass through: the device may be unusable.
-// A layer that is split among ranks brings its own workload.
+// A layer that is split among ranks, and a user's module, bring their own workload.
 std::vector<CaseResult> run_case(const CaseRequest& request,
                                  const std::vector<SelectedBackend>& selected, RoofMeters& meters,
-                                 const Blame& blame, Workload* split = nullptr);
+                                 const Blame& blame, Workload* own = nullptr);
 
 // Samples each contender once a round, in a new random order each time, so that all of them meet
 // the same host. Returns whether other work kept this process waiting for a core.

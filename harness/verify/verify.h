@@ -34,6 +34,7 @@ struct TensorCheck {
   std::string note;  // the kernel that ran, its error, or why the tensor is unchecked
   Verdict verdict;
   bool backward = false;  // it is a gradient
+  std::string row;  // of the report, where no built-in family knows the name: its layer, or itself
 
   bool wrong() const { return !verdict.passed(); }
 };

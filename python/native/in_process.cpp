@@ -14,13 +14,13 @@ namespace {
 // fault.
 std::map<int, CaseResult> run_surviving(CaseRequest request,
                                         const std::vector<SelectedBackend>& selected,
-                                        RoofMeters& meters) {
+                                        RoofMeters& meters, Workload* own) {
   std::map<int, CaseResult> results;
   int blamed = kBlameHarness;
   const auto blame = [&](int backend) { blamed = backend; };
   while (!request.backends.empty()) {
     try {
-      const std::vector<CaseResult> finished = run_case(request, selected, meters, blame);
+      const std::vector<CaseResult> finished = run_case(request, selected, meters, blame, own);
       for (size_t i = 0; i < finished.size(); ++i) results[request.backends[i]] = finished[i];
       break;
     } catch (const nanobind::python_error&) {
@@ -41,7 +41,8 @@ std::map<int, CaseResult> run_surviving(CaseRequest request,
 }  // namespace
 
 RunResult run_in_process(const std::vector<Case>& cases,
-                         const std::vector<SelectedBackend>& selected, CaseRequest request) {
+                         const std::vector<SelectedBackend>& selected, CaseRequest request,
+                         Workload* own) {
   RunResult run{.context = describe_host()};
   RoofMeters meters;
   request.backends.resize(selected.size());
@@ -49,7 +50,7 @@ RunResult run_in_process(const std::vector<Case>& cases,
   for (size_t index = 0; index < cases.size(); ++index) {
     if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
     request.spec = cases[index];
-    for (auto& [place, result] : run_surviving(request, selected, meters)) {
+    for (auto& [place, result] : run_surviving(request, selected, meters, own)) {
       result.index = static_cast<int64_t>(index);
       run.cases.push_back(std::move(result));
     }

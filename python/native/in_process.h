@@ -12,7 +12,8 @@ namespace plumbline {
 // A sweep with no worker process, since a function defined in a test or a notebook exists only in
 // this one. A back end that throws is `errored`; one that crashes takes the process with it.
 RunResult run_in_process(const std::vector<Case>& cases,
-                         const std::vector<SelectedBackend>& selected, CaseRequest request);
+                         const std::vector<SelectedBackend>& selected, CaseRequest request,
+                         Workload* own = nullptr);
 
 // While this lives, glibc keeps the memory that is freed. By default it hands large blocks back to
 // the system, and every eager torch op then pays page faults for its result: several times its own

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <omp.h>
 
 #include <optional>
 
@@ -14,6 +15,7 @@
 #include "harness/cli/generate.h"
 #include "harness/sweep/result_file.h"
 #include "harness/sweep/worker.h"
+#include "python/native/bindings.h"
 #include "python/native/in_process.h"
 #include "python/native/python_backend.h"
 
@@ -79,17 +81,19 @@ std::pair<std::string, std::string> generate_with_text(const std::vector<std::st
   return {output.summary, output.json};
 }
 
-// For each op: the names of its input tensors, of its scalars and of its outputs.
+// For each op: the names of its input tensors, of its scalars, of its outputs, and of the inputs
+// that are weights.
 template <class... Kinds>
 nb::dict fields_of(const std::variant<Kinds...>&) {
   const nb::dict ops;
   const auto add = [&](auto op) {
-    nb::list inputs, scalars, outputs;
+    nb::list inputs, scalars, outputs, weights;
     op.tensors(op, [&](std::string_view name, const TensorView&, Role role) {
       (role == Role::output ? outputs : inputs).append(name);
+      if (role == Role::weight) weights.append(name);
     });
     op.scalars(op, [&](std::string_view name, const auto&) { scalars.append(name); });
-    ops[nb::cast(op.kName)] = nb::make_tuple(inputs, scalars, outputs);
+    ops[nb::cast(op.kName)] = nb::make_tuple(inputs, scalars, outputs, weights);
   };
   (add(Kinds{}), ...);
   return ops;
@@ -122,5 +126,12 @@ NB_MODULE(_native, module) {
   module.def("threads", host_threads);
   module.def("register_backend", register_python_backend);
   module.def("load_plugin", [](const std::string& file) { return load_plugin(file); });
-  module.def("validate_rounding", [](const std::string& text) { parse_rounding(text); });
+  module.def("set_threads", omp_set_num_threads);
+  module.def("rounding_bits",
+             [](const std::string& text) { return static_cast<uint64_t>(parse_rounding(text)); });
+  bind_noise(module);
+  bind_array_verdict(module);
+  bind_dump_verdict(module);
+  bind_op_verdict(module);
+  bind_problem(module);
 }

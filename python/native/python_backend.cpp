@@ -12,6 +12,7 @@
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/plugin_op.h"
 #include "harness/base/rounding_names.h"
+#include "harness/sweep/case_runner.h"
 
 namespace nb = nanobind;
 
@@ -36,14 +37,13 @@ nb::object torch_tensor(const TensorView& view, bool cuda) {
 
 // The op's scalars, and each tensor that it has as spell(view).
 nb::dict operands_of(const Op& op, const auto& spell) {
-  constexpr std::array kActivations = {"silu", "gelu_tanh", "gelu_erf", "relu"};
   nb::dict operands;
   for_each_tensor(op, [&](std::string_view name, const TensorView& view, Role) {
     operands[nb::cast(name)] = spell(view);
   });
   for_each_scalar(op, [&]<class Scalar>(std::string_view name, Scalar value) {
     if constexpr (std::is_same_v<Scalar, Activation>) {
-      operands[nb::cast(name)] = kActivations.at(static_cast<size_t>(value));
+      operands[nb::cast(name)] = kActivationNames.at(static_cast<size_t>(value));
     } else {
       operands[nb::cast(name)] = value;
     }
@@ -93,9 +93,8 @@ class PythonBackend : public Backend {
   std::unique_ptr<Kernel> plan(const Op& op) override {
     if (sliced(op)) return module_of(op).plan_pieces(*this, op);
     return call_python([&] {
-      const nb::dict operands =
-          operands_of(op, [&](const TensorView& view) { return torch_tensor(view, cuda_); });
-      return std::make_unique<PythonKernel>(backend_.attr("plan")(name_of(op), operands, stream()));
+      return std::make_unique<PythonKernel>(
+          backend_.attr("plan")(name_of(op), torch_operands(op, cuda_), stream()));
     });
   }
 
@@ -146,11 +145,17 @@ class PythonBackend : public Backend {
 
 }  // namespace
 
+nb::dict torch_operands(const Op& op, bool cuda) {
+  return operands_of(op, [&](const TensorView& view) { return torch_tensor(view, cuda); });
+}
+
 void rethrow_for_harness(nb::python_error& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) throw std::move(error);
   const nb::module_ errors = nb::module_::import_("plumbline._errors");
   if (error.matches(errors.attr("InputError"))) throw InputError(nb::str(error.value()).c_str());
-  throw std::runtime_error(nb::cast<std::string>(errors.attr("describe")(error.value())));
+  const auto text = nb::cast<std::string>(errors.attr("describe")(error.value()));
+  if (error.matches(PyExc_NotImplementedError)) throw Declined(text);
+  throw std::runtime_error(text);
 }
 
 std::shared_ptr<Backend> make_python_backend(nb::handle backend) {

@@ -8,18 +8,24 @@ from plumbline._generator import generate
 from plumbline._kernels import kernel
 from plumbline._recorder import record
 from plumbline._runs import CheckResult, check, include_dir, load_plugin, sweep
+from plumbline._verdict import Verdict, assert_matches, judge
+from plumbline._verify import verify
 
 __all__ = [
     "CheckResult",
     "InputError",
+    "Verdict",
+    "assert_matches",
     "check",
     "export",
     "generate",
     "include_dir",
+    "judge",
     "kernel",
     "load_plugin",
     "record",
     "sweep",
+    "verify",
 ]
 
 # The compiled module lies in lib/, where the harness finds its other libraries.

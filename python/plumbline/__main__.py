@@ -1,4 +1,4 @@
-"""`python -m plumbline`: `bench`, with Python plugins, the PyTorch peers, text and `export`."""
+"""`python -m plumbline`: `bench`, and whatever needs Python, PyTorch or transformers."""
 
 import os
 import signal
@@ -9,6 +9,8 @@ from plumbline._errors import InputError, print_error
 from plumbline._families.blocks.export_command import run_export
 from plumbline._generate_command import run_generate
 from plumbline._hub import with_models_fetched
+from plumbline._problem_command import run_problem
+from plumbline._verify import run_verify
 
 _EXIT_CANNOT_RUN = 2
 
@@ -22,6 +24,7 @@ def _run_bench(arguments: list[str]) -> int:
     code = _native.main(with_models_fetched(arguments), [sys.executable, "-m", "plumbline"])
     if arguments in (["--help"], ["-h"]):
         print("To record a Hugging Face model: python -m plumbline export --help")
+        print("To check and time a KernelBench problem: python -m plumbline problem --help")
     return code
 
 
@@ -30,6 +33,10 @@ def _run(arguments: list[str]) -> int:
         return run_generate(arguments[1:], _run_bench)
     if arguments[:1] == ["cache-cost"]:
         return run_cache_cost(arguments[1:], _run_bench)
+    if arguments[:1] == ["verify"]:
+        return run_verify(arguments[1:], _run_bench)
+    if arguments[:1] == ["problem"]:
+        return run_problem(arguments[1:])
     return run_export(arguments[1:]) if arguments[:1] == ["export"] else _run_bench(arguments)
 
 

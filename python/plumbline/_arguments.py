@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from plumbline._backend import Operands
+from plumbline._layouts import Layout
 from plumbline._modules import modules
 
 # Not an operand but a limit: no case has NaN in the cache slots that no sequence owns.
@@ -30,6 +31,14 @@ class Arguments:
     calls: Callable[[Operands], list[Operands]] = lambda operands: [operands]
     # What a case of these shapes needs besides its optional operands.
     needs: Callable[[Operands], list[str]] = lambda shapes: []
+    layouts: dict[str, Layout] = field(default_factory=dict)  # besides its own
+
+    # For `judge`: the op's operands from the user's keywords and outputs, and the least and the
+    # greatest value of each that holds indices.
+    from_keywords: Callable[[Operands], Operands] = lambda given: given
+    ranges: Callable[[Operands], dict[str, tuple[int, int]]] = lambda operands: {}
+    # How many axes of its first operand make up a token, if those before them may be flattened.
+    token_axes: int | None = 1
 
 
 def _from_fields(inputs: list[str], scalars: list[str], outputs: list[str]) -> Arguments:
@@ -48,6 +57,6 @@ def arguments_by_op() -> dict[str, Arguments]:
 
     own = modules("_ops", "arguments")
     return {
-        op: own[op].ARGUMENTS if op in own else _from_fields(*fields)
+        op: own[op].ARGUMENTS if op in own else _from_fields(*fields[:3])
         for op, fields in _native.op_fields().items()
     }

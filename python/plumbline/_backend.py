@@ -27,6 +27,7 @@ class Call:
     function: Callable[[], Any]
     outputs: Sequence[torch.Tensor]
     result: Any = None
+    finish: Callable[[], None] = lambda: None  # untimed, once the outputs are in place
 
     def settle(self) -> None:
         """Timed. Anything but a plain tensor may put its work off until it is read."""
@@ -43,10 +44,13 @@ class Call:
         )
 
     def collect(self) -> None:
+        if self.outputs:  # or else it writes them itself
+            self._copy_results()
+        self.finish()
+
+    def _copy_results(self) -> None:
         import torch
 
-        if not self.outputs:  # it writes them itself
-            return
         results = self.result if isinstance(self.result, tuple | list) else [self.result]
         found = [_spelled(result) for result in results]
         expected = [_spelled(output) for output in self.outputs]

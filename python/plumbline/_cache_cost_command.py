@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 
 from plumbline._errors import InputError, require
-from plumbline._families.blocks.export import _from_pretrained
 from plumbline._families.blocks.export_command import files_among, prompt_file
+from plumbline._families.blocks.loading import from_pretrained
 from plumbline._files import nameless_file, refuse_overwrites
 from plumbline._hub import model_folder
 
@@ -29,6 +29,6 @@ def run_cache_cost(arguments: list[str], run_bench: Callable[[list[str]], int]) 
     from transformers import AutoTokenizer
 
     folder = model_folder(options.model)
-    ids = _from_pretrained(AutoTokenizer, folder)(options.text)["input_ids"]
+    ids = from_pretrained(AutoTokenizer, folder)(options.text)["input_ids"]
     with nameless_file(str(ids)) as tokens:
         return run_bench(["cache-cost", f"--model={folder}", f"--tokens=@{tokens}", *others])

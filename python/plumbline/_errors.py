@@ -1,9 +1,11 @@
 """Faults in what the user gave us."""
 
+import difflib
 import importlib.util
 import re
 import sys
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 
 # The oldest versions that work, as pyproject.toml declares them. pip enforces them only with the
@@ -26,6 +28,14 @@ def require(*modules: str) -> None:
         if tuple(map(int, re.findall(r"\d+", found)[:2])) < FLOORS[name]:
             floor = ".".join(map(str, FLOORS[name]))
             raise InputError(f"this needs {name} {floor} or later, not {found}: {_INSTALL}")
+
+
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+        raise InputError(
+            f"unknown {kind} '{name}'; the nearest is '{nearest}' (known: {', '.join(known)})"
+        )
 
 
 def print_error(error: object) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from plumbline._chat import encode
 from plumbline._errors import InputError, require
-from plumbline._families.blocks.export import _from_pretrained
+from plumbline._families.blocks.loading import from_pretrained
 from plumbline._hub import model_folder
 
 OnText = Callable[[int, str], object]
@@ -50,7 +50,7 @@ def generate_text(
     except UnicodeEncodeError as error:
         raise InputError("a prompt is not valid UTF-8") from error
     folder = model_folder(model)
-    tokenizer = _from_pretrained(AutoTokenizer, folder)
+    tokenizer = from_pretrained(AutoTokenizer, folder)
     start, rests = encode(tokenizer, prompts, system, raw=raw, cached=load_cache is not None)
     if not all(rests):
         raise InputError("every prompt needs at least one token")

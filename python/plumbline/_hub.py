@@ -5,6 +5,7 @@ import importlib.util
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from plumbline._errors import InputError
 
@@ -22,6 +23,7 @@ _OPTIONAL_FILES = (
     "chat_template.jinja",
     _INDEX,
 )
+_MAX_CONFIG_BYTES = 100_000_000
 _NEED_WEIGHTS = ("verify", "generate", "cache-cost")
 _MODEL_FLAGS = ("--model", "--assistant")
 
@@ -56,6 +58,18 @@ def model_folder(model: str, *, weights: bool = True) -> str:
         return str(_download(model, weights))
     except Exception as error:  # the hub client's errors share no base class
         raise InputError(f"{model}: neither a folder nor a model of the hub: {error}") from error
+
+
+def config_of(model: str) -> dict[str, Any]:
+    """Empty if there is none to read; whoever loads the model then says why."""
+    with contextlib.suppress(InputError, OSError, ValueError, TypeError, RecursionError):
+        if Path(model, "adapter_config.json").exists():
+            return {"model_type": "peft"}
+        path = Path(model)
+        path = path if path.is_file() else Path(model_folder(model, weights=False), "config.json")
+        if path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
+            return dict(json.loads(path.read_bytes()))
+    return {}
 
 
 def _is_hub_name(text: str) -> bool:

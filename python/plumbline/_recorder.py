@@ -7,14 +7,18 @@ import functools
 import inspect
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from plumbline._calls import CALL, CallWriter
 from plumbline._errors import InputError, require
-from plumbline._families.blocks.decoder import CHOICES, LOGITS
+from plumbline._families.blocks.decoder import LOGITS
 from plumbline._families.blocks.hooks import watch_module
+from plumbline._families.blocks.stepping import past_tokens
 from plumbline._files import model_files, refuse_overwrites, replacing
+from plumbline._outputs import PART, ROOT, map_outputs
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +27,7 @@ DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 _OTHER_SPELLINGS = {"f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16"}
 _CHUNK_TOKENS = 64
+_LARGEST_PART = 4  # times the size of an output's first tensor
 
 
 def dtype_name(dtype: object) -> str:
@@ -34,27 +39,39 @@ def dtype_name(dtype: object) -> str:
     return name
 
 
+def _fits(values: Any, batch: int, tokens: int) -> bool:
+    return getattr(values, "shape", None) in ((tokens,), (1, tokens), (batch, tokens))
+
+
 class _Recorder:
     """Writes each tensor as it appears, so memory does not grow with depth."""
 
     def __init__(self, file: Any, names: str, gradients: str | None, compress: bool) -> None:
         self._steps = file.create_group("steps")
+        self._calls = file.create_group("calls")
+        self._writer = CallWriter()
         self._names = re.compile(names)
         self._gradients = None if gradients is None else re.compile(gradients)
         self._hooks = contextlib.ExitStack()
         self._compress = compress
         self._step: Any = None
+        self._call: Any = None
+        self._repeats: Counter[tuple[str, str]] = Counter()
         self._tokens_seen = 0
+        self.has_activations = False
 
     def attach(
         self, root: torch.nn.Module, hooks: contextlib.ExitStack, rename: Callable[[str], str]
     ) -> None:
-        hooks.enter_context(root.register_forward_pre_hook(self._begin_step, with_kwargs=True))
+        begin = root.register_forward_pre_hook(self._begin_step, with_kwargs=True, prepend=True)
+        hooks.enter_context(begin)
         hooks.enter_context(self._hooks)
         for name, weight in root.named_parameters():
             self._watch_gradient(rename(name), weight, self._write_weight_gradient)
         for path, module in root.named_modules():
             watch_module(rename(path), module, self._save, hooks)
+            save_parts = functools.partial(self._save_parts, rename(path) or ROOT)
+            hooks.enter_context(module.register_forward_hook(save_parts))
         hooks.enter_context(root.register_forward_hook(self._end_step, always_call=True))
 
     def _begin_step(self, root: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
@@ -63,22 +80,24 @@ class _Recorder:
         given = inspect.signature(root.forward).bind_partial(*args, **kwargs).arguments | kwargs
         tensors = [given.get("input_ids"), given.get("inputs_embeds"), *args, *kwargs.values()]
         first = next((tensor for tensor in tensors if torch.is_tensor(tensor)), None)
-        if first is None or first.ndim < 2:
-            raise InputError("a recorded module's first tensor must be [batch, tokens, ...]")
+        if first is None or first.ndim < 2 or first.numel() == 0:
+            first = torch.zeros(1, 1)
         batch, tokens = first.shape[:2]
         positions = given.get("position_ids")
-        if positions is None:
+        if not _fits(positions, batch, tokens):
             positions = torch.arange(tokens) + self._past_tokens(root, given)
         self._tokens_seen += tokens
 
         are_ids = first.ndim == 2 and not first.is_floating_point()
         inputs = {"input_ids": first if are_ids else torch.zeros(()), "position_ids": positions}
         mask = given.get("attention_mask")
-        if mask is not None and mask.ndim == 2:
+        if torch.is_tensor(mask) and mask.ndim == 2 and _fits(mask[:, -tokens:], batch, tokens):
             inputs["attention_mask"] = mask[:, -tokens:]
         self._step = self._steps.create_group(str(len(self._steps)))
+        self._call = self._calls.create_group(str(len(self._calls)))
         for name, values in inputs.items():
             self._step[name] = values.expand(batch, tokens).to("cpu", torch.int32).numpy()
+        self._writer.begin(root, args, kwargs, functools.partial(self._write, self._call))
         if first is given.get("inputs_embeds"):
             self._write_tokens(self._step, False, "inputs_embeds", first)
 
@@ -86,14 +105,31 @@ class _Recorder:
         """A transformers model goes on from the cache that it is given, and else starts afresh."""
         for argument in given.values():
             if hasattr(argument, "get_seq_length"):
-                return int(argument.get_seq_length())
+                return past_tokens(argument)
         return 0 if hasattr(root, "generation_config") else self._tokens_seen
 
     def _end_step(self, root: torch.nn.Module, _args: object, output: object) -> None:
         config = getattr(root, "config", None)
         if getattr(getattr(config, "text_config", config), "final_logit_softcapping", None):
             self._save("logits", getattr(output, "logits", None), False)
+        if self._step is not None:
+            self._call[CALL] = memoryview(self._writer.end(output))
         self._step = None
+
+    def _save_parts(self, path: str, _module: object, _args: object, output: object) -> None:
+        """The tensors of an output besides its first. Maps of scores grow too fast to keep."""
+        sizes: list[int] = []
+
+        def save(name: str, tensor: Any) -> Any:
+            sizes.append(tensor.numel())
+            is_map = tensor.ndim == 4 and sizes[-1] > _LARGEST_PART * sizes[0] and path != ROOT
+            if PART in name and not is_map:
+                self._write(self._call, name, tensor)
+                self.has_activations = True
+            return tensor
+
+        if self._step is not None and self._names.fullmatch(path):
+            map_outputs(save, path, output)
 
     def _save(self, name: str, tensor: object, heads_first: bool) -> None:
         import torch
@@ -102,8 +138,7 @@ class _Recorder:
             return
         if not isinstance(tensor, torch.Tensor):
             return
-        if not tensor.is_floating_point() and not name.endswith(CHOICES):
-            return
+        self.has_activations = True
         write = functools.partial(self._write_tokens, self._step, heads_first)
         write(name, tensor)
         self._watch_gradient(name, tensor, write)
@@ -116,30 +151,34 @@ class _Recorder:
 
     def _write_weight_gradient(self, name: str, gradient: Any) -> None:
         if len(self._steps):
-            self._write(self._steps[str(len(self._steps) - 1)], name, gradient, True)
+            self._write(self._steps[str(len(self._steps) - 1)], name, gradient)
 
     def _write_tokens(self, step: Any, heads_first: bool, name: str, tensor: Any) -> None:
         batch, tokens = step["input_ids"].shape
         one_head = tensor.ndim == 4 and tensor.shape[1:3] == (1, tokens)  # its strides tell nothing
-        tensor = tensor.transpose(1, 2) if heads_first or one_head else tensor
-        flat = tensor.ndim == 2 and len(tensor) == batch * tokens  # as a router works
-        if tensor.shape[:2] == (batch, tokens) or flat:
-            rows = tensor.reshape(batch, tokens, -1)
+        turned = (heads_first or one_head) and tensor.ndim == 4 and tensor.shape[2] == tokens
+        rows = tensor.transpose(1, 2) if turned else tensor
+        flat = rows.ndim == 2 and len(rows) == batch * tokens  # as a router works
+        if (rows.shape[:2] == (batch, tokens) or flat) and rows.numel() and not rows.is_complex():
+            rows = rows.reshape(batch, tokens, -1)
             self._write(step, name, rows, (1, min(tokens, _CHUNK_TOKENS), rows.shape[2]))
-        elif name in LOGITS and tensor.shape[:2] == (batch, 1):  # as `generate` asks for them
-            self._write(step, name, tensor, True)
+        elif name not in LOGITS or tensor.ndim != 3 or not 1 < tensor.shape[1] < tokens:
+            self._write(step, name, tensor)  # a built-in family refuses the logits of a few tokens
 
-    def _write(self, step: Any, name: str, tensor: Any, chunks: object) -> None:
+    def _write(self, group: Any, name: str, tensor: Any, chunks: object = True) -> None:
         import torch
 
-        # NumPy has no bfloat16; float32 holds it exactly.
-        stored = torch.float16 if tensor.dtype == torch.float16 else torch.float32
-        stored = stored if tensor.is_floating_point() else torch.int32
-        values = tensor.detach().to("cpu", stored).numpy()
-        while name in step:  # a module that runs more than once in a step
-            name += "'"
+        tensor = tensor.detach()
+        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        # NumPy has no bfloat16 or fp8; float32 holds them exactly.
+        stored = tensor.dtype if tensor.dtype in (torch.float16, torch.float64) else torch.float32
+        values = tensor.to("cpu", stored if tensor.is_floating_point() else torch.int64).numpy()
+        repeats = self._repeats[group.name, name]  # a module may run more than once in a step
+        self._repeats[group.name, name] += 1
+        name += "'" * repeats
         packing = {"compression": "gzip", "shuffle": True, "chunks": chunks}
-        step.create_dataset(name, data=values, **(packing if self._compress else {}))
+        packs = self._compress and values.size > 1
+        group.create_dataset(name, data=values, **(packing if packs else {}))
 
 
 @contextlib.contextmanager
@@ -158,7 +197,7 @@ def record(
 ) -> Iterator[None]:
     """Makes each call of `module` inside the block one step of the dump at `path`.
 
-    It keeps every [batch, tokens, ...] output of a submodule whose path matches the regular
+    It keeps the call's inputs, and the outputs of each submodule whose path matches the regular
     expression `names`. `dtype` is what the module computes in; by default, that of its first
     parameter. `tensor_parallel` counts the ranks that the module is split among. The file appears
     when the block ends, and not at all if the block raises.
@@ -190,7 +229,12 @@ def record(
         contextlib.ExitStack() as hooks,
     ):
         file.attrs.update(attributes)
-        _Recorder(file, names, gradients, compress).attach(module, hooks, _rename)
+        recorder = _Recorder(file, names, gradients, compress)
+        recorder.attach(module, hooks, _rename)
         yield
         if not len(file["steps"]):
             raise InputError(f"{path}: nothing was recorded; call the module, not its forward()")
+        if not recorder.has_activations:
+            raise InputError(
+                f"{path}: no activation was recorded; no module's path matches `names`"
+            )

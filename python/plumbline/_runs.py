@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from plumbline._arguments import arguments_by_op
 from plumbline._backend import Backend
 from plumbline._errors import InputError
 from plumbline._files import nameless_file
-from plumbline._kernels import UserKernel, backends_of, kernel_of
+from plumbline._kernels import UserKernel, backends_of, kernels_of
 
 # A decorated function, or the name of a back end.
 Subject = Callable[..., Any] | str
@@ -26,6 +26,7 @@ PathLike = str | os.PathLike[str]
 _FAILURES_SHOWN = 3
 _MAX_SEED = 1 << 53
 _MAX_SECONDS = 3600
+_MAX_THREADS = 4096
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +68,42 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if many else [values]
 
 
+@contextlib.contextmanager
+def _using_threads(threads: int | None) -> Iterator[None]:
+    from plumbline import _native
+
+    if threads is None:
+        yield
+        return
+    if type(threads) is not int or not 1 <= threads <= _MAX_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {_MAX_THREADS}")
+    before = _native.threads()
+    try:
+        _set_threads(threads)
+        yield
+    finally:
+        _set_threads(before)
+
+
+def _set_threads(count: int) -> None:
+    from plumbline import _native
+
+    _native.set_threads(count)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(count)
+
+
+def _mark_best(cases: list[Record], parameters: dict[str, dict[str, Any]]) -> None:
+    """Of a kernel's settings, the fastest on each case among those that are right on it."""
+    seen = set()
+    for case in sorted(cases, key=lambda case: case.get("median_s") or 0):
+        case["parameters"] = parameters[case["backend"]]
+        rivals = (case["index"], case["backend"].partition("[")[0])
+        if case["status"] == "passed" and case.get("median_s"):
+            case["best"] = rivals not in seen
+            seen.add(rivals)
+
+
 def _run(
     subjects: Sequence[Subject],
     suites: Sequence[PathLike],
@@ -75,22 +112,32 @@ def _run(
     axes: dict[str, Any],
     seed: int,
     seconds: float,
+    threads: int | None,
 ) -> list[Record]:
     from plumbline import _native, _registry
 
     if not subjects or not 0 <= seed <= _MAX_SEED:
         raise InputError(f"a run needs a back end, and a seed from 0 to {_MAX_SEED}")
-    functions = backends_of([kernel_of(each) for each in subjects if not isinstance(each, str)])
-    by_name = {backend.name: _registry.started(backend) for backend in functions}
-    backends: list[Backend | str] = []
+    kernels = [own for each in subjects if not isinstance(each, str) for own in kernels_of(each)]
+    parameters = {own.backend: dict(own.parameters) for own in kernels if own.parameters}
+    functions = {backend.name: backend for backend in backends_of(kernels)}
+    backends: dict[str, Backend | str] = {}
     for subject in subjects:
-        backend = subject if isinstance(subject, str) else by_name[kernel_of(subject).backend]
-        if backend not in backends:
-            backends.append(backend)
+        if isinstance(subject, str):
+            backends[f"named {subject}"] = subject
+        else:
+            backends |= {own.backend: functions[own.backend] for own in kernels_of(subject)}
     sets = [f"{axis}={','.join(map(str, _listed(values)))}" for axis, values in axes.items()]
     names = [os.fspath(suite) for suite in suites]
-    result = _native.run_suites(backends, fallback, names, os.fspath(model), sets, seed, seconds)
-    return list(json.loads(result)["cases"])
+    with _using_threads(threads):
+        for backend in functions.values():
+            _registry.started(backend)
+        result = _native.run_suites(
+            list(backends.values()), fallback, names, os.fspath(model), sets, seed, seconds
+        )
+    cases = list(json.loads(result)["cases"])
+    _mark_best([case for case in cases if case["backend"] in parameters], parameters)
+    return cases
 
 
 def _suites_for(kernel: UserKernel, files: contextlib.ExitStack) -> Sequence[PathLike]:
@@ -109,6 +156,7 @@ def check(
     model: PathLike = "",
     fallback: str = "",
     seed: int = 1,
+    threads: int | None = None,
     **axes: Any,
 ) -> CheckResult:
     """`bench check` for a decorated function, or for a back end by name.
@@ -118,8 +166,10 @@ def check(
     """
     with contextlib.ExitStack() as files:
         if suite is None:
-            suite = "all" if isinstance(kernel, str) else _suites_for(kernel_of(kernel), files)
-        result = CheckResult(_run([kernel], _listed(suite), model, fallback, axes, seed, 0))
+            suite = "all" if isinstance(kernel, str) else _suites_for(kernels_of(kernel)[0], files)
+        result = CheckResult(
+            _run([kernel], _listed(suite), model, fallback, axes, seed, 0, threads)
+        )
     if not result.ok:
         print(result, file=sys.stderr)  # pytest shows it in full beside the failure
     return result
@@ -133,15 +183,17 @@ def sweep(
     fallback: str = "",
     seed: int = 1,
     seconds: float = 0.75,
+    threads: int | None = None,
     **axes: Any,
 ) -> list[Record]:
     """Checks and times functions and named back ends, interleaved, for `seconds` each per case.
 
-    Returns one dict per case and back end: the `cases` of `bench --json`.
+    Returns one dict per case and back end: the `cases` of `bench --json`. Those of a kernel with
+    parameters also have `parameters` and, if they were timed, `best`.
     """
     if not 0 < seconds <= _MAX_SECONDS:
         raise InputError(f"seconds must be above 0 and at most {_MAX_SECONDS}")
-    return _run(_listed(backends), _listed(suite), model, fallback, axes, seed, seconds)
+    return _run(_listed(backends), _listed(suite), model, fallback, axes, seed, seconds, threads)
 
 
 def load_plugin(path: PathLike) -> list[str]:

@@ -109,20 +109,6 @@ void count_rejections(const Rejections& rejections, RuleCounts& counts) {
   for (size_t rule = 0; rule < counts.size(); ++rule) counts[rule] += rejections[rule] ? 1 : 0;
 }
 
-// The edge cases of `bench check` that these plain kernels get through quickly.
-std::vector<Case> selftest_cases(const WorkloadSpec& spec, const SpecimenSet& set, DType dtype) {
-  std::vector<Case> cases;
-  for (const CaseGroup& group : spec.groups) {
-    for (const Case& edge : cases_of_rows(spec.name, group.edges)) {
-      const Case c = resolve(edge.with("dtype", std::string(name_of(dtype))));
-      int64_t terms = set.matrices;
-      for (const std::string_view axis : set.product_axes) terms *= c.number(axis);
-      if (terms <= 1'400'000) cases.push_back(c);
-    }
-  }
-  return cases;
-}
-
 // A cause or undeclared rounding, in a Label's words. Empty if nothing is inferred.
 std::string claim_of(const Finding& finding) {
   const auto says = [&](std::string_view text) {
@@ -220,6 +206,19 @@ void score_seed(const WorkloadSpec& spec, DType dtype, uint64_t seed, bool every
 }
 
 }  // namespace
+
+std::vector<Case> selftest_cases(const WorkloadSpec& spec, const SpecimenSet& set, DType dtype) {
+  std::vector<Case> cases;
+  for (const CaseGroup& group : spec.groups) {
+    for (const Case& edge : cases_of_rows(spec.name, group.edges)) {
+      const Case c = resolve(edge.with("dtype", std::string(name_of(dtype))));
+      int64_t terms = set.matrices;
+      for (const std::string_view axis : set.product_axes) terms *= c.number(axis);
+      if (terms <= 1'400'000) cases.push_back(c);
+    }
+  }
+  return cases;
+}
 
 bool SelftestResult::passed() const {
   return std::ranges::all_of(scores, [](const SpecimenScore& score) {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/dtype.h"
+#include "harness/cases/workload_spec.h"
 
 namespace plumbline {
 
@@ -43,6 +43,11 @@ struct SelftestResult {
   // No miss, no false alarm and no false cause, by Plumbline's rule.
   bool passed() const;
 };
+
+struct SpecimenSet;
+
+// The edge cases of `bench check` that these plain kernels get through quickly.
+std::vector<Case> selftest_cases(const WorkloadSpec& spec, const SpecimenSet& set, DType dtype);
 
 // Diagnoses each bug on its first wrong case and on one that the seed picks, or on `every_case`.
 // With `op`, only that op's kernels run; throws InputError if it has none.

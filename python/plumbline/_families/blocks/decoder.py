@@ -11,7 +11,11 @@ STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
 # What `bench verify` has a backward pass for: the decoder layers, back to the first one's input.
 LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
 LOGITS = ("lm_head", "logits")
-CHOICES = "router_choices"  # the one tensor of integers
+# Those of the built-in families. The exporter must know them without the compiled module.
+_BUILT_IN_TYPES = """llama mistral ministral qwen2 qwen3 qwen3_moe gpt_oss gemma2 gemma3 gemma3_text
+    gemma4 gemma4_text gemma4_unified gemma4_unified_text gemma4_assistant
+    gemma4_unified_assistant"""
+BUILT_IN_TYPES = _BUILT_IN_TYPES.split()
 
 
 def text_path(path: str) -> str:

@@ -1,19 +1,20 @@
-"""Runs a Hugging Face causal LM and records the tensors that `bench verify` judges."""
+"""Runs a Hugging Face model and records the tensors that `verify` judges."""
 
 from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plumbline._errors import InputError, require
+from plumbline._errors import InputError, describe, require
 from plumbline._families.blocks import decoder
+from plumbline._families.blocks.loading import from_pretrained, load_model
+from plumbline._families.blocks.other_models import run_steps, takes_text
 from plumbline._files import model_files, refuse_overwrites
 from plumbline._gradients import backward_rounding, run_backward
 from plumbline._modules import modules
-from plumbline._recorder import dtype_name, record
+from plumbline._recorder import record
 
 MAX_TOKENS = 1 << 24  # in a dump: batch times length
 _MAX_POSITION = (1 << 31) - 1
@@ -25,53 +26,24 @@ _ASSISTANT_TYPES = {kind: family for family in _ASSISTANTS for kind in family.MO
 _MEDIA_TOKENS = ("image_token_id", "video_token_id", "audio_token_id")
 
 
-def _from_pretrained(loader: Any, name: str, **options: object) -> Any:
-    if name.startswith(("/", ".")) and not Path(name).is_dir():
-        raise InputError(f"{name}: no such folder")
-    try:
-        return loader.from_pretrained(name, **options)
-    except Exception as error:  # transformers, its hub client and safetensors share no base class
-        raise InputError(f"{name}: {loader.__name__} cannot load it: {error}") from error
-
-
 def _media_tokens(model: Any) -> list[int]:
     tokens = (getattr(model.config, key, None) for key in _MEDIA_TOKENS)
     return [token for token in tokens if token is not None]
-
-
-def _load_model(name: str, dtype: str | None, attention: str, device: str) -> Any:
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    config = _from_pretrained(AutoConfig, name)
-    if config.is_encoder_decoder:
-        raise InputError(f"{name}: '{config.model_type}' is an encoder-decoder model")
-    # Converting after loading would round the RoPE frequencies too.
-    model, report = _from_pretrained(
-        AutoModelForCausalLM,
-        name,
-        dtype=dtype_name(dtype) if dtype else "auto",
-        attn_implementation=attention,
-        output_loading_info=True,
-        **decoder.load_options(config),
-    )
-    if report["missing_keys"]:  # transformers would fill them with random numbers
-        raise InputError(f"{name}: the checkpoint has no tensor '{min(report['missing_keys'])}'")
-    try:
-        return model.to(device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device '{device}': {error}") from error
 
 
 def _token_ids(model: Any, prompts: Sequence[str | Sequence[int]]) -> list[list[int]]:
     from transformers import AutoTokenizer
 
     if any(isinstance(prompt, str) for prompt in prompts):
-        tokenizer = _from_pretrained(AutoTokenizer, model.name_or_path)
+        tokenizer = from_pretrained(AutoTokenizer, model.name_or_path)
         prompts = [tokenizer(p)["input_ids"] if isinstance(p, str) else p for p in prompts]
     sequences = [[int(token) for token in prompt] for prompt in prompts]
-    if not sequences or not all(sequences):
+    if not sequences:
+        raise InputError("export needs --prompt, --prompt-file or --tokens")
+    if not all(sequences):
         raise InputError("every prompt needs at least one token")
-    vocabulary = model.get_input_embeddings().num_embeddings
+    text = model.config.get_text_config()
+    vocabulary = getattr(text, "vocab_size", None) or model.get_input_embeddings().num_embeddings
     media = _media_tokens(model)
     for sequence in sequences:
         for token in sequence:
@@ -141,6 +113,7 @@ def export(
     assistant: Any = None,
     draft_steps: int = 3,
     gradients: bool = False,
+    inputs: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes a dump of the prefill and of `decode_steps` greedy steps.
 
@@ -148,6 +121,9 @@ def export(
     included. Each prompt is text or token ids; several make a left-padded batch. `dtype` (by
     default the checkpoint's), `attention` (by default "eager") and `device` say how to load it.
     `gradients` adds those of the prompts' next-token loss, for the decoder layers.
+
+    `inputs` are more keywords for a model with no built-in family, such as a processor's result.
+    Without them, a model of images or sound gets seeded noise.
 
     With the model's own `assistant`, given like the model, the dump is of its `draft_steps` drafts.
     """
@@ -167,22 +143,40 @@ def export(
     if not 1 <= draft_steps <= _MAX_DRAFT_STEPS:
         raise InputError(f"the draft steps must be from 1 to {_MAX_DRAFT_STEPS}")
     if isinstance(model, str | os.PathLike):
-        model = _load_model(os.fspath(model), dtype, attention or "eager", device or "cpu")
+        model = load_model(os.fspath(model), dtype, attention or "eager", device or "cpu")
     elif dtype or attention or device:
         raise InputError("a loaded model keeps its own dtype, attention and device")
 
     if model.config.model_type in _ASSISTANT_TYPES:
         raise InputError("the model is an assistant: give it to --assistant, its target to --model")
 
-    sequences = _token_ids(model, [prompts] if isinstance(prompts, str) else prompts)
+    prompts = [prompts] if isinstance(prompts, str) else prompts
+    sequences = (
+        _token_ids(model, prompts) if prompts or (takes_text(model) and not inputs) else [[]]
+    )
     if len(sequences) * (max(map(len, sequences)) + decode_steps) > MAX_TOKENS:
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
     producer = decoder.producer(model)
+    built_in = model.config.model_type in decoder.BUILT_IN_TYPES
+    built_in &= model.can_generate() and not hasattr(model, "peft_config")
+    if assistant is not None or gradients or prefill_chunk or start_position:
+        if model.config.is_encoder_decoder or not (takes_text(model) and model.can_generate()):
+            raise InputError("chunks, a start position, an assistant and gradients need a decoder")
+    elif not built_in:
+        ids, mask = _padded(model, sequences) if prompts else (None, None)
+        with torch.no_grad(), record(model, out, producer=producer, compress=compress):
+            try:
+                run_steps(model, ids, mask, inputs or {}, decode_steps)
+            except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
+                raise InputError(f"the model fails on these inputs: {describe(error)}") from error
+        return
+    if inputs:
+        raise InputError("this export takes prompts, and no other inputs")
     if isinstance(assistant, str | os.PathLike):
         like = (str(model.dtype), attention or "eager", str(model.device))
-        assistant = _load_model(os.fspath(assistant), *like)
+        assistant = load_model(os.fspath(assistant), *like)
     options: dict[str, Any] = {
-        "names": decoder.STANDARD_NAMES,
+        "names": decoder.STANDARD_NAMES if built_in else ".*",
         "producer": producer,
         "compress": compress,
     }

@@ -3,11 +3,14 @@
 import argparse
 import json
 import shlex
+import zipfile
 from pathlib import Path
 
 from plumbline._errors import InputError
+from plumbline._families.blocks.decoder import BUILT_IN_TYPES
 from plumbline._families.blocks.export import ASSISTANT_TITLES, export
 from plumbline._files import model_files, refuse_overwrites
+from plumbline._hub import config_of
 
 _EXAMPLE = """example:
   python -m plumbline export --model HuggingFaceTB/SmolLM2-135M-Instruct \\
@@ -37,6 +40,15 @@ def files_among(*texts: object) -> list[str]:
     return [text.path for text in texts if isinstance(text, FileText)]
 
 
+def _arrays(path: str) -> dict[str, object]:
+    import numpy
+
+    try:
+        return dict(numpy.load(path))
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: not an .npz file of arrays: {error}") from error
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m plumbline export",
@@ -52,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--tokens", token_ids, "1,2,3", "a prompt as token ids; needs no tokenizer"),
     ):
         add(flag, dest="prompts", action="append", type=parse, metavar=metavar, help=meaning)
+    add("--inputs", metavar="FILE.npz", help="other inputs, such as pixel_values (default: noise)")
     add("--decode-steps", type=int, default=0, metavar="N", help="greedy steps after the prefill")
     add("--prefill-chunk", type=int, metavar="N", help="prefill N tokens a step")
     add("--start-position", type=int, default=0, metavar="N", help="the first token's position")
@@ -70,20 +83,25 @@ def _parser() -> argparse.ArgumentParser:
 def run_export(arguments: list[str]) -> int:
     options = vars(_parser().parse_args(arguments))
     summary = options.pop("json")
-    if not options["prompts"]:
-        raise InputError("export needs --prompt, --prompt-file or --tokens")
+    inputs = [options["inputs"]] if options["inputs"] else []
+    options |= {"prompts": options["prompts"] or [], "inputs": inputs and _arrays(inputs[0])}
     models = [*model_files(options["model"]), *model_files(options["assistant"])]
-    refuse_overwrites([options["out"], summary], [*files_among(*options["prompts"]), *models])
+    refuse_overwrites(
+        [options["out"], summary], [*files_among(*options["prompts"]), *inputs, *models]
+    )
     export(**options)
 
     from transformers.utils.hub import cached_file
 
-    folder = str(
-        Path(str(cached_file(options["assistant"] or options["model"], "config.json"))).parent
+    name = options["assistant"] or options["model"]
+    folder = (
+        name if Path(name).is_dir() else str(Path(str(cached_file(name, "config.json"))).parent)
     )
     dump = str(options["out"])
     if summary:
         summary.write_text(json.dumps({"plumbline_version": 1, "model": folder, "dump": dump}))
     print(f"Wrote {dump}. To judge it:")
-    print("  " + shlex.join(["bench", "verify", "--model", folder, "--dump", dump]))
+    built_in = options["assistant"] or config_of(folder).get("model_type") in BUILT_IN_TYPES
+    program = ["bench"] if built_in else ["python", "-m", "plumbline"]
+    print("  " + shlex.join([*program, "verify", "--model", folder, "--dump", dump]))
     return 0

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
+from plumbline._outputs import ROOT
+
 if TYPE_CHECKING:
     import torch
 
@@ -34,8 +36,9 @@ def _ends_with(path: str, end: str) -> bool:
     return f".{path}".endswith(f".{end}")
 
 
-def _is_heads_first(x: Any) -> bool:
-    """Gemma 3 normalises a transposed view of [batch, tokens, heads, dim]."""
+def has_heads_first(path: str, args: Any) -> bool:
+    """Of a module's output. Gemma 3 normalises a transposed view of [batch, tokens, heads, dim]."""
+    x: Any = args[0] if args and path.endswith("_norm") else None
     return bool(getattr(x, "ndim", 0) == 4 and x.stride(1) < x.stride(2))
 
 
@@ -43,7 +46,7 @@ def _on_output(
     save: Save, name: str, _module: object, args: tuple[object, ...], output: object
 ) -> None:
     tensor = output[0] if isinstance(output, tuple) and output else output
-    save(name, tensor, name.endswith("_norm") and bool(args) and _is_heads_first(args[0]))
+    save(name, tensor, has_heads_first(name, args))
 
 
 def _on_input(
@@ -114,7 +117,7 @@ def watch_module(
     path: str, module: torch.nn.Module, save: Save, hooks: contextlib.ExitStack
 ) -> None:
     """Until `hooks` closes, saves the module's output and the tensors that no module returns."""
-    on_output = functools.partial(_on_output, save, path or "output")
+    on_output = functools.partial(_on_output, save, path or ROOT)
     hooks.enter_context(module.register_forward_hook(on_output))
     for end, names in _INPUT_NAMES.items():
         if _ends_with(path, end):

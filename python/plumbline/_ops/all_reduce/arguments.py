@@ -1,3 +1,6 @@
 from plumbline._arguments import Arguments
 
-ARGUMENTS = Arguments("parts")
+ARGUMENTS = Arguments(
+    "parts",
+    token_axes=2,
+)

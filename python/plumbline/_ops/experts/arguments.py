@@ -4,4 +4,5 @@ ARGUMENTS = Arguments(
     "x choices weights gate_up down",
     "gate_up_bias down_bias gate_up_scales down_scales activation interleaved limit alpha "
     "up_offset",
+    ranges=lambda op: {"choices": (0, len(op["down"]) - 1)},
 )

@@ -1,5 +1,7 @@
 from plumbline._arguments import Arguments
 
 ARGUMENTS = Arguments(
-    "logits k", calls=lambda op: [op | {"k": op["choices"].shape[1], "out": op["choices"]}]
+    "logits k",
+    calls=lambda op: [op | {"k": op["choices"].shape[1], "out": op["choices"]}],
+    from_keywords=lambda given: {name: given[name] for name in given if name != "k"},
 )

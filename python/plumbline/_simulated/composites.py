@@ -1,0 +1,117 @@
+"""Fused ATen ops as the steps that an honest kernel may round.
+
+torch's own decompositions serve for the rest. Of these it has none, or one that rounds less.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _with_bias(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = torch.bmm(a, b) if a.ndim == 3 else torch.mm(a, b) if b.ndim == 2 else torch.mv(a, b)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
+def _for_each_query_head(q: Tensor, x: Tensor) -> Tensor:
+    return x if x.shape[1] == q.shape[1] else x.repeat_interleave(q.shape[1] // x.shape[1], 1)
+
+
+def _scores(q: Tensor, k: Tensor, causal: bool, mask: Tensor | None, scale: float) -> Tensor:
+    scores = q @ _for_each_query_head(q, k).mT * scale
+    if causal:
+        visible = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        scores = scores.masked_fill(~visible, -torch.inf)
+    return scores if mask is None else scores + mask
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    _dropout: float = 0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    scores = _scores(q, k, is_causal, attn_mask, scale).float()
+    top = scores.amax(-1, keepdim=True)
+    empty = top.isneginf()
+    weights = (scores - top.masked_fill(empty, 0)).exp()
+    total = weights.sum(-1, keepdim=True).masked_fill(empty, 1)
+    out = (weights / total).to(q.dtype) @ _for_each_query_head(q, v)
+    # In the layout of the real op, on which a later view() may rely.
+    return out.transpose(1, 2).contiguous().transpose(1, 2), (top + total.log()).squeeze(-1)
+
+
+def _attention_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    _dropout: float,
+    is_causal: bool,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    lse = lse.masked_fill(lse.isneginf(), 0).unsqueeze(-1)
+    weights = (_scores(q, k, is_causal, attn_mask, scale).float() - lse).exp().to(q.dtype)
+    mean = (dout.float() * out.float()).sum(-1, keepdim=True)
+    dweights = (dout @ _for_each_query_head(q, v).mT).float()
+    dscores = (weights * (dweights - mean)).to(q.dtype) * scale
+    dk, dv = (
+        each.unflatten(1, (k.shape[1], -1)).sum(2) for each in (dscores.mT @ q, weights.mT @ dout)
+    )
+    return dscores @ _for_each_query_head(q, k), dk, dv
+
+
+def _grouped_product(a: Tensor, b: Tensor, offs: Tensor | None = None, *rest: Any) -> Any:
+    if offs is None or (a.ndim, b.ndim) != (2, 3) or any(each is not None for each in rest):
+        return NotImplemented
+    ends = [0, *offs.tolist()]
+    parts = [a[first:end] @ b[i] for i, (first, end) in enumerate(itertools.pairwise(ends))]
+    return torch.cat([*parts, a.new_zeros(len(a) - ends[-1], b.shape[2])])
+
+
+def _scaled_product(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    _scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    _fast: bool = False,
+) -> Tensor:
+    product = aten.mm(a.float(), b.float()) * scale_a * scale_b
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
+
+def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(x.float(), *args, **kwargs)
+    return variance.sqrt().to(x.dtype), mean.to(x.dtype)
+
+
+COMPOSITES: dict[str, Callable[..., Any]] = {
+    "addmm": _with_bias,
+    "addmv": _with_bias,
+    "baddbmm": _with_bias,
+    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+    "_grouped_mm": _grouped_product,
+    "_scaled_mm": _scaled_product,
+    "std": lambda *args, **kwargs: _deviation_and_mean(*args, **kwargs)[0],
+    "std_mean": _deviation_and_mean,
+}

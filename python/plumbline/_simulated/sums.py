@@ -1,0 +1,250 @@
+"""The error of ops that add many terms.
+
+An fp32 sum of n terms t with the result r is off by U sqrt(n/3 (r^2 + sum t^2)) in the worst order,
+one term after another. Each of these ops is linear in each operand, so running it on their squares
+gives sum t^2.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from plumbline._simulated.precision import Noise, U, format_of
+from plumbline._simulated.run import Handler, Run
+from plumbline._simulated.wide import (
+    Wide,
+    each_tensor,
+    is_inexact,
+    named_arguments,
+    op_name,
+    tensors_in,
+    wrapped,
+)
+
+_WEIGHTS_AT_ONCE = 1 << 18  # in fp64 they stay in the cache
+_TERMS_OF_A_PARTIAL_SUM = 64
+
+# The number of terms, from the op's arguments and a result.
+_Count = Callable[[Any, Tensor], float]
+
+
+def _sum_noise(run: Run, terms: float, dtype: torch.dtype) -> Noise:
+    variance = terms / 3
+    if run.precision.partial_sums and run.precision.narrow:
+        roundoff = format_of(run.precision.narrow)[0] / U
+        variance += math.ceil(terms / _TERMS_OF_A_PARTIAL_SUM) / 6 * roundoff**2
+    deviation = math.sqrt(variance)
+    drift = terms / 4 if run.precision.truncating else 0
+    return Noise(relative=deviation, by_terms=deviation, shared=drift)
+
+
+def _squared(tree: Any) -> Any:
+    return each_tensor(lambda x: x.abs().square() if is_inexact(x.dtype) else x, tree)
+
+
+def _with_noise(run: Run, y: Tensor, dtype: torch.dtype, count: float, terms: Any) -> Tensor:
+    noise = _sum_noise(run, count, dtype)
+    if y.is_complex() and terms is not None:
+        size = float(terms.mean().sqrt())
+        noise, terms = Noise(noise.relative, absolute=noise.by_terms * size), None
+    return run.rounded(y, dtype, noise, terms)
+
+
+def _reduction(count_of: _Count, averages: bool = False) -> Handler:
+    def handler(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+        dtype = kwargs.get("dtype") or args[0].dtype
+        args = each_tensor(run.widened, args)
+        y, _ = run.compute(func, args, kwargs)
+        if not is_inexact(y.dtype) or y.numel() == 0:
+            return wrapped(y, dtype)
+        count = max(count_of(args, y), 1)
+        run.flops += args[0].numel()
+        terms = None
+        if run.rounder:
+            real = {key: value for key, value in kwargs.items() if key != "dtype"}
+            terms = func(*_squared(args), **real).double() / (count if averages else 1)
+        return wrapped(_with_noise(run, y, dtype, count, terms), dtype)
+
+    return handler
+
+
+def _operand(run: Run, tensor: Tensor, count: float) -> Tensor:
+    """As tensor cores would get it. An outer product, such as of positions, never goes there."""
+    x = run.widened(tensor)
+    precision = run.precision
+    if run.rounder is None or count == 1 or not x.is_floating_point():
+        return x
+    if precision.operands and precision.narrow and not run.is_stored(tensor):
+        if not (precision.every_op and tensor.dtype == precision.narrow):
+            return run.rounder.disturb(x.clone(), format_of(precision.narrow))
+    elif precision.tf32 and tensor.dtype.itemsize >= 4:
+        return run.rounder.cut_to_tf32(x)
+    return x
+
+
+def _matrix_product(run: Run, func: Any, args: Any, _kwargs: Any) -> Any:
+    a, b = args[:2]
+    if not is_inexact(a.dtype):
+        return func(*args)
+    dtype, count = args[2] if len(args) > 2 else a.dtype, a.shape[-1]
+    left = _operand(run, a, count)
+    left_squares = _squared(left) if run.rounder else None
+    in_parts = b.ndim == 2 and run.is_stored(b)
+    columns = max(_WEIGHTS_AT_ONCE // max(count, 1), min(left.numel() // max(count, 1), 1024), 1)
+    results, terms = [], []
+    for part in b.split(columns, 1) if in_parts else [b]:
+        right = _operand(run, part, count)
+        results.append(left @ right)
+        if run.rounder:
+            terms.append(left_squares @ (_squared(right) if right.is_complex() else right.square()))
+    y, squares = (torch.cat(p, -1) if len(p) > 1 else next(iter(p), None) for p in (results, terms))
+    run.flops += 2 * count * y.numel()
+    return Wide(_with_noise(run, y, dtype, count, squares), dtype)
+
+
+def _convolution(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    forward = op_name(func) == "convolution"
+    dtype, weight = args[0].dtype, args[1 if forward else 2]
+    if forward and args[2] is not None:  # as a projection's, the bias may follow a rounding
+        with run.inside(func):
+            y = func(*args[:2], None, *args[3:], **kwargs)
+            return y + args[2].view(-1, *[1] * (y.ndim - 2))
+    kernel = weight[0].numel()
+    # Of the result or the input's gradient, and then of the weight's and the bias's gradients.
+    counts = [kernel] if forward else [weight[:, 0].numel(), *[args[0][:, 0].numel()] * 2]
+    args = each_tensor(lambda x: _operand(run, x, kernel), args)
+    results = func(*args, **kwargs)
+    squares = func(*_squared(args), **kwargs) if run.rounder else [None] * 3
+    if forward:
+        results, squares = [results], [squares if run.rounder else None]
+        run.flops += 2 * kernel * (args[0] if args[6] else results[0]).numel()
+    noisy = tuple(
+        None if y is None else Wide(_with_noise(run, y, dtype, count, terms), dtype)
+        for y, count, terms in zip(results, counts, squares, strict=False)
+    )
+    return noisy[0] if forward else noisy
+
+
+def _scattered_sum(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """Each addition is rounded to the dtype, and an element that none reaches stays as it is."""
+    y, dtype = run.compute(func, args, kwargs)
+    named = named_arguments(func, args, kwargs)
+    adds = named.get("accumulate", True) and named.get("reduce") not in ("amax", "amin")
+    if not adds or not y.is_floating_point():
+        return wrapped(y, dtype)
+    run.rounds = True
+    if run.rounder:
+        wide, keywords = each_tensor(run.widened, (args, kwargs))
+        nonzero = each_tensor(lambda x: (x != 0).double() if is_inexact(x.dtype) else x, wide)
+        additions = (func(*nonzero, **keywords).abs() - 1).clamp(min=0)
+        terms = (additions - 1).clamp(min=0) * (
+            y.square() + func(*_squared(wide), **keywords).abs()
+        )
+        roundoff = run.precision.result_format(dtype)[0] / U
+        noisy = run.rounded(y.clone(), dtype, Noise(by_terms=roundoff / 3), terms)
+        y = torch.where(additions > 0, noisy, y)
+    return wrapped(y, dtype)
+
+
+def _running(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """Products, and sums of logarithms: each step adds a rounding of the same relative size."""
+    y, dtype = run.compute(func, args, kwargs)
+    steps = args[0].numel() / max(y.numel(), 1) if y.shape != args[0].shape else y.size(args[1])
+    deviation = math.sqrt(steps / 3)
+    absolute = deviation if op_name(func) == "logcumsumexp" else 0
+    return wrapped(run.rounded(y, dtype, Noise(deviation, absolute)), dtype)
+
+
+def _variance(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """Welford's method, which torch uses, also errs by the mean times the deviation."""
+    x, dtype = run.widened(args[0]), args[0].dtype
+    named = named_arguments(func, args, kwargs)
+    axes = {"dim": named["dim"] or None, "keepdim": True}
+    mean = x.mean(**axes)
+    count = x.numel() / max(mean.numel(), 1)
+    correction = 1 if named["correction"] is None else named["correction"]
+    variance = (x - mean).abs_().square_().sum(**axes) / max(count - correction, 0)
+    run.flops += 3 * x.numel()
+    deviation = math.sqrt(count / 3)
+    square_mean = mean.abs().square()
+    results = (
+        run.rounded(variance.clone(), dtype, Noise(deviation, by_terms=2), square_mean * variance),
+        _with_noise(run, mean, dtype, count, (square_mean + variance.nan_to_num()) / count),
+    )
+    if not named["keepdim"]:
+        results = each_tensor(lambda y: y.squeeze(named["dim"] or list(range(x.ndim))), results)
+    return wrapped(results if op_name(func) == "var_mean" else results[0], dtype)
+
+
+def _normalised(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """native_layer_norm, in far fewer passes than its decomposition takes."""
+    x, shape, weight, bias, eps = args
+    y, mean, scale = func(run.widened(x), shape, None, None, eps)
+    run.flops += 5 * y.numel()
+    if run.rounder:
+        count, fp32 = math.prod(shape), format_of(torch.float32)
+        deviation, offset = math.sqrt(count / 3), (mean * scale).square()
+        shift = run.rounder.disturb(
+            mean.clone(), fp32, Noise(deviation, by_terms=deviation), 1 / (scale.square() * count)
+        )
+        factor = run.rounder.disturb(
+            scale.clone(), fp32, Noise(1 + deviation / 2, by_terms=1), offset * scale.square()
+        )
+        y.mul_(factor / scale).sub_((shift - mean) * scale)
+        mean, scale = shift, factor
+    y = Wide(run.rounded(y, x.dtype, Noise(relative=1)), x.dtype)
+    with run.inside(func):
+        y = y if weight is None else y * weight
+        y = (y if bias is None else y + bias).to(x.dtype)
+    return y, Wide(mean, torch.float32), Wide(scale, torch.float32)
+
+
+def _triangular_solve(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """Substitution gives the exact solution for a right side that has the sums' errors."""
+    x, dtype = run.compute(func, args, kwargs)
+    if run.rounder:
+        a, b = map(run.widened, args)
+        a = a.triu() if kwargs["upper"] else a.tril()
+        left = kwargs.get("left", True)
+        terms = a.square() @ x.square() if left else x.square() @ a.square()
+        # Drawn on x, since noise leaves round numbers alone, and b may be an identity.
+        noise = _sum_noise(run, a.shape[-1], dtype)
+        moved = run.rounder.disturb(x.clone(), format_of(torch.float32), noise, terms) - x
+        x = func(a, b + moved, **kwargs)
+    return wrapped(run.rounded(x, dtype), dtype)
+
+
+def _reduced(args: Any, y: Tensor) -> float:
+    return float(args[0].numel() / y.numel())
+
+
+def _pooled(args: Any, y: Tensor) -> float:
+    window = math.prod(args[1]) if len(args) > 2 and not list(tensors_in(args[1:])) else 1
+    return max(_reduced(args, y), window)
+
+
+HANDLERS: tuple[tuple[str, Handler], ...] = (
+    ("sum nansum col2im unfold_backward", _reduction(_reduced)),
+    ("mean", _reduction(_reduced, averages=True)),
+    ("cumsum", _reduction(lambda args, y: y.size(args[1]) if y.ndim else 1)),
+    (
+        "avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward "
+        "avg_pool3d_backward _adaptive_avg_pool2d_backward",
+        _reduction(_pooled, averages=True),
+    ),
+    ("mm bmm mv dot", _matrix_product),
+    ("convolution convolution_backward", _convolution),
+    (
+        "index_add index_put _index_put_impl scatter_add scatter_reduce embedding_dense_backward",
+        _scattered_sum,
+    ),
+    ("prod cumprod logcumsumexp", _running),
+    ("var var_mean", _variance),
+    ("native_layer_norm", _normalised),
+    ("linalg_solve_triangular", _triangular_solve),
+)
