@@ -79,6 +79,7 @@ int run_problem(const nb::object& contest, const std::string& name, const std::s
       run_in_process({c}, selected, {.seed = seed, .limits = {.seconds = seconds}}, &workload);
   run.context.command = command;
   run.context.seed = seed;
+  run.context.threads = host_threads();
   for (const SelectedBackend& each : selected) {
     run.context.backends.push_back(each.name);
     if (!each.is_peer()) run.context.asked_for[each.name] = {each.name};

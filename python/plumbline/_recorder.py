@@ -78,7 +78,9 @@ class _Recorder:
         import torch
 
         given = inspect.signature(root.forward).bind_partial(*args, **kwargs).arguments | kwargs
-        tensors = [given.get("input_ids"), given.get("inputs_embeds"), *args, *kwargs.values()]
+        tensors = [given.get("input_ids"), given.get("inputs_embeds")]
+        tensors += [given.get("decoder_input_ids")] if given.get("encoder_outputs") else []
+        tensors += [*args, *kwargs.values()]
         first = next((tensor for tensor in tensors if torch.is_tensor(tensor)), None)
         if first is None or first.ndim < 2 or first.numel() == 0:
             first = torch.zeros(1, 1)

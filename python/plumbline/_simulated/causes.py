@@ -27,7 +27,7 @@ _AS_GOOD = 1.03
 _MOST_ALIKE_SHOWN = 2
 
 # What a changed program may raise, such as for shapes that no longer fit.
-_BROKEN = (RuntimeError, IndexError, TypeError, ValueError, AssertionError, KeyError)
+_BROKEN = (RuntimeError, LookupError, TypeError, ValueError, AssertionError, ArithmeticError)
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Inquiry:
             slope = float((change * best.residual).sum())
             curvature = float(change.square().sum())
             gain = slope**2 / (curvature or math.inf) / best.residual.numel()
-            if gain < 1e-4 * best.misfit or (turn > 2 and best.misfit - gain > 0.9 * start.misfit):
+            if gain <= 1e-4 * best.misfit or (turn > 2 and best.misfit - gain > 0.9 * start.misfit):
                 break
             step = -slope / curvature * (other.number - best.number)
             crosses_zero = (best.number + step) * best.number < 0 and neighbour.cause == "constant"
@@ -159,7 +159,8 @@ class Inquiry:
 
     def diagnose(self, over_budget: float, weights: dict[str, Tensor]) -> Diagnosis:
         diagnosis = Diagnosis()
-        fits = self._closest(weights, diagnosis)
+        # Many changes give zeros, and so does a kernel that never ran.
+        fits = self._closest(weights, diagnosis) if self._target.any() else []
         best = fits[0] if fits else None
         left = (
             self._over_budget(best.neighbour.changes(best.number), self._precision) if best else 2

@@ -104,12 +104,38 @@ def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, T
     return variance.sqrt().to(x.dtype), mean.to(x.dtype)
 
 
+def _batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    """torch rounds a batch's statistics to the dtype."""
+    mean, variance = running_mean, running_variance
+    if training or mean is None or variance is None:
+        variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
+        if running_mean is not None and running_variance is not None:
+            count = x.numel() // x.shape[1]
+            running_mean.lerp_(mean.to(running_mean.dtype), momentum)
+            running_variance.lerp_((variance * count / (count - 1)).to(running_mean.dtype), momentum)
+    scale = (variance + eps).rsqrt()
+    channels = (-1, *[1] * (x.ndim - 2))
+    factor = (scale.float() if weight is None else scale.float() * weight).view(channels)
+    y = x * factor - mean.view(channels) * factor  # as the folded form that kernels use
+    return (y if bias is None else y + bias.view(channels)).to(x.dtype), mean.clone(), scale
+
+
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "addmm": _with_bias,
     "addmv": _with_bias,
     "baddbmm": _with_bias,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+    "native_batch_norm": _batch_norm,
     "_grouped_mm": _grouped_product,
     "_scaled_mm": _scaled_product,
     "std": lambda *args, **kwargs: _deviation_and_mean(*args, **kwargs)[0],

@@ -144,7 +144,8 @@ class Dump:
                 with outside_run():
                     inputs = self._token_inputs(step, masks)
                 ids = inputs.pop("input_ids")
-                state = stepping.carried(model(ids, **stepping.taken_by(model, inputs), **state))
+                output = model(ids, **stepping.taken_by(model, inputs), **state)
+                state = stepping.carried(model, output)
                 continue
 
             def read(name: str, dtype: torch.dtype, step: DumpStep = step) -> Tensor:

@@ -13,7 +13,7 @@ from torch._decomp import decomposition_table
 from plumbline._errors import InputError
 from plumbline._simulated import decisions, sums
 from plumbline._simulated.composites import COMPOSITES
-from plumbline._simulated.precision import NO_NOISE, Noise, format_of
+from plumbline._simulated.precision import NO_NOISE, SIXTEEN_BITS, Noise, U, format_of
 from plumbline._simulated.run import Handler, Run
 from plumbline._simulated.wide import (
     Wide,
@@ -126,6 +126,13 @@ def _cast(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     return Wide(run.rounded(exact, dtype), dtype)
 
 
+def _is_residual_sum(run: Run, name: str, args: Any, dtype: torch.dtype) -> bool:
+    """Even a fused kernel may store the sum of two inputs, and go on from what it stored."""
+    if name != "add" or run.precision.every_op or dtype not in SIXTEEN_BITS:
+        return False
+    return all(isinstance(x, Tensor) and run.is_stored(x) for x in args)
+
+
 def _pointwise(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     name, dtype = op_name(func), nominal_dtype(args, kwargs)
     noise = POINTWISE[name]
@@ -140,6 +147,10 @@ def _pointwise(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     y, _ = run.compute(func, args, kwargs)
     if y.is_complex():  # its parts are sums of products, which may cancel
         noise = Noise(relative=1, absolute=float(y.abs().mean()) if y.numel() else 0)
+    if run.jumps and run.rounder and name == "div" and isinstance(args[1], Tensor):
+        y *= 1 + U * run.rounder.random.gauss(0, 1)  # by a reciprocal, an exact tie is a near one
+    if run.rounder and run.precision.operands and _is_residual_sum(run, name, args, dtype):
+        run.rounder.disturb(y, format_of(dtype))
     run.flops += y.numel() * is_inexact(y.dtype)
     return wrapped(run.rounded(y, dtype, noise), dtype)
 

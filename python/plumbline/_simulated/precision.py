@@ -50,8 +50,9 @@ class Precision:
         )
 
     def result_format(self, dtype: torch.dtype) -> Format:
-        """A reference in fp64 stands for code in fp32."""
-        return format_of(dtype if self.every_op and dtype in SIXTEEN_BITS else torch.float32)
+        """A reference in fp64 stands for code in fp32, which may flush subnormals to zero."""
+        roundoff, gap = format_of(dtype if self.every_op and dtype in SIXTEEN_BITS else torch.float32)
+        return roundoff, max(gap, 2.0**-125)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,10 @@ def _with_noise(run: Run, y: Tensor, dtype: torch.dtype, count: float, terms: An
     if y.is_complex() and terms is not None:
         size = float(terms.mean().sqrt())
         noise, terms = Noise(noise.relative, absolute=noise.by_terms * size), None
+    elif terms is not None and count > _TERMS_OF_A_PARTIAL_SUM:
+        # Equal terms all round one way. Only for them does r^2 reach n times the sum of t^2.
+        squares = y.square()
+        terms = terms + squares.where(squares > terms * (count * (1 - 1e-9)), 0) * (count / 12)
     return run.rounded(y, dtype, noise, terms)
 
 
@@ -77,9 +81,9 @@ def _operand(run: Run, tensor: Tensor, count: float) -> Tensor:
     """As tensor cores would get it. An outer product, such as of positions, never goes there."""
     x = run.widened(tensor)
     precision = run.precision
-    if run.rounder is None or count == 1 or not x.is_floating_point():
+    if run.rounder is None or not x.is_floating_point():
         return x
-    if precision.operands and precision.narrow and not run.is_stored(tensor):
+    if precision.operands and precision.narrow and count > 1 and not run.is_stored(tensor):
         if not (precision.every_op and tensor.dtype == precision.narrow):
             return run.rounder.disturb(x.clone(), format_of(precision.narrow))
     elif precision.tf32 and tensor.dtype.itemsize >= 4:

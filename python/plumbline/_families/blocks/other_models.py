@@ -88,7 +88,7 @@ def run_steps(model: Any, ids: Any, mask: Any, given: Mapping[str, Any], steps: 
     for _ in range(steps):
         token = output.logits[:, -1:].argmax(-1)
         tokens = torch.cat([tokens, token], 1)
-        state = taken_by(model, carried(output))
+        state = carried(model, output)
         if state and not two_stacks:  # an image is in the cache by now
             inputs = {name: x for name, x in inputs.items() if name == "attention_mask"}
         inputs[f"{prefix}input_ids"] = token if state else tokens

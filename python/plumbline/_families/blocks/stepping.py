@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 # Models return it under the name of the argument that takes it.
-_CARRIED = ("past_key_values", "cache", "cache_params", "state", "mems", "past_buckets_states")
+_CARRIED = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")
 
 
 def is_empty_cache(value: Any) -> bool:
@@ -49,7 +49,9 @@ def taken_by(model: Any, keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name in names}
 
 
-def carried(output: Any) -> dict[str, Any]:
-    """The keywords that let the next call go on from this output."""
-    states = {name: getattr(output, name, None) for name in _CARRIED}
-    return {name: state for name, state in states.items() if state is not None}
+def carried(model: Any, output: Any) -> dict[str, Any]:
+    """The keyword that lets the next call go on from this output, if there is one."""
+    for name in taken_by(model, dict.fromkeys(_CARRIED)):
+        if (state := getattr(output, name, None)) is not None:
+            return {name: state}
+    return {}
