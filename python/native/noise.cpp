@@ -54,7 +54,8 @@ __attribute__((target_clones("avx2", "default"))) void add_noise(double* values,
     const double draw = signed_fraction(mantissa * d.keys[0] + exponent * d.keys[1]);
     const double moved = y + y * d.shared + std::sqrt(12 * variance) * draw;
     // A count, a mask or a position comes out exact in any honest kernel.
-    const double unit = std::abs(y) < 0x1p20 && std::abs(y) > 0x1p10 ? y : mantissa * 0x1p10;
+    const bool is_slight = variance < 0x1p-26 * y * y && std::abs(y) < 0x1p10;
+    const double unit = is_slight || std::abs(y) > 0x1p20 ? mantissa * 0x1p10 : y;
     values[i] = whole(unit) != unit && std::abs(moved) < 1e300 ? moved : y;
   }
 }

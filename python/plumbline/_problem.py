@@ -105,7 +105,11 @@ class Contest:
         torch.manual_seed(self.seed)
         arguments = self._init_inputs()
         torch.manual_seed(self.seed)
-        return kind(*arguments).to(self.device, self.dtype).eval()
+        # It stays in training mode, as there, so a batch norm uses the batch's own statistics.
+        model = kind(*arguments).to(self.device, self.dtype)
+        for module in model.modules():
+            module.training &= "Dropout" not in type(module).__name__
+        return model
 
     def inputs(self, seed: int, variation: str = "as drawn") -> list[Any]:
         def vary(x: Tensor) -> Tensor:

@@ -104,6 +104,12 @@ def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, T
     return variance.sqrt().to(x.dtype), mean.to(x.dtype)
 
 
+def _log_softmax(x: Tensor, dim: int, _to_float: bool) -> Any:
+    """torch rounds the sum and its logarithm to the dtype, which matters where the sum is near 1."""
+    shifted = x.float() - x.amax(dim, keepdim=True) if x.numel() else x
+    return (shifted - shifted.exp().sum(dim, keepdim=True).to(x.dtype).log()).to(x.dtype)
+
+
 def _batch_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -121,7 +127,9 @@ def _batch_norm(
         if running_mean is not None and running_variance is not None:
             count = x.numel() // x.shape[1]
             running_mean.lerp_(mean.to(running_mean.dtype), momentum)
-            running_variance.lerp_((variance * count / (count - 1)).to(running_mean.dtype), momentum)
+            running_variance.lerp_(
+                (variance * count / (count - 1)).to(running_mean.dtype), momentum
+            )
     scale = (variance + eps).rsqrt()
     channels = (-1, *[1] * (x.ndim - 2))
     factor = (scale.float() if weight is None else scale.float() * weight).view(channels)
@@ -135,6 +143,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "baddbmm": _with_bias,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+    "_log_softmax": _log_softmax,
     "native_batch_norm": _batch_norm,
     "_grouped_mm": _grouped_product,
     "_scaled_mm": _scaled_product,

@@ -84,8 +84,7 @@ def choose(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     named = named_arguments(func, args, kwargs)
     scores, decision = _as_decided(run, op_name(func), x)
     if run.jumps and run.rounder:  # equal scores may come in any order
-        draws = torch.Generator().manual_seed(run.rounder.random.getrandbits(53))
-        jitter = torch.rand(x.shape, dtype=torch.float64, generator=draws)
+        jitter = run.rounder.draws(x.shape)
         scores = scores + jitter * (scores.abs().nan_to_num(0, 0, 0) * 1e-12 + 1e-100)
     results = func(scores, *args[1:], **kwargs)
     indices = results if isinstance(results, Tensor) else results[1]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 
 from plumbline._errors import InputError
-from plumbline._simulated import decisions, sums
+from plumbline._simulated import decisions, row_ops, sums
 from plumbline._simulated.composites import COMPOSITES
 from plumbline._simulated.precision import NO_NOISE, SIXTEEN_BITS, Noise, U, format_of
 from plumbline._simulated.run import Handler, Run
@@ -45,7 +45,8 @@ _EXACT = """
     repeat repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll scatter
     select_backward select_scatter slice_backward slice_scatter stack tril tril_indices triu
     triu_indices unique_consecutive unique_dim upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d where zero zeros zeros_like _efficientzerotensor"""
+    upsample_nearest3d where zero zeros zeros_like _efficientzerotensor allclose
+    as_strided_scatter cummax cummin nanmedian nonzero_static _conj_physical"""
 _UNINITIALISED = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"
 _UNDECLARED_VIEWS = "_unsafe_view unsafe_split unsafe_split_with_sizes"
 
@@ -74,17 +75,18 @@ def _view(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(func(run.widened(args[0]), *args[1:], **kwargs), args[0].dtype)
 
 
+def _conjugate(run: Run, _func: Any, args: Any, kwargs: Any) -> Any:
+    """A copy, since the ops that a run computes would overlook a view's flag."""
+    return _exact(run, aten._conj_physical.default, args, kwargs)
+
+
 def _reshape_in_place(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     if not isinstance(args[0], Wide):
         return func(*each_tensor(narrowed, args), **kwargs)
     exact = func(*each_tensor(run.widened, args), **kwargs)
-    with torch._C._DisableTorchDispatch(), torch.no_grad():
-        room = torch.UntypedStorage(exact.untyped_storage().nbytes(), device="meta")
-        torch._C._set_meta_in_tls_dispatch_include(True)
-        try:
-            aten.set_(args[0], room, exact.storage_offset(), exact.shape, exact.stride())
-        finally:
-            torch._C._set_meta_in_tls_dispatch_include(False)
+    reshaped = Wide(exact, args[0].dtype)
+    with torch._C._DisableTorchDispatch():
+        args[0].data = reshaped
     return args[0]
 
 
@@ -136,8 +138,11 @@ def _is_residual_sum(run: Run, name: str, args: Any, dtype: torch.dtype) -> bool
 def _pointwise(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     name, dtype = op_name(func), nominal_dtype(args, kwargs)
     noise = POINTWISE[name]
-    if kwargs.get("rounding_mode"):
-        return decisions.stepwise(run, func, args, kwargs)
+    if mode := kwargs.get("rounding_mode"):
+        if not any(is_inexact(x.dtype) for x in tensors_in(args)):
+            return decisions.stepwise(run, func, args, kwargs)
+        with run.inside(func):
+            return getattr(torch, mode)(torch.div(*args))
     if name == "pow" and isinstance(args[1], int | float) and args[1] == 2:
         noise = NO_NOISE
     elif run.rounder and name in (*_ADDITIONS, "mul", "div", "pow"):
@@ -177,11 +182,14 @@ def _in_place(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
             run.writable(target)
         return func(*args, **kwargs)
     pure = getattr(aten, op_name(func).removesuffix("_"), None)
-    if func.namespace != "aten" or pure is None:
+    has_pure_form = op_name(func).endswith("_") or all(name in kwargs for name in written)
+    if not has_pure_form and func in decomposition_table:
+        return _composite(decomposition_table[func], run, func, args, kwargs)
+    if func.namespace != "aten" or pure is None or not has_pure_form:
         for target in targets:
             run.writable(target)
-        _unmodelled(run, func, args, kwargs)
-        return targets[0] if func._schema.returns else None
+        results = _unmodelled(run, func, args, kwargs)
+        return targets[0] if any(each.alias_info for each in func._schema.returns) else results
     with run.inside(func):
         if func is aten.copy_.default:
             results = args[1]
@@ -253,6 +261,7 @@ _HANDLERS: dict[str, Handler] = {
         ("_fft_r2c _fft_c2c _fft_c2r", _transform),
         (decisions.STEPWISE, decisions.stepwise),
         *sums.HANDLERS,
+        *row_ops.HANDLERS,
     )
     for name in names.split()
 }
@@ -278,6 +287,8 @@ def handler_of(func: Any) -> Handler:
         return _in_place
     if func.namespace != "aten":
         return _unmodelled
+    if func is aten._conj.default:
+        return _conjugate
     if func.is_view:
         return _bits if func is aten.view.dtype else _view
     if decisions.chooses(func):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import random
 from dataclasses import dataclass
 
@@ -51,7 +52,9 @@ class Precision:
 
     def result_format(self, dtype: torch.dtype) -> Format:
         """A reference in fp64 stands for code in fp32, which may flush subnormals to zero."""
-        roundoff, gap = format_of(dtype if self.every_op and dtype in SIXTEEN_BITS else torch.float32)
+        roundoff, gap = format_of(
+            dtype if self.every_op and dtype in SIXTEEN_BITS else torch.float32
+        )
         return roundoff, max(gap, 2.0**-125)
 
 
@@ -100,10 +103,14 @@ class Rounder:
         )
         return y
 
+    def draws(self, shape: torch.Size) -> Tensor:
+        """Uniform, with a mean of 0 and a variance of 1."""
+        source = torch.Generator().manual_seed(self.random.getrandbits(53))
+        return (torch.rand(shape, dtype=torch.float64, generator=source) - 0.5) * math.sqrt(12)
+
     def unrounded(self, x: Tensor, stored_as: Format) -> Tensor:
         """Values that storing would have turned into these."""
-        draws = torch.Generator().manual_seed(self.random.getrandbits(53))
-        shifts = torch.rand(x.shape, dtype=torch.float64, generator=draws) - 0.5
+        shifts = self.draws(x.shape) / math.sqrt(12)
         return x + shifts * (2 * stored_as[0] * x.abs()).clamp(min=stored_as[1])
 
     def scalar(self, value: float, to: Format) -> float:

@@ -55,6 +55,7 @@ class Run(TorchDispatchMode):  # type: ignore[misc]
         self.random_ops: set[str] = set()
         self.flops = 0.0
         self.rounds = False  # whether any op was inexact
+        self.has_products = False
         self.trace: Trace | None = None
         self.open_composites: list[Any] = []
         # Writes to a plain tensor go to an fp64 copy of its storage, or else are undone.

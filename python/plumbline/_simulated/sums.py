@@ -33,7 +33,7 @@ _TERMS_OF_A_PARTIAL_SUM = 64
 _Count = Callable[[Any, Tensor], float]
 
 
-def _sum_noise(run: Run, terms: float, dtype: torch.dtype) -> Noise:
+def _sum_noise(run: Run, terms: float) -> Noise:
     variance = terms / 3
     if run.precision.partial_sums and run.precision.narrow:
         roundoff = format_of(run.precision.narrow)[0] / U
@@ -48,7 +48,7 @@ def _squared(tree: Any) -> Any:
 
 
 def _with_noise(run: Run, y: Tensor, dtype: torch.dtype, count: float, terms: Any) -> Tensor:
-    noise = _sum_noise(run, count, dtype)
+    noise = _sum_noise(run, count)
     if y.is_complex() and terms is not None:
         size = float(terms.mean().sqrt())
         noise, terms = Noise(noise.relative, absolute=noise.by_terms * size), None
@@ -108,6 +108,7 @@ def _matrix_product(run: Run, func: Any, args: Any, _kwargs: Any) -> Any:
             terms.append(left_squares @ (_squared(right) if right.is_complex() else right.square()))
     y, squares = (torch.cat(p, -1) if len(p) > 1 else next(iter(p), None) for p in (results, terms))
     run.flops += 2 * count * y.numel()
+    run.has_products |= count > 1
     return Wide(_with_noise(run, y, dtype, count, squares), dtype)
 
 
@@ -126,7 +127,11 @@ def _convolution(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     squares = func(*_squared(args), **kwargs) if run.rounder else [None] * 3
     if forward:
         results, squares = [results], [squares if run.rounder else None]
-        run.flops += 2 * kernel * (args[0] if args[6] else results[0]).numel()
+        transposed = args[6]
+        run.flops += 2 * kernel * (args[0] if transposed else results[0]).numel()
+        if transposed:  # torch adds the parts that overlap in the dtype
+            roundoff = run.precision.result_format(dtype)[0] / U
+            counts = [weight[:, 0].numel() + weight[0, 0].numel() / 4 * roundoff**2]
     noisy = tuple(
         None if y is None else Wide(_with_noise(run, y, dtype, count, terms), dtype)
         for y, count, terms in zip(results, counts, squares, strict=False)
@@ -158,7 +163,8 @@ def _scattered_sum(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
 def _running(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     """Products, and sums of logarithms: each step adds a rounding of the same relative size."""
     y, dtype = run.compute(func, args, kwargs)
-    steps = args[0].numel() / max(y.numel(), 1) if y.shape != args[0].shape else y.size(args[1])
+    keeps_shape = op_name(func) != "prod" and y.ndim > 0
+    steps = y.size(args[1]) if keeps_shape else args[0].numel() / max(y.numel(), 1)
     deviation = math.sqrt(steps / 3)
     absolute = deviation if op_name(func) == "logcumsumexp" else 0
     return wrapped(run.rounded(y, dtype, Noise(deviation, absolute)), dtype)
@@ -185,29 +191,6 @@ def _variance(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(results if op_name(func) == "var_mean" else results[0], dtype)
 
 
-def _normalised(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
-    """native_layer_norm, in far fewer passes than its decomposition takes."""
-    x, shape, weight, bias, eps = args
-    y, mean, scale = func(run.widened(x), shape, None, None, eps)
-    run.flops += 5 * y.numel()
-    if run.rounder:
-        count, fp32 = math.prod(shape), format_of(torch.float32)
-        deviation, offset = math.sqrt(count / 3), (mean * scale).square()
-        shift = run.rounder.disturb(
-            mean.clone(), fp32, Noise(deviation, by_terms=deviation), 1 / (scale.square() * count)
-        )
-        factor = run.rounder.disturb(
-            scale.clone(), fp32, Noise(1 + deviation / 2, by_terms=1), offset * scale.square()
-        )
-        y.mul_(factor / scale).sub_((shift - mean) * scale)
-        mean, scale = shift, factor
-    y = Wide(run.rounded(y, x.dtype, Noise(relative=1)), x.dtype)
-    with run.inside(func):
-        y = y if weight is None else y * weight
-        y = (y if bias is None else y + bias).to(x.dtype)
-    return y, Wide(mean, torch.float32), Wide(scale, torch.float32)
-
-
 def _triangular_solve(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     """Substitution gives the exact solution for a right side that has the sums' errors."""
     x, dtype = run.compute(func, args, kwargs)
@@ -217,7 +200,7 @@ def _triangular_solve(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
         left = kwargs.get("left", True)
         terms = a.square() @ x.square() if left else x.square() @ a.square()
         # Drawn on x, since noise leaves round numbers alone, and b may be an identity.
-        noise = _sum_noise(run, a.shape[-1], dtype)
+        noise = _sum_noise(run, a.shape[-1])
         moved = run.rounder.disturb(x.clone(), format_of(torch.float32), noise, terms) - x
         x = func(a, b + moved, **kwargs)
     return wrapped(run.rounded(x, dtype), dtype)
@@ -249,6 +232,5 @@ HANDLERS: tuple[tuple[str, Handler], ...] = (
     ),
     ("prod cumprod logcumsumexp", _running),
     ("var var_mean", _variance),
-    ("native_layer_norm", _normalised),
     ("linalg_solve_triangular", _triangular_solve),
 )

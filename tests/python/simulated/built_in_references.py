@@ -106,7 +106,9 @@ def experts(op):
         if limit := op["limit"]:
             gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
         silu = op["activation"] == "silu"
-        gate = gate * (gate * op["alpha"]).sigmoid() if silu else ACTIVATIONS[op["activation"]](gate)
+        gate = (
+            gate * (gate * op["alpha"]).sigmoid() if silu else ACTIVATIONS[op["activation"]](gate)
+        )
         y = project("down", e, gate * (up + op["up_offset"])) * op["weights"][tokens, places, None]
         out.index_add_(0, tokens, y.to(out.dtype))
     return {"out": out}
@@ -114,7 +116,9 @@ def experts(op):
 
 def rotated(op, x, sign=1):
     angles = (op["positions"][..., None] * op["inv_freq"])[:, :, None]
-    cos, sin = ((wave * op["amplitude"]).to(x.dtype) for wave in (angles.cos(), sign * angles.sin()))
+    cos, sin = (
+        (wave * op["amplitude"]).to(x.dtype) for wave in (angles.cos(), sign * angles.sin())
+    )
     a, b = (x[..., ::2], x[..., 1::2]) if op["interleaved"] else x.chunk(2, -1)
     pair = [a * cos - b * sin, b * cos + a * sin]
     return torch.stack(pair, -1).flatten(-2) if op["interleaved"] else torch.cat(pair, -1)
@@ -207,7 +211,9 @@ def written(op, name):
 
 
 def outputs_of(name, op):
-    return {key: written(op, key).clone() for key in plumbline._native.op_fields()[name][2] if key in op}
+    return {
+        key: written(op, key).clone() for key in plumbline._native.op_fields()[name][2] if key in op
+    }
 
 
 def simulated_verdict(name, op, rounding):

@@ -271,3 +271,20 @@ def test_a_built_in_op_by_name():
 def test_a_built_in_ops_bad_operands(op, operands, message):
     with pytest.raises(plumbline.InputError, match=message):
         judge(torch.ones(4, 8), op, **operands)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 2).unsqueeze_(0).transpose_(1, 2) + 1,
+        lambda x: (8 * x).log_softmax(-1),
+        lambda x: torch.div(40 * x, x.abs() + 1, rounding_mode="trunc"),
+        lambda x: torch.fft.hfft2(x.float()),
+        lambda x: x.float().quantile(0.3, dim=1),
+        lambda x: F.conv_transpose2d(x.view(1, 4, 16, 16), x[:3].flatten()[:72].view(4, 2, 3, 3)),
+        lambda x: x[0, 0].logcumsumexp(0),
+    ],
+)
+def test_torchs_own_results_of_awkward_ops_pass(function):
+    x = torch.randn(32, 32).bfloat16()
+    assert_matches(function(x), function, x)
