@@ -114,7 +114,7 @@ class CallReader:
         if "dtype" in value:
             return dtype_named(value["dtype"])
         if "tuple" in value or "list" in value:
-            items = [self._decoded(item, read) for item in value.get("tuple", value.get("list"))]
+            items = [self._decoded(item, read) for item in next(iter(value.values()))]
             return items if "list" in value else tuple(items)
         if "dict" in value:
             fields = {key: self._decoded(item, read) for key, item in value["dict"].items()}

@@ -118,7 +118,9 @@ class UserKernel:
 
         assert self.prepare is not None
         weights = _native.op_fields()[self.op][3]
-        arguments = {name: given.get(name) for name in inspect.signature(self.prepare).parameters}
+        arguments: Operands = {
+            name: given.get(name) for name in inspect.signature(self.prepare).parameters
+        }
         for name, value in arguments.items():
             is_activation = torch.is_tensor(value) and value.dtype != torch.int32
             if is_activation and name not in weights:

@@ -18,6 +18,7 @@ def map_outputs(change: Callable[[str, Any], Any], name: str, output: Any) -> An
 
     if isinstance(output, torch.Tensor):
         return change(name, output)
+    before: dict[Any, Any]
     if isinstance(output, tuple | list):
         before = dict(enumerate(output))
     elif isinstance(output, dict):

@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="S",
         help="for the whole run",
     )
-    add("--threads", type=_within(int, 1, 4096), metavar="N")
+    add("--threads", type=_within(int, 1, 4096), metavar="N", help="(default: all cores)")
     add("--json", default="", metavar="FILE", help="write the results as JSON")
     add("--out", default="", metavar="DIR", help=f"write {', '.join(_OUT_FILES)}")
     add("--junit", default="", metavar="FILE", help="write JUnit XML")

@@ -92,7 +92,7 @@ class _Recorder:
 
         are_ids = first.ndim == 2 and not first.is_floating_point()
         inputs = {"input_ids": first if are_ids else torch.zeros(()), "position_ids": positions}
-        mask = given.get("attention_mask")
+        mask: Any = given.get("attention_mask")
         if torch.is_tensor(mask) and mask.ndim == 2 and _fits(mask[:, -tokens:], batch, tokens):
             inputs["attention_mask"] = mask[:, -tokens:]
         self._step = self._steps.create_group(str(len(self._steps)))

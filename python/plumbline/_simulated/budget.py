@@ -62,4 +62,5 @@ class FloatBudget:
         self._native.write(value.numpy(), variance.numpy())
         roundoff = max(format_of(self.dtype)[0], format_of(actual.dtype)[0], U)
         own = roundoff * as_rows(wide(actual)).nan_to_num(0, 0, 0)
-        return value, (variance + own.square()).sqrt() + 1e-38
+        gap = max(format_of(self.dtype)[1], format_of(actual.dtype)[1], 1e-38)
+        return value, (variance + own.square()).sqrt() + gap

@@ -21,7 +21,9 @@ from plumbline._simulated.trace import Trace
 # In the elements that the replays compute: a count, so that every host names the same cause.
 _MOST_WORK = 2e9
 _WORK_OF_AN_OP = 20_000
-_LEAST_MOVED = 24  # elements; fewer might fit by accident
+# Against a fit by accident: the elements that it must move, or else the bits that it must predict.
+_LEAST_MOVED = 24
+_LEAST_BITS = 16
 _FITTING_COSTS = 1.1  # a neighbour with a fitted number must be this much closer than one without
 _AS_GOOD = 1.03
 _MOST_ALIKE_SHOWN = 2
@@ -151,7 +153,9 @@ class Inquiry:
                 fit = self._fitted(neighbour, _Fit(neighbour, neighbour.start, own))
             if fit is None or fit.misfit > 0.9 * misfit:
                 continue
-            if int((fit.residual != own).sum()) >= _LEAST_MOVED:
+            moved = int((fit.residual != own).sum()) - (neighbour.start is not None)
+            bits = moved * math.log2((misfit + 1) / (fit.misfit + 1)) / 2
+            if moved >= _LEAST_MOVED or bits >= _LEAST_BITS:
                 limit = _AS_GOOD * min(each.score for each in [fit, *fits])
                 fits = [each for each in [*fits, fit] if each.score <= limit]
         # An output factor stands in for any constant that scales the output.
@@ -159,6 +163,8 @@ class Inquiry:
 
     def diagnose(self, over_budget: float, weights: dict[str, Tensor]) -> Diagnosis:
         diagnosis = Diagnosis()
+        if (self._value.isfinite() & ~self._target.isfinite()).any():
+            return Diagnosis([("non_finite", "NaN or infinity from finite inputs")])
         # Many changes give zeros, and so does a kernel that never ran.
         fits = self._closest(weights, diagnosis) if self._target.any() else []
         best = fits[0] if fits else None

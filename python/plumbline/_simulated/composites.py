@@ -15,12 +15,6 @@ from torch import Tensor
 aten = torch.ops.aten
 
 
-def _with_bias(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    product = torch.bmm(a, b) if a.ndim == 3 else torch.mm(a, b) if b.ndim == 2 else torch.mv(a, b)
-    product = product if alpha == 1 else product * alpha
-    return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
-
-
 def _for_each_query_head(q: Tensor, x: Tensor) -> Tensor:
     return x if x.shape[1] == q.shape[1] else x.repeat_interleave(q.shape[1] // x.shape[1], 1)
 
@@ -105,7 +99,7 @@ def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, T
 
 
 def _log_softmax(x: Tensor, dim: int, _to_float: bool) -> Any:
-    """torch rounds the sum and its logarithm to the dtype, which matters where the sum is near 1."""
+    """torch rounds the sum and its logarithm to the dtype, which matters for a sum near 1."""
     shifted = x.float() - x.amax(dim, keepdim=True) if x.numel() else x
     return (shifted - shifted.exp().sum(dim, keepdim=True).to(x.dtype).log()).to(x.dtype)
 
@@ -138,9 +132,6 @@ def _batch_norm(
 
 
 COMPOSITES: dict[str, Callable[..., Any]] = {
-    "addmm": _with_bias,
-    "addmv": _with_bias,
-    "baddbmm": _with_bias,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "_log_softmax": _log_softmax,

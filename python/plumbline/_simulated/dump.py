@@ -42,6 +42,10 @@ class DumpStep:
     call: dict[str, Any] | None = None
     padding: Tensor | None = None  # [batch, tokens], if there is any
 
+    def takes_tokens(self) -> bool:
+        """If not, its `tokens` is merely the size of its first input's second axis."""
+        return self.call is None or bool(re.search(r"'dtype': 'int|inputs_embeds'", str(self.call)))
+
 
 class Dump:
     def __init__(self, path: str | os.PathLike[str], names: str | None) -> None:

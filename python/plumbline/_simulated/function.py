@@ -142,10 +142,10 @@ def judge_function(
     total = sum(y.numel() for y in tensors.values())
     notes, obstacle = caveats(ensemble.exact, bool(wrong))
     notes += [f"{name} was not given, and is not judged" for name in budgets if name not in tensors]
-    notes += [
-        f"{name} is {y.dtype}, and may round as that, where the reference's is {own.dtype}"
+    narrower = [
+        f"; {name} is {_spelled(y.dtype, y.shape)}, narrower than the reference's"
         for name, y in tensors.items()
-        if is_inexact((own := budgets[name]).dtype) and y.dtype.itemsize < own.dtype.itemsize
+        if is_inexact(y.dtype) and y.dtype.itemsize < budgets[name].dtype.itemsize
     ]
     if not wrong and total and not judged:
         obstacle = "the reference has no finite value with a finite budget"
@@ -155,8 +155,11 @@ def judge_function(
         return Verdict("not judged", over_budget, obstacle, notes)
     if not wrong:
         summary = f"{judged} of {total} elements judged, using {over_budget:.0%} of their budget"
-        return Verdict("passed", over_budget, summary, notes)
+        notes += [] if total else ["the tensors are empty, so only their shapes were compared"]
+        return Verdict("passed", over_budget, summary + "".join(narrower), notes)
 
+    if not ensemble.exact.rounds and is_inexact(budgets[wrong[0]].dtype):
+        notes.append("no PyTorch op of the reference rounds; NumPy's rounding is not simulated")
     given = {storage_id(x) for x in tensors_in(list(leaves.values()))}
     if any(storage_id(x) in given for x in operands):
         notes.append("`actual` lies in an input: give the reference a copy from before the call")

@@ -87,11 +87,12 @@ def _blame(
 
 
 def _unjudged_notes(walk: Walk) -> list[str]:
+    used = {id(w) for path in walk.ran for w in walk.model.get_submodule(path).parameters(False)}
     idle = [
         path
         for path, module in walk.model.named_children()
         if not any(f"{ran}.".startswith(f"{path}.") for ran in walk.ran)
-        and next(module.parameters(), None) is not None
+        and any(id(weight) not in used for weight in module.parameters())
     ]
     return [f"No recorded call ran {', '.join(idle[:_MOST_LISTED])}."] if idle else []
 
@@ -109,7 +110,7 @@ def verify_module(model: torch.nn.Module, name: str, dump: Dump) -> _native.Veri
             raise InputError(f"the model fails on the dump's inputs: {describe(error)}") from error
         results = ensemble.judge(ensemble.budgets, walk.actual)
 
-        tokens = [step.tokens for step in dump.steps]
+        tokens = [step.tokens for step in dump.steps if step.takes_tokens()]
         report = _native.VerifyReport(name, dump.path, dump.file, dump.steps[0].batch, tokens)
         judged = {key for key, each in results.items() if each.elements and not each.blunt}
         judged |= {key for key, each in results.items() if not each.verdict.passed}

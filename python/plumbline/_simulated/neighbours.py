@@ -156,7 +156,7 @@ def _reordered(step: Step, name: str) -> Iterator[tuple[str, Rewrite]]:
             yield f"the {place} operand of {name} transposed", _editing(key, lambda x: x.mT)
     if name in ("cat", "stack") and len(step.arguments["tensors"]) > 1:
         yield f"the parts of {name} in reverse order", _editing("tensors", lambda xs: xs[::-1])
-    if name in ("split", "split_with_sizes", "unbind") and len(step.results) in (2, 3):
+    if name in ("split", "split_with_sizes", "unbind") and len(step.results) in (2, 3, 4):
         for i, j in itertools.combinations(range(len(step.results)), 2):
 
             def exchanged(func: Any, arguments: dict[str, Any], i: int = i, j: int = j) -> Any:

@@ -44,7 +44,10 @@ def _sum_noise(run: Run, terms: float) -> Noise:
 
 
 def _squared(tree: Any) -> Any:
-    return each_tensor(lambda x: x.abs().square() if is_inexact(x.dtype) else x, tree)
+    def square(x: Tensor) -> Tensor:
+        return x.abs().square_() if x.is_complex() else x.square() if x.is_floating_point() else x
+
+    return each_tensor(square, tree)
 
 
 def _with_noise(run: Run, y: Tensor, dtype: torch.dtype, count: float, terms: Any) -> Tensor:
@@ -91,39 +94,55 @@ def _operand(run: Run, tensor: Tensor, count: float) -> Tensor:
     return x
 
 
-def _matrix_product(run: Run, func: Any, args: Any, _kwargs: Any) -> Any:
+def _matrix_product(run: Run, _func: Any, args: Any, kwargs: Any) -> Any:
     a, b = args[:2]
     if not is_inexact(a.dtype):
-        return func(*args)
+        return a @ b
     dtype, count = args[2] if len(args) > 2 else a.dtype, a.shape[-1]
     left = _operand(run, a, count)
-    left_squares = _squared(left) if run.rounder else None
-    in_parts = b.ndim == 2 and run.is_stored(b)
-    columns = max(_WEIGHTS_AT_ONCE // max(count, 1), min(left.numel() // max(count, 1), 1024), 1)
-    results, terms = [], []
-    for part in b.split(columns, 1) if in_parts else [b]:
+    left_squares: Any = _squared(left) if run.rounder else None
+
+    def product(part: Tensor) -> tuple[Tensor, Any]:
         right = _operand(run, part, count)
-        results.append(left @ right)
-        if run.rounder:
-            terms.append(left_squares @ (_squared(right) if right.is_complex() else right.square()))
-    y, squares = (torch.cat(p, -1) if len(p) > 1 else next(iter(p), None) for p in (results, terms))
+        return left @ right, left_squares @ _squared(right) if run.rounder else None
+
+    columns = max(_WEIGHTS_AT_ONCE // max(count, 1), min(len(left), 1024))
+    if b.ndim == 2 and b.shape[1] > columns and run.is_stored(b):
+        # Results that were kept apart would lie between the weights' copies, and pin the heap.
+        y = left.new_empty(len(left), b.shape[1])
+        squares = left_squares.new_empty(y.shape) if run.rounder else None
+        for first in range(0, b.shape[1], columns):
+            own = slice(first, first + columns)
+            y[:, own], terms = product(b[:, own])
+            if squares is not None:
+                squares[:, own] = terms
+    else:
+        y, squares = product(b)
+    if squares is not None and "start" in kwargs:
+        squares += _squared(run.widened(kwargs["start"]))
     run.flops += 2 * count * y.numel()
     run.has_products |= count > 1
     return Wide(_with_noise(run, y, dtype, count, squares), dtype)
 
 
+def _biased_product(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+    """A kernel may start its sum from the bias, or add that after a rounding."""
+    bias, beta, alpha = args[0], kwargs.get("beta", 1), kwargs.get("alpha", 1)
+    product = _matrix_product(run, func, args[1:], {"start": bias} if beta != 0 else {})
+    with run.inside(func):
+        product = product if alpha == 1 else product * alpha
+        return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
 def _convolution(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
     forward = op_name(func) == "convolution"
     dtype, weight = args[0].dtype, args[1 if forward else 2]
-    if forward and args[2] is not None:  # as a projection's, the bias may follow a rounding
-        with run.inside(func):
-            y = func(*args[:2], None, *args[3:], **kwargs)
-            return y + args[2].view(-1, *[1] * (y.ndim - 2))
+    bias = args[2] if forward else None  # as in _biased_product
     kernel = weight[0].numel()
     # Of the result or the input's gradient, and then of the weight's and the bias's gradients.
     counts = [kernel] if forward else [weight[:, 0].numel(), *[args[0][:, 0].numel()] * 2]
     args = each_tensor(lambda x: _operand(run, x, kernel), args)
-    results = func(*args, **kwargs)
+    results = func(*args[:2], None, *args[3:]) if forward else func(*args, **kwargs)
     squares = func(*_squared(args), **kwargs) if run.rounder else [None] * 3
     if forward:
         results, squares = [results], [squares if run.rounder else None]
@@ -136,7 +155,10 @@ def _convolution(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
         None if y is None else Wide(_with_noise(run, y, dtype, count, terms), dtype)
         for y, count, terms in zip(results, counts, squares, strict=False)
     )
-    return noisy[0] if forward else noisy
+    if bias is None:
+        return noisy[0] if forward else noisy
+    with run.inside(func):
+        return noisy[0] + bias.view(-1, *[1] * (weight.ndim - 2))
 
 
 def _scattered_sum(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
@@ -225,6 +247,7 @@ HANDLERS: tuple[tuple[str, Handler], ...] = (
         _reduction(_pooled, averages=True),
     ),
     ("mm bmm mv dot", _matrix_product),
+    ("addmm addmv baddbmm", _biased_product),
     ("convolution convolution_backward", _convolution),
     (
         "index_add index_put _index_put_impl scatter_add scatter_reduce embedding_dense_backward",

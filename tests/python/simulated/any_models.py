@@ -30,7 +30,8 @@ SIZES = {
         n_routed_experts moe_num_experts linear_num_value_heads linear_num_key_heads index_n_heads
         num_decoder_attention_heads num_encoder_attention_heads linear_num_heads zero_expert_num""",
     2: """num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers depth moe_k
-        num_experts_per_tok moe_topk num_decoder_layers num_encoder_layers top_k_experts o_groups""",
+        num_experts_per_tok moe_topk num_decoder_layers num_encoder_layers top_k_experts
+        o_groups""",
     1: "n_group topk_group n_groups mamba_n_groups first_k_dense_replace num_dense_layers",
     0: "num_kv_shared_layers",
     320: "vocab_size vocab_size_per_layer_input",

@@ -105,7 +105,7 @@ def test_generate_is_recorded_step_by_step(dump):
         model.generate(torch.tensor(TOKENS), max_new_tokens=3, min_new_tokens=3, num_beams=1)
     result = plumbline.verify(model, dump)
     assert (result["verdict"], result["step_tokens"]) == ("pass", [1, 1, 1])
-    assert "No recorded call ran shared, encoder." in result["notes"]
+    assert "No recorded call ran encoder." in result["notes"]
 
 
 def test_a_cache_from_before_the_recording_is_refused(dump):

@@ -288,3 +288,12 @@ def test_a_built_in_ops_bad_operands(op, operands, message):
 def test_torchs_own_results_of_awkward_ops_pass(function):
     x = torch.randn(32, 32).bfloat16()
     assert_matches(function(x), function, x)
+
+
+def test_a_sum_may_start_from_a_large_bias():
+    x, weight, bias = torch.randn(16, 512) / 100, torch.randn(32, 512) / 20, 5 * torch.randn(32)
+    total = bias.repeat(16, 1)
+    for i in range(512):
+        total += x[:, i, None] * weight[:, i]
+    assert_matches(total, F.linear, x, weight, bias)
+    assert_matches(total[..., None], F.conv1d, x[..., None], weight[..., None], bias)
