@@ -18,7 +18,7 @@ constexpr double kRowShare = 1.0 / 16;
 constexpr double kUnbounded = 1e100;  // an error, as of a member that is not finite
 constexpr int64_t kParallelFrom = 1 << 14;
 // Elements. Beyond these, a row is judged only if a quick test cannot clear it.
-constexpr int64_t kSample = 1 << 16;
+constexpr int64_t kSample = 1 << 15;
 
 inline double finite_or_zero(double x) { return std::abs(x) < 1e150 ? x : 0; }
 
@@ -112,8 +112,12 @@ struct SimulatedBudget::Row {
 SimulatedBudget::SimulatedBudget(std::span<const double> value, int64_t width)
     : width_(width),
       rows_(std::ssize(value) / width),
-      value_(value.begin(), value.end()),
-      row_slopes_(rows_) {}
+      value_(std::ssize(value)),
+      row_slopes_(rows_) {
+#pragma omp parallel for if (rows_ * width_ > kParallelFrom)
+  for (int64_t row = 0; row < rows_; ++row)
+    std::copy_n(&value[row * width_], width_, &value_[row * width_]);
+}
 
 void SimulatedBudget::add(const double* member) {
   const bool first = members_++ == 0;
@@ -126,6 +130,7 @@ void SimulatedBudget::add(const double* member) {
 #pragma omp for
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t at = row * width_;
+      if (first) std::fill_n(&squares_[at], width_, 0.0);
       slopes[row] = gather_row(member + at, &value_[at], &squares_[at],
                                first ? &emulated_error_[at] : unused.data(), width_);
       row_slopes_[row] += square(slopes[row][0] / slopes[row][1]);
@@ -138,7 +143,7 @@ void SimulatedBudget::add(const double* member) {
 
 void SimulatedBudget::add_jumping(const double* member) {
   reach_.resize(value_.size());
-  for (size_t i = 0; i < value_.size(); ++i)
+  for (int64_t i = 0; i < value_.size(); ++i)
     reach_[i] = std::max(reach_[i], std::abs(error_of(member[i], value_[i])));
 }
 

@@ -38,7 +38,9 @@ class SimulatedBudget {
   ErrorMap map_errors(const Actual& actual, int64_t sequences) const;
   void write_variance(double* variance) const;
 
-  const std::vector<double>& value() const { return value_; }
+  std::span<const double> value() const {
+    return {value_.data(), static_cast<size_t>(value_.size())};
+  }
 
  private:
   struct Row;
@@ -51,9 +53,10 @@ class SimulatedBudget {
   int64_t width_;
   int64_t rows_;
   int64_t members_ = 0;
-  std::vector<double> value_;
-  std::vector<double> squares_;  // of the members' errors, summed
-  std::vector<double> emulated_error_;
+  // These are not cleared, but first written by the threads that go on to use them.
+  Eigen::ArrayXd value_;
+  Eigen::ArrayXd squares_;  // of the members' errors, summed
+  Eigen::ArrayXd emulated_error_;
   std::vector<double> reach_;  // the largest error of a jumping member
   // A relative error that a row, or the tensor, has in common: the sum of the members' squares.
   std::vector<double> row_slopes_;

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from plumbline._errors import InputError, describe
@@ -25,6 +26,10 @@ Budget = FloatBudget | DiscreteBudget
 # again with more. Past _HOPELESS times the budget, only a jump could still explain it.
 _MEMBERS = (3, 12, 32)
 _HOPELESS = 4
+
+# Once it has freed a block of this size, glibc keeps twice as much for reuse. Otherwise each member
+# would fault its pages in anew, which takes longer than its arithmetic.
+torch.empty(31 << 20, dtype=torch.uint8)
 
 
 class _Enough(BaseException):

@@ -118,7 +118,7 @@ def judge_function(
     leaves = dict(_named_leaves(actual))
     if gradients:
         leaves |= dict(_gradients(actual, (*inputs, *keywords.values())))
-    tensors = {name: as_tensor(value).clone() for name, value in leaves.items()}
+    tensors = {name: as_tensor(value) for name, value in leaves.items()}
     operands = list(tensors_in((inputs, keywords)))
     precision = Precision.declared(rounding, [x.dtype for x in (*tensors.values(), *operands)])
     program = functools.partial(_program, reference, (tuple(inputs), keywords), gradients)
@@ -165,6 +165,7 @@ def judge_function(
         notes.append("`actual` lies in an input: give the reference a copy from before the call")
     name = wrong[0]
     trace = ensemble.trace(name)
+    tensors[name] = tensors[name].clone()  # the search may run after the caller has changed it
     weights = {
         path: weight
         for module in modules_of(reference)

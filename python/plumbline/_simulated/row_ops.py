@@ -35,7 +35,7 @@ def _layer_norm(run: Run, func: Any, args: Any, kwargs: Any) -> Any:
         factor = run.rounder.disturb(
             scale.clone(), fp32, Noise(1 + deviation / 2, by_terms=1), offset * scale.square()
         )
-        y.mul_(factor / scale).sub_((shift - mean) * scale)
+        torch.addcmul((mean - shift) * scale, y, factor / scale, out=y)
         mean, scale = shift, factor
     y = Wide(run.rounded(y, x.dtype, Noise(relative=1)), x.dtype)
     with run.inside(func):
