@@ -21,7 +21,7 @@ if(NOT SKBUILD)
   install(TARGETS bench RUNTIME DESTINATION bin)
   install(DIRECTORY kernels/api DESTINATION include/plumbline/kernels FILES_MATCHING PATTERN *.h)
   # Paths that programs written against version 0.1 include.
-  foreach(name all_reduce_params backward expert_params hadamard params)
+  foreach(name all_reduce_params backward expert_params hadamard params wide_residual)
     install(FILES cmake/forwarding_header.h DESTINATION include/plumbline/kernels/api RENAME ${name}.h)
   endforeach()
   install(FILES kernels/cpu/plan.h DESTINATION include/plumbline/kernels/cpu)

@@ -66,7 +66,9 @@ def config_of(model: str) -> dict[str, Any]:
         if Path(model, "adapter_config.json").exists():
             return {"model_type": "peft"}
         path = Path(model)
-        path = path if path.is_file() else Path(model_folder(model, weights=False), "config.json")
+        if not path.exists() and (_is_hub_name(model) or re.fullmatch(r"\w[\w-]*", model)):
+            path = Path(model_folder(model, weights=False))
+        path = path if path.is_file() else path / "config.json"
         if path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
             return dict(json.loads(path.read_bytes()))
     return {}

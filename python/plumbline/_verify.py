@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plumbline._errors import InputError, print_error, require
+from plumbline._families.blocks.decoder import BUILT_IN_TYPES
 from plumbline._files import PathLike, model_files, refuse_overwrites
 from plumbline._hub import config_of, model_folder
 
@@ -28,10 +29,8 @@ _HELP = """A model of any other type is judged against its own code in transform
 
 def _lacking_family(model: str) -> str | None:
     """The model's type, if no built-in family has it."""
-    from plumbline import _native
-
     kind = config_of(model).get("model_type")
-    return str(kind) if kind and kind not in _native.built_in_model_types() else None
+    return str(kind) if kind and kind not in BUILT_IN_TYPES else None
 
 
 def _with_torch(model: Any, dump: PathLike, names: PathLike | None) -> _native.VerifyReport:

@@ -153,6 +153,9 @@ class Walk:
         if routed and not (fits and self._has_same_rows(run, place, tensor)):
             place.array, place.note = None, "its rows are those of other routing choices"
             return
+        if not fits and PART in name:  # such as scores over a cache that keeps more or less
+            place.array, place.note = None, f"the dump's has shape {stored}"
+            return
         if not fits:
             raise InputError(
                 f"{self.dump.path}: {array} has shape {stored}, but the model's "
