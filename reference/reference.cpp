@@ -9,6 +9,15 @@ std::vector<Expected> compute_op(const Op& op, const Request& request) {
 }
 
 std::vector<Expected> evaluate(const Op& op, const Request& request) {
+  if (has_any(request.rounding, kAutocastRounding) && request.dtype == DType::f32) {
+    const bool brain = request.rounds(Rounding::autocast_bf16);
+    Request narrow = request;
+    narrow.dtype = brain ? DType::bf16 : DType::f16;
+    narrow.rounding = request.rounding | kEagerRounding | Rounding::query_like_keys |
+                      (brain ? Rounding::input_bf16 | Rounding::cache_bf16
+                             : Rounding::input_fp16 | Rounding::cache_fp16);
+    return evaluate(op, narrow);
+  }
   std::vector<Expected> outputs = compute_op(op, request);
   for (Expected& output : outputs) {
     if (request.detail == Detail::budget && output.weight.size() == 0) output.finish();

@@ -1,42 +1,29 @@
 #include "reference/weights.h"
 
-#include "kernels/api/formats/format_table.h"
-
 namespace plumbline::reference {
-namespace {
 
-template <size_t kIndex = 0>
-auto decoder_of(const WeightFormat& format) -> decltype(&decode_row<nullptr>) {
-  if constexpr (kIndex < kWeightFormats.size()) {
-    if constexpr (kWeightFormats[kIndex]->block_bytes > 0) {
-      if (format.name == kWeightFormats[kIndex]->name) return decode_row<kWeightFormats[kIndex]>;
-    }
-    return decoder_of<kIndex + 1>(format);
+Matrix load_rows(const Weight& weight, std::span<const int64_t> rows) {
+  if (weight.is_dense()) return load_rows(weight.codes, rows);
+  Matrix values(rows.size(), weight.depth);
+  Eigen::Array<float, 1, Eigen::Dynamic> decoded(weight.depth);
+  for (int64_t i = 0; i < values.rows(); ++i) {
+    weight.decode(rows[i], 0, weight.depth, decoded.data());
+    values.row(i) = decoded.cast<double>();
   }
-  return nullptr;
+  return values;
 }
 
-}  // namespace
-
-TensorView matrix_of(const WeightFormat& format, const TensorView& stack, const TensorView& scales,
-                     int64_t index, std::vector<float>& decoded) {
-  const int64_t rows = stack.shape[1];
-  const TensorView matrix = {stack.bytes_at(index * stack.strides[0]),
-                             stack.dtype,
-                             2,
-                             {rows, stack.shape[2]},
-                             {stack.strides[1], stack.strides[2]}};
-  if (!format.has_blocks()) return matrix;
-  const auto decode = decoder_of(format);
-  const int64_t depth = scales.width() * format.block_values;
-  decoded.resize(rows * depth);
-#pragma omp parallel for if (decoded.size() > 1 << 18)
-  for (int64_t row = 0; row < rows; ++row) {
-    decode(matrix.as<uint8_t>() + matrix.row_offset(row),
-           scales.as<uint8_t>() + scales.row_offset(index * rows + row), scales.width(),
-           &decoded[row * depth]);
+DecodedTerms load_terms(const Weight& weight, std::span<const int64_t> rows) {
+  const Matrix blank(rows.size(), weight.depth);
+  DecodedTerms terms{blank, blank, blank};
+  Eigen::Array<float, 3, Eigen::Dynamic, Eigen::RowMajor> row(3, weight.depth);
+  for (int64_t i = 0; i < blank.rows(); ++i) {
+    weight.format->decode(weight, rows[i], 0, weight.depth, {&row(0, 0), &row(1, 0), &row(2, 0)});
+    terms.levels.row(i) = row.row(0).cast<double>();
+    terms.scales.row(i) = row.row(1).cast<double>();
+    terms.offsets.row(i) = row.row(2).cast<double>();
   }
-  return TensorView::dense(decoded.data(), DType::f32, {rows, depth});
+  return terms;
 }
 
 }  // namespace plumbline::reference

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <vector>
-
 #include "kernels/api/formats/weight_format.h"
+#include "reference/matrix.h"
 
 namespace plumbline::reference {
 
-// One of a stack of matrices, [rows, depth]: where it lies if it is dense, else decoded into
-// `decoded`.
-TensorView matrix_of(const WeightFormat& format, const TensorView& stack, const TensorView& scales,
-                     int64_t index, std::vector<float>& decoded);
+// Some rows of a matrix in any format.
+Matrix load_rows(const Weight& weight, std::span<const int64_t> rows);
 
-// Each block format's folder specialises it.
-template <const WeightFormat* kFormat>
-void decode_row(const uint8_t* codes, const uint8_t* scales, int64_t blocks, float* values);
+// The same as their terms: a value is scale * level + offset. Not for a dense weight.
+struct DecodedTerms {
+  Matrix levels, scales, offsets;
+};
+DecodedTerms load_terms(const Weight& weight, std::span<const int64_t> rows);
 
 }  // namespace plumbline::reference

@@ -33,7 +33,8 @@ bool plugin_lists(const PlumblineKernel& kernel, std::string_view word) {
 
 bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
   return plugin_lists(kernel, operand) ||
-         (plugin_lists(kernel, "*") && std::ranges::count(kOptInOperands, operand) == 0);
+         (plugin_lists(kernel, "*") && std::ranges::count(kOptInOperands, operand) == 0 &&
+          format_named(operand) == nullptr);
 }
 
 void throw_plugin_failure(const char* message) {
@@ -134,6 +135,12 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
   });
   if (module.plugin_feature && !module.plugin_feature(op).empty())
     names.emplace_back(module.plugin_feature(op));
+  // A quantised weight goes by its format, and its other parts come with it.
+  for_each_scalar(op, [&]<class Scalar>(std::string_view, Scalar value) {
+    if constexpr (std::is_same_v<Scalar, FormatId>) {
+      if (value != FormatId::implied) names.emplace_back(format_of(value).name);
+    }
+  });
   const auto defaults = scalars_of(blank_ops()[op.index()]);
   for (const auto& [name, value] : scalars_of(op)) {
     if (!has_word(module.always_handled, name) && value != defaults.at(name))

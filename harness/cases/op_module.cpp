@@ -11,6 +11,25 @@ const OpModule& module_of(const Op& op) {
   return kModules[op.index()];
 }
 
+std::vector<Rounding> roundings_to_try(const Op& op, Rounding declared) {
+  if (!has_any(declared, kFittedRounding) || has(declared, Rounding::requantising_noise))
+    return {declared};
+  const OpModule& module = module_of(op);
+  std::vector<Rounding> choices = {Rounding::none};
+  if (has_any(declared, module.fitted_points)) choices = module.fittings(op, declared);
+  for (size_t i = 0, own = choices.size(); i < own; ++i) {
+    for (const Rounding cast : {Rounding::autocast_bf16, Rounding::autocast_fp16}) {
+      if (has(declared, cast)) choices.push_back(choices[i] | cast);
+    }
+  }
+  std::vector<Rounding> roundings;
+  for (const Rounding choice : choices) {
+    const Rounding whole = (declared & ~kFittedRounding) | choice;
+    if (std::ranges::count(roundings, whole) == 0) roundings.push_back(whole);
+  }
+  return roundings;
+}
+
 const TensorView& first_operand(const Op& op) {
   const TensorView* first = nullptr;
   for_each_field(op, [&](std::string_view, const TensorView& view, Role) {

@@ -5,6 +5,7 @@
 #include "harness/cases/problem.h"
 #include "harness/cases/work.h"
 #include "harness/cases/workload_spec.h"
+#include "kernels/api/rounding.h"
 
 namespace plumbline {
 
@@ -43,6 +44,11 @@ struct OpModule {
   // In place of that, for an op that touches only part of a tensor: corrects the bytes too.
   std::function<void(const OwnOp& op, Work& work)> count_work;
 
+  // The points of kFittedRounding that it knows, autocast aside; and of those that are declared,
+  // each set that an engine may have taken. The tightest and likeliest come first.
+  Rounding fitted_points = Rounding::none;
+  std::function<std::vector<Rounding>(const OwnOp& op, Rounding declared)> fittings;
+
   // The ids that its diagnosis can name: its own, and those that are described elsewhere.
   std::vector<CauseName> causes;
   std::string_view shared_causes;
@@ -76,6 +82,10 @@ template <class Params>
 OpModule make_module();
 
 const OpModule& module_of(const Op& op);
+
+// The roundings to judge the op under, of which one must fit: the declared one, with each choice
+// among its fitted points.
+std::vector<Rounding> roundings_to_try(const Op& op, Rounding declared);
 
 const TensorView& first_operand(const Op& op);
 // What to ask a kernel about in place of the op, if it has pieces.

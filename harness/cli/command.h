@@ -32,6 +32,7 @@ Action verify_command(CLI::App& app);
 Action generate_command(CLI::App& app);
 Action cache_cost_command(CLI::App& app);
 Action diff_command(CLI::App& app);
+Action audit_command(CLI::App& app);
 Action selftest_command(CLI::App& app);
 Action compare_command(CLI::App& app);
 Action list_command(CLI::App& app);

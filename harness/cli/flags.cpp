@@ -22,7 +22,7 @@ std::vector<Geometry> kinds_of_layer(const std::string& model) {
   if (presets().contains(model)) return {presets().at(model)};
   std::error_code ignored;
   if (model.find('/') == std::string::npos && !model.ends_with(".json") &&
-      !std::filesystem::exists(model, ignored))
+      !model.ends_with(".gguf") && !std::filesystem::exists(model, ignored))
     throw InputError("--model: " + unknown_name("preset", model, keys_of(presets())));
   std::vector<Geometry> kinds;
   for (const Geometry& kind : read_model_config(model)->layer_shapes()) {

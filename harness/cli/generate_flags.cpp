@@ -59,14 +59,12 @@ SelectedBackend only_backend(BackendSelection selection) {
 }
 
 DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
-  const DType stored =
-      checkpoint
-          .weights(*std::ranges::find(checkpoint.graph.values, ValueKind::weight, &Value::kind))
-          .dtype;
+  const Value& first = *std::ranges::find(checkpoint.graph.values, ValueKind::weight, &Value::kind);
+  const DType stored = checkpoint.weights(first).dtype;
   for (const DType dtype : kComputeDTypes) {
     if (name.empty() ? dtype == stored : name_of(dtype) == name) return dtype;
   }
-  return DType::f32;  // for a checkpoint in fp64
+  return DType::f32;  // for a checkpoint in fp64, or with a quantised embedding
 }
 
 void GenerateFlags::add_to(CLI::App& app) {

@@ -36,7 +36,7 @@ std::vector<fs::path> files_read(const std::string& flag, const std::string& val
                                                    "--names-b",    "--plugin",   "--suite"};
   std::error_code ignored;
   std::vector<fs::path> files;
-  if (flag == "--model" || flag == "--assistant") {
+  if (flag == "--model" || flag == "--assistant" || flag == "--source") {
     files = model_files(value);
   } else if (!flag.starts_with('-') || kPathFlags.contains(flag)) {
     const fs::path path = value;

@@ -46,7 +46,8 @@ struct VerifyFlags {
 struct OpenJob {
   explicit OpenJob(const VerifyFlags& flags)
       : checkpoint(open_model(flags.model)),
-        dump(open_dump(flags.dump, flags.dump_options)),
+        dump(open_dump(flags.dump,
+                       {flags.dump_options.names, checkpoint.config->family, checkpoint.rounding})),
         backends(open_selection(flags.backends)),
         job{.checkpoint = checkpoint,
             .dump = *dump,

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "harness/io/json_object.h"
+#include "harness/io/gguf.h"
 
 namespace plumbline {
 namespace {
@@ -85,9 +85,21 @@ std::vector<std::string> ignored_keys(const JsonObject& json, bool only_settings
   return keys;
 }
 
+GenerationConfig read_gguf_generation(const JsonObject& settings) {
+  GenerationConfig config;
+  for (const char* token : {"eos", "eot", "eom"}) {
+    const std::string key = std::string("tokenizer.ggml.") + token + "_token_id";
+    if (settings.has(key))
+      config.eos.push_back(static_cast<int32_t>(settings.integer(key, 0, UINT32_MAX)));
+  }
+  std::erase_if(config.eos, [](int32_t token) { return token < 0; });
+  return config;
+}
+
 }  // namespace
 
 GenerationConfig read_generation_config(const std::filesystem::path& folder) {
+  if (is_gguf(folder)) return read_gguf_generation(Gguf(folder).settings());
   const std::filesystem::path own = folder / "generation_config.json";
   std::error_code ignored;
   const bool has_own = exists(symlink_status(own, ignored));

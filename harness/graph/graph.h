@@ -49,6 +49,10 @@ struct Value {
   // Unless it is the model's. A float weight is rounded to the model's dtype before it is widened.
   std::optional<DType> dtype;
 
+  // Set for a part of a quantised weight, which is taken as it is stored: the shape of the values
+  // that it helps to stand for.
+  std::vector<int64_t> packs;
+
   // Set by fusing: a weight that stacks others, and an activation that is columns of another.
   std::vector<ValueId> parts;
   std::optional<ValueId> parent;
@@ -60,6 +64,7 @@ struct Value {
   TensorView held;  // set by a State, for a value of its own
 
   int64_t features() const { return shape.at(0); }
+  bool is_packed() const { return !packs.empty(); }
   bool is_parameter() const { return kind == ValueKind::weight || kind == ValueKind::constant; }
   // Dense and without data, for this many tokens in a model of that dtype.
   TensorView layout(int64_t rows, DType model_dtype) const;

@@ -60,6 +60,13 @@ struct NodeRules {
   std::array<std::string_view, 2> split_as_output;  // the inputs, where that needs no function
   std::string_view output_bias;  // at a block's end, where one rank alone adds it
 
+  // For comparing two checkpoints of a model. The scalars that say only how weights are stored; the
+  // one that is added to every weight; where an operand keeps each channel, if not in order; and
+  // the settings that a constant was made from.
+  std::string_view storage_scalars, weight_offset;
+  std::vector<int64_t> (*stored_channels)(const Op&, std::string_view operand) = nullptr;
+  std::string (*describe_origin)(const Node&) = nullptr;
+
   // Each proposes wrong variants of a dump's node: with settings from elsewhere in the graph, which
   // the nodes like it may share, or with other tensors as its inputs.
   void (*propose_settings)(Neighbourhood&, const Node&) = nullptr;

@@ -15,6 +15,7 @@ bool split_input(SplitBlock& block, const Binding& input, const Split& wanted) {
   const auto cuts_a_head = [&](const Slice::Run& run) { return run.count % head != 0; };
   if (input.columns > 0 || std::ranges::any_of(wanted.runs, cuts_a_head)) return false;
   block.readers.insert(&input);
+  if (block.graph.values[input.value].is_packed()) return true;
   const auto [known, is_new] = block.splits.emplace(input.value, wanted);
   if (!is_new) return known->second == wanted;
   if (block.graph.values[input.value].kind == ValueKind::weight) return true;
@@ -103,6 +104,8 @@ Sharding::Sharding(const Graph& model, int ranks) : model_(model), ranks_(ranks)
 
 Graph Sharding::graph_of(int rank) const {
   if (const auto reason = sharding_refusal(model_, ranks_)) throw InputError(*reason);
+  if (ranks_ > 1 && std::ranges::any_of(model_.values, &Value::is_packed))
+    throw InputError("these quantised weights cannot be split among ranks; pass --unsplit");
   Graph graph{model_.values};
   for (const auto& [id, split] : splits_) take_slice(graph.values[id], split, rank);
   for (Node node : model_.nodes) {

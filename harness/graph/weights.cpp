@@ -1,5 +1,6 @@
 #include "harness/graph/weights.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "reference/storage.h"
@@ -33,9 +34,17 @@ TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage) {
 }
 
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
-                       HostTensors& storage) {
+                       HostTensors& storage, Widening widening) {
   if (value.slice) return host_slice(value, *value.slice, source, dtype, storage);
+  const auto is_kept = [&](DType from, DType to) {
+    return from == to || !is_float(from) || value.is_packed() ||
+           (widening == Widening::never && to == DType::f32 && size_of(from) == 2);
+  };
   if (const std::vector<TensorView> pieces = source.pieces(value); !pieces.empty()) {
+    const DType stored = pieces[0].dtype;
+    if (is_kept(stored, dtype) &&
+        std::ranges::count(pieces, stored, &TensorView::dtype) == std::ssize(pieces))
+      dtype = stored;
     const TensorView whole = storage.allocate(dtype, value.shape);
     int64_t done = 0;
     for (const TensorView& piece : pieces) {
@@ -46,7 +55,7 @@ TensorView host_weight(const Value& value, const WeightSource& source, DType dty
     return whole;
   }
   const auto converted = [&](const TensorView& from, DType to) {
-    return from.dtype == to || !is_float(from.dtype) ? from : copy_as(to, from, storage);
+    return is_kept(from.dtype, to) ? from : copy_as(to, from, storage);
   };
   return converted(
       value.kind == ValueKind::constant

@@ -25,10 +25,13 @@ struct WeightSource : std::function<TensorView(const Value& weight)> {
 // Dense, of the same shape.
 TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage);
 
-// A weight or a constant in host memory, as a model of that dtype has it. Copies into `storage`
-// only if it must.
+// The reference reads any dtype, and so needs no fp32 copy of 16-bit values.
+enum class Widening : uint8_t { as_the_model, never };
+
+// A weight or a constant in host memory, with the values that a model of that dtype has. Copies
+// into `storage` only if it must.
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
-                       HostTensors& storage);
+                       HostTensors& storage, Widening widening = Widening::as_the_model);
 
 // The weights on a device, loaded when first asked for and shared by every compiled graph.
 class DeviceWeights {

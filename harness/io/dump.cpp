@@ -48,10 +48,11 @@ class StoredDump final : public Dump {
  public:
   StoredDump(const std::filesystem::path& path, const DumpOptions& options)
       : path_(path),
-        names_(options.names ? NameMap(*options.names) : NameMap()),
+        names_(options.names ? NameMap(*options.names, options.family) : NameMap()),
         store_(open_dump_store(path)),
         header_(read_dump_attributes(store_->attributes, path)) {
     header_.notes = names_.notes();
+    header_.rounding = header_.rounding | names_.rounding() | options.rounding;
     header_.strays = store_->others;
     for (const auto& [number, group] : step_groups()) read_step(number, group);
     if (header_.steps.empty()) reject_file(path_, "it has no steps: steps/0/input_ids is missing");

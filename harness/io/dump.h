@@ -58,7 +58,9 @@ class Dump {
 };
 
 struct DumpOptions {
-  std::optional<std::string> names;  // a shipped name map, or the path of one
+  std::optional<std::string> names;    // a shipped name map, or the path of one
+  std::string family;                  // of the model, for the map
+  Rounding rounding = Rounding::none;  // that the model allows, besides what the dump declares
 };
 
 // HDF5, a safetensors file, an .npz, or a folder of .npy files.

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "harness/base/input_error.h"
+#include "harness/base/rounding_names.h"
+#include "harness/base/text.h"
 #include "harness/io/json_object.h"
 #include "harness/io/tensor_names.h"
 
@@ -28,22 +30,40 @@ JsonObject find_name_map(const std::string& name) {
 
 std::vector<std::string> shipped_name_maps() { return keys_of(kShippedMaps); }
 
-NameMap::NameMap(const std::string& name_or_path) {
+NameMap::NameMap(const std::string& name_or_path, const std::string& family) {
   const JsonObject file = find_name_map(name_or_path);
   if (file.integer("version", 1, INT32_MAX) > kNameMapVersion) {
     file.reject("version", "written for a later Plumbline; this one reads version 1");
   }
   if (!file.has("names")) file.reject("names", "missing");
-  const std::vector<std::string> known = {"version", "names", "interleaved"};
+  const std::vector<std::string> known = {"version", "names", "interleaved", "rounding",
+                                          "families"};
   for (const std::string& key : file.keys()) {
     if (std::ranges::count(known, key) == 0)
       notes_.push_back(name_or_path + ": ignoring the " + unknown_name("key", key, known));
   }
-  const JsonObject names = file.object("names");
-  const std::vector<std::string> interleaved = file.texts("interleaved");
-  for (const std::string& pattern : interleaved) {
-    if (!names.has(pattern)) file.reject("interleaved", "'" + pattern + "' is not among the names");
+  try {
+    rounding_ = parse_rounding(file.text("rounding", "none"));
+  } catch (const InputError& error) {
+    file.reject("rounding", error.what());
   }
+  std::vector<std::string> interleaved = file.texts("interleaved");
+  for (const std::string& pattern : interleaved) {
+    if (!file.object("names").has(pattern))
+      file.reject("interleaved", "'" + pattern + "' is not among the names");
+  }
+  const JsonObject families = file.object("families");
+  for (const std::string& listed : families.keys()) {
+    if (family.empty() || !has_word(listed, family)) continue;
+    const JsonObject own = families.object(listed);
+    if (own.has("interleaved")) interleaved = own.texts("interleaved");
+    add_rules(own, interleaved);
+  }
+  add_rules(file, interleaved);
+}
+
+void NameMap::add_rules(const JsonObject& section, const std::vector<std::string>& interleaved) {
+  const JsonObject names = section.object("names");
   for (const std::string& pattern : names.keys()) {
     const std::string target = names.text(pattern);
     const auto has_layer = [](const std::string& name) {

@@ -3,7 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "kernels/api/rounding.h"
+
 namespace plumbline {
+
+class JsonObject;
 
 struct MappedName {
   std::string name;
@@ -16,10 +20,12 @@ class NameMap {
  public:
   NameMap() = default;
   // A shipped map's name, or the path of a JSON file. Throws InputError.
-  explicit NameMap(const std::string& name_or_path);
+  explicit NameMap(const std::string& name_or_path, const std::string& family = {});
 
   // A name that no rule matches stays as it is, but for a multimodal prefix.
   MappedName translate(const std::string& name) const;
+  // What the engine may round, besides what its dumps declare.
+  Rounding rounding() const { return rounding_; }
   // On the keys of the file that mean nothing.
   const std::vector<std::string>& notes() const { return notes_; }
 
@@ -28,7 +34,10 @@ class NameMap {
     std::string pattern;  // may hold {layer} once
     MappedName target;
   };
+  void add_rules(const JsonObject& section, const std::vector<std::string>& interleaved);
+
   std::vector<Rule> rules_;
+  Rounding rounding_ = Rounding::none;
   std::vector<std::string> notes_;
 };
 

@@ -58,6 +58,10 @@ class DumpWriter {
   void write_bf16(const std::string& name, const void* data, const std::vector<int64_t>& features) {
     save_array(name, "<V2", data, features);  // as NumPy saves ml_dtypes.bfloat16
   }
+  // For a tensor that the engine computed for each sequence's last token alone.
+  void write_last_token(const std::string& name, const float* data, int64_t features) {
+    save_array(name, "<f4", data, {features}, true);
+  }
 
  private:
   [[noreturn]] static void fail(const std::filesystem::path& path, const std::string& cause) {
@@ -88,14 +92,15 @@ class DumpWriter {
   }
 
   void save_array(const std::string& name, const std::string& type, const void* data,
-                  const std::vector<int64_t>& features) const {
+                  const std::vector<int64_t>& features, bool last_token = false) const {
     if (steps_ == 0) fail(folder_, "call begin_step before writing " + name);
     if (name.empty() || name[0] == '.' || name.find_first_of("/\\") != std::string::npos) {
       fail(folder_, "'" + name + "' cannot be the name of a file");
     }
     std::string header = "{'descr': '" + type + "', 'fortran_order': False, 'shape': (";
     int64_t bytes = type.back() - '0';
-    for (const auto& sizes : {rows_, features}) {
+    const std::vector<int64_t> rows = {rows_[0], last_token ? 1 : rows_[1]};
+    for (const auto& sizes : {rows, features}) {
       for (const int64_t size : sizes) {
         if (size < 1) fail(folder_, name + " has an axis of size " + std::to_string(size));
         header += std::to_string(size) + ", ";

@@ -9,6 +9,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/io/file_kind.h"
+#include "harness/io/gguf.h"
 #include "harness/io/json_object.h"
 #include "harness/io/tensor_store.h"
 
@@ -75,16 +76,17 @@ class Safetensors final : public TensorStore {
 
   TensorView tensor(const std::string& name) const override {
     const auto& [type, shape, file] = array(name);
-    const auto& [stored, spelling, data] = entries_.at(name);
+    const auto& [stored, spelling, data, bytes] = entries_.at(name);
     std::optional<DType> dtype = type.float_dtype();
     if (spelling == "I32") dtype = DType::i32;
     if (spelling == "U8") dtype = DType::u8;
+    if (spelling == "I8") dtype = DType::i8;
+    if (spelling == "F8_E4M3") dtype = DType::f8;
     if (spelling == "BOOL") dtype = DType::boolean;
-    if (!dtype) {
-      reject_file(file, fmt::format("tensor '{}' is {}; only F64, F32, F16 and BF16 weights "
-                                    "are read, not quantised ones",
-                                    name, spelling));
-    }
+    if (!dtype)
+      reject_file(file, fmt::format("tensor '{}' is {}, which is not read", name, spelling));
+    if (stored.elements().value_or(-1) * size_of(*dtype) != bytes)
+      reject_file(file, fmt::format("tensor '{}' does not take {} bytes", name, bytes));
     if (shape.size() > TensorView::kMaxRank || stored.elements() == 0) {
       reject_file(file, "tensor '" + name + "' is empty or has more than 4 axes");
     }
@@ -97,6 +99,7 @@ class Safetensors final : public TensorStore {
     StoredArray array;
     std::string dtype;  // as the file spells it
     const char* data = nullptr;
+    int64_t bytes = 0;
   };
   using Shard = std::map<std::string, Entry>;
 
@@ -139,7 +142,7 @@ class Safetensors final : public TensorStore {
         header.reject(name, fmt::format("{} of shape {} does not take {} bytes", dtype, array.shape,
                                         span[1] - span[0]));
       }
-      tensors[name] = {array, dtype, bytes.data() + span[0]};
+      tensors[name] = {array, dtype, bytes.data() + span[0], span[1] - span[0]};
     }
     return tensors;
   }
@@ -159,6 +162,7 @@ std::unique_ptr<TensorStore> open_safetensors_store(const std::filesystem::path&
 }
 
 std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path) {
+  if (is_gguf(path)) return std::make_unique<Gguf>(path);
   const bool is_index = path.string().ends_with(".index.json");
   if (std::error_code ignored; !is_index && !is_directory(path, ignored))
     return open_safetensors_store(path);
@@ -171,8 +175,8 @@ std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path) {
     store->add_indexed(index);
   } else {
     reject_file(path,
-                "it has neither model.safetensors nor model.safetensors.index.json (.bin and .gguf "
-                "weights are not read)");
+                "it has neither model.safetensors nor model.safetensors.index.json (.bin weights "
+                "are not read; for a GGUF, give the file itself)");
   }
   return store;
 }

@@ -61,4 +61,9 @@ TensorView TensorStore::tensor(const std::string& path) const {
   throw std::logic_error(path + " is in a store that is not memory-mapped");
 }
 
+Weight TensorStore::weight(const std::string& path) const {
+  const TensorView values = tensor(path);
+  return {&kDense, values.shape[std::max(values.rank - 2, 0)], values.width(), values};
+}
+
 }  // namespace plumbline

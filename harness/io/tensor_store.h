@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/api/tensor.h"
+#include "kernels/api/formats/weight_format.h"
 
 namespace plumbline {
 
@@ -44,6 +44,8 @@ class TensorStore {
   // Of a memory-mapped store: a read-only view, which may be unaligned. Throws if the tensor is
   // missing, or has a dtype that a TensorView cannot hold.
   virtual TensorView tensor(const std::string& path) const;
+  // A tensor in whichever format the file gives it. A quantised one is a matrix or a stack.
+  virtual Weight weight(const std::string& path) const;
   virtual const StoredArray& array(const std::string& path) const { return arrays.at(path); }
 
   std::map<std::string, std::string> attributes;
@@ -53,7 +55,8 @@ class TensorStore {
   std::vector<std::filesystem::path> shards;  // the files of a checkpoint
 };
 
-// A checkpoint's weights: one safetensors file, an index of shards, or a folder that has either.
+// A checkpoint's weights: a GGUF or safetensors file, an index of shards, or a folder that has
+// either of the last two.
 std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path);
 
 // Whichever of the next four it is.

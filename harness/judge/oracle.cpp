@@ -137,7 +137,17 @@ void Oracle::screen(const Op& result, const KernelInfo& kernel, Effort effort, F
   finding.coverage.screened = finding.coverage.rows;
 }
 
-Finding Oracle::judge_outputs(const Op& result, const KernelInfo& kernel, Effort effort) {
+Rounding Oracle::fitted_rounding(const Op& result, Rounding declared) {
+  const std::vector<Rounding> roundings = roundings_to_try(op(), declared);
+  if (roundings.size() == 1) return roundings[0];
+  const auto fits = std::ranges::find_if(roundings, [&](Rounding rounding) {
+    return judge_tokens(result, tokens_, expected(rounding), rounding, Effort::verdict).passed;
+  });
+  return fits != roundings.end() ? *fits : roundings[0];
+}
+
+Finding Oracle::judge_outputs(const Op& result, KernelInfo kernel, Effort effort) {
+  kernel.rounding = fitted_rounding(result, kernel.rounding);
   const std::vector<reference::Expected>& sample = expected(kernel.rounding);
   Finding finding = judge_tokens(result, tokens_, sample, kernel.rounding, effort);
   if (finding.passed && depth_ != Depth::spot && finding.coverage.judged < finding.coverage.rows)
@@ -153,7 +163,7 @@ Finding Oracle::judge_run(StagedOp& staged, Effort effort, bool collect) {
 
   const KernelInfo kernel = staged.kernel().info();
   Finding finding = judge_outputs(result.problem.op, kernel, effort);
-  for (const reference::Expected& output : expected(kernel.rounding)) {
+  for (const reference::Expected& output : expected(roundings_to_try(op(), kernel.rounding)[0])) {
     const int64_t due = written_rows(op(), output) * output.value.cols();
     const int64_t written = result.written.at(output.operand);
     if (written > due) {

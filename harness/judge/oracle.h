@@ -41,13 +41,13 @@ class Oracle {
   // for StagedOp::download.
   Finding judge_run(StagedOp& staged, Effort effort = Effort::diagnose, bool collect = true);
   // `result` is this problem's op with its outputs filled in.
-  Finding judge_outputs(const Op& result, const KernelInfo& kernel,
-                        Effort effort = Effort::diagnose);
+  Finding judge_outputs(const Op& result, KernelInfo kernel, Effort effort = Effort::diagnose);
 
   // For the judged tokens, which are all of a small problem's.
   const std::vector<reference::Expected>& expected(Rounding rounding);
 
  private:
+  Rounding fitted_rounding(const Op& result, Rounding declared);
   Finding judge_tokens(const Op& result, const reference::Indices& tokens,
                        const std::vector<reference::Expected>& outputs, Rounding rounding,
                        Effort effort) const;

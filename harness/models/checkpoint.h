@@ -11,13 +11,15 @@ namespace plumbline {
 struct Checkpoint {
   std::shared_ptr<const ModelConfig> config;
   Graph graph;
-  WeightSource weights;  // memory-mapped
-  std::filesystem::path folder;
-  std::vector<std::string> unused;  // stored tensors that the config does not call for
-  std::vector<std::string> notes;   // for the user, on how it was read
+  WeightSource weights;                // memory-mapped
+  std::filesystem::path folder;        // or the GGUF
+  std::vector<std::string> unused;     // stored tensors that the config does not call for
+  std::vector<std::string> notes;      // for the user, on how it was read
+  Rounding rounding = Rounding::none;  // of products' inputs, as its config asks
 };
 
-// Opens a Hugging Face folder, and checks that it has every weight in the shape its config implies.
+// Opens a Hugging Face folder or a GGUF, and checks that it has every weight in the shape its
+// config implies.
 Checkpoint open_checkpoint(const std::filesystem::path& path);
 
 }  // namespace plumbline

@@ -54,9 +54,25 @@ std::string quantisation_name(const JsonObject& json) {
   return name;
 }
 
+std::unique_ptr<ModelConfig> read_gguf_config(const Gguf& file) {
+  std::map<std::string, std::pair<const Family*, const GgufArchitecture*>> by_name;
+  for (const Family& family : families()) {
+    for (const GgufArchitecture& each : family.in_gguf) by_name[each.name] = {&family, &each};
+  }
+  const JsonObject& keys = file.settings();
+  if (keys.text("general.type", "model") != "model")
+    keys.reject("general.type", fmt::format("it is '{}', not a model", keys.text("general.type")));
+  const std::string key = "general.architecture";
+  const auto [family, architecture] = keys.choice(key, keys.text(key), "architecture", by_name);
+  auto config = architecture->read(file);
+  config->family = family->name;
+  return config;
+}
+
 }  // namespace
 
 std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path) {
+  if (is_gguf(path)) return read_gguf_config(Gguf(path));
   const JsonObject json = JsonObject::read(config_path(path), "a model's folder or config.json");
   refuse_other_kinds(json);
   const auto [family, architecture] = variant_of(json);
@@ -69,8 +85,10 @@ std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path
       if (json.has(key)) config->media_tokens.push_back(json.integer(key, 0, kMaxConfigVocab));
     }
   }
-  if (json.has("quantization_config"))
-    config->quantisation = quantisation_name(json.object("quantization_config"));
+  if (json.has("quantization_config")) {
+    config->quantisation = quantisation_name(
+        config->quantisation_settings.emplace(json.object("quantization_config")));
+  }
   return config;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/graph/graph.h"
+#include "harness/io/json_object.h"
 #include "harness/models/stored_weights.h"
 #include "harness/suites/suite.h"
 #include "kernels/api/formats/weight_format.h"
@@ -32,8 +33,9 @@ struct ModelConfig {
 
   // Tells `files` where this checkpoint keeps the graph's weights.
   virtual void locate_weights(StoredWeights& files) = 0;
-  // See WeightSource::pieces. Throws InputError if one is missing or has another shape.
-  virtual std::vector<TensorView> pieces(const StoredWeights& files, const Value& weight) const = 0;
+  // For a weight that is not stored as one tensor: those whose rows, end to end, are its rows. A
+  // quantised one is a matrix. Throws InputError if one is missing or has another shape.
+  virtual std::vector<Weight> pieces(const StoredWeights& files, const Value& weight) const = 0;
   // Reads the stored tensors that are no weights of the graph.
   virtual void read_tables(const StoredWeights&) {}
 
@@ -50,12 +52,14 @@ struct ModelConfig {
   std::vector<int64_t> media_tokens;  // of a multimodal model: where images and sound go
 
   std::string quantisation;  // as config.json names it; empty for none
-  bool reads_block_formats = false;
-  const WeightFormat* format = &kDense;  // of the weights that the family quantises
+  std::optional<JsonObject> quantisation_settings;
+  // A family may lay its graph out for a format itself, and `format` is then that one.
+  const WeightFormat* own_format = nullptr;
+  const WeightFormat* format = &kDense;
 };
 
-// Reads a config.json, or the one in a folder, as transformers 4 or 5 spells it. Throws InputError
-// naming the file and the key.
+// Reads a config.json, or the one in a folder, as transformers 4 or 5 spells it; or a GGUF. Throws
+// InputError naming the file and the key.
 std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path);
 
 }  // namespace plumbline

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/cases/op_module.h"
-#include "harness/io/json_object.h"
+#include "harness/io/gguf.h"
 #include "harness/models/config.h"
 
 namespace plumbline {
@@ -17,6 +17,12 @@ struct Architecture {
   bool multimodal = false;  // what is read is its text_config
 };
 
+// A value of a GGUF's general.architecture.
+struct GgufArchitecture {
+  std::string name;
+  std::unique_ptr<ModelConfig> (*read)(const Gguf&);
+};
+
 struct Family {
   std::string name;
   std::vector<Architecture> architectures;  // the first has the family's defaults
@@ -25,6 +31,7 @@ struct Family {
   std::string tensor_order;
   bool has_decoder_layer = true;  // one that runs alone, under the defaults
   std::vector<CauseName> causes;  // that its own checks can name
+  std::vector<GgufArchitecture> in_gguf;
 };
 
 const std::vector<Family>& families();

@@ -8,8 +8,7 @@
 #include <fstream>
 
 #include "harness/base/input_error.h"
-#include "harness/io/json_object.h"
-#include "harness/io/tensor_store.h"
+#include "harness/io/gguf.h"
 
 namespace plumbline {
 namespace {
@@ -31,7 +30,8 @@ bool is_hub_name(const std::string& name) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
   };
   return std::ranges::count(name, '/') == 1 && std::ranges::all_of(name, plain) &&
-         name.find_first_of("/.") != 0 && !name.ends_with('/') && !name.ends_with(".json");
+         name.find_first_of("/.") != 0 && !name.ends_with('/') && !name.ends_with(".json") &&
+         !name.ends_with(".gguf");
 }
 
 // A path as it is, and for a hub name its folder in the cache.
@@ -66,6 +66,7 @@ std::filesystem::path model_folder(const std::filesystem::path& model) {
 }
 
 std::filesystem::path weights_path(const std::filesystem::path& model) {
+  if (is_gguf(model)) return model;
   const std::string key = "transformers_weights";
   const JsonObject config = JsonObject::read(config_path(model));
   if (!config.has(key)) return model_folder(model);
@@ -80,6 +81,7 @@ std::vector<std::filesystem::path> model_files(const std::filesystem::path& mode
   try {
     files.push_back(config_path(model));
     if (std::error_code ignored; !exists(files.front(), ignored)) return {};
+    if (is_gguf(model)) return Gguf(model).shards;
     for (const char* name : {"generation_config.json", "model.safetensors.index.json",
                              "tokenizer.json", "tokenizer_config.json"}) {
       files.push_back(model_folder(model) / name);

@@ -5,6 +5,8 @@
 #include <set>
 #include <string>
 
+#include "harness/cases/problem.h"
+#include "harness/io/json_object.h"
 #include "harness/io/tensor_store.h"
 
 namespace plumbline {
@@ -17,6 +19,10 @@ class StoredWeights {
 
   bool contains(const std::string& name) const { return store->arrays.contains(stored_name(name)); }
   TensorView tensor(const std::string& name) const { return store->tensor(use(name)); }
+  // Whether a matrix is there in any format.
+  bool has_weight(const std::string& name) const;
+  // In whichever format it is stored. Throws unless its values have this shape.
+  Weight weight(const std::string& name, const std::vector<int64_t>& shape) const;
   // A tensor of any integer type. Throws unless it has `count` elements, each below `limit`.
   std::vector<int32_t> indices(const std::string& name, int64_t count, int64_t limit) const;
   // Whether two tensors have the same dtype, shape and bytes.
@@ -27,12 +33,16 @@ class StoredWeights {
   std::unique_ptr<TensorStore> store;
   std::function<std::string(const std::string&)> stored_name = std::identity();
   std::string scope;
-  std::vector<std::string> notes;  // for the user, on how it was read
+  std::optional<JsonObject> quantisation;  // config.json's settings for it
+  std::vector<std::string> notes;          // for the user, on how it was read
 
  private:
   std::string use(const std::string& name) const { return *used_.insert(stored_name(name)).first; }
 
+  std::optional<Weight> quantised(const std::string& name, const std::vector<int64_t>& shape) const;
+
   mutable std::set<std::string> used_;
+  mutable HostTensors converted_;
 };
 
 }  // namespace plumbline

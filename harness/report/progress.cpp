@@ -17,9 +17,15 @@ ProgressBar::~ProgressBar() {
 void ProgressBar::show(int64_t done, int64_t total, const std::string& label) {
   constexpr int64_t kBarWidth = 20;
   constexpr int64_t kMostLogLines = 250;
+  constexpr double kLeastEstimated = 2;  // seconds
   const auto elapsed = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_);
-  const std::string status =
+  std::string status =
       fmt::format("{}/{} {:3.0f} s  {}", done + 1, total, elapsed.count(), printable(label));
+  if (done == 0) first_step_ = elapsed.count();
+  if (const double spent = elapsed.count() - first_step_; done > 0 && spent > kLeastEstimated) {
+    status += fmt::format(", about {:.0f} s left",
+                          spent * static_cast<double>(total - done) / static_cast<double>(done));
+  }
   winsize window{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) != 0) {
     if (done % (1 + total / kMostLogLines) == 0) std::fputs((status + '\n').c_str(), stderr);

@@ -19,6 +19,7 @@ class ProgressBar {
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double first_step_ = 0;  // when it began, in seconds
   bool drawn_ = false;
 };
 

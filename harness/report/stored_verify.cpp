@@ -34,7 +34,8 @@ TensorCheck stored_check(const ResultJson& json) {
                     .basis = static_cast<Basis>(basis - kBasisNames.begin()),
                     .errored = status == "errored",
                     .note = stored<std::string>(json, "note"),
-                    .row = stored<std::string>(json, "row")};
+                    .row = stored<std::string>(json, "row"),
+                    .rounding = stored<std::string>(json, "rounding")};
   const auto path = json.contains("layer") ? std::nullopt : layer_path(check.tensor);
   check.layer = stored(json, "layer", path ? static_cast<int>(path->layer) : kNoLayer);
   check.backward =

@@ -28,6 +28,7 @@ ResultJson check_json(const TensorCheck& check) {
       {"layer", check.layer == kNoLayer ? ResultJson() : ResultJson(check.layer)},
       {"gradient", check.backward}};
   if (!check.row.empty()) json["row"] = check.row;
+  if (!check.rounding.empty()) json["rounding"] = check.rounding;
   if (judged && check.wrong()) {
     const WorstElement& worst = check.verdict.worst;
     json["test"] = check.verdict.test;

@@ -7,6 +7,7 @@
 
 #include "harness/io/tensor_names.h"
 #include "harness/report/page.h"
+#include "harness/verify/audit.h"
 #include "harness/verify/diff.h"
 #include "harness/verify/verify.h"
 
@@ -54,5 +55,8 @@ auto worst_checks(const VerifyResult& result, auto&& key_of) {
   }
   return worst;
 }
+
+std::string audit_terminal(const Audit& audit);
+std::string audit_json(const Audit& audit);
 
 }  // namespace plumbline

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "harness/report/text.h"
@@ -33,6 +34,19 @@ std::string coverage_text(const VerifyResult& result) {
       "Coverage: {} of the model's {} tensors in these steps ({}%), in {} of its {}.", tally.judged,
       tally.judged + tally.unchecked, static_cast<int>(100 * tally.share()), judged_layers.size(),
       counted(std::ssize(layers), "layer"));
+}
+
+// "Roundings that fitted: input_q8_0 in 210 tensors; none in 30." Empty if none had to be.
+std::string fitted_text(const VerifyResult& result) {
+  std::map<std::string, int64_t> counts;
+  for (const TensorCheck& check : result.checks) {
+    if (!check.rounding.empty() && !check.wrong()) ++counts[check.rounding];
+  }
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [rounding, count] : counts)
+    parts.push_back(fmt::format("{} in {}", rounding, counted(count, "tensor")));
+  return parts.empty() ? "" : fmt::format("Roundings that fitted: {}.", fmt::join(parts, "; "));
 }
 
 void add_worst(std::vector<Cell>& row, const TensorCheck* worst, bool named) {
@@ -139,6 +153,7 @@ Facts first_wrong_facts(const FirstWrong& first) {
       {"diagnosis",
        first.stored_summary.empty() ? first.diagnosis.summary() : first.stored_summary}};
   if (!first.diagnosis.pattern.empty()) facts.emplace_back("pattern", first.diagnosis.pattern);
+  if (!check.rounding.empty()) facts.emplace_back("closest rounding", check.rounding);
   if (!first.also.empty()) facts.emplace_back("may also lie in", first.also);
   if (!check.note.empty())
     facts.emplace_back(check.backend.empty() ? "judged on" : "kernel", check.note);
@@ -204,6 +219,7 @@ std::vector<std::string> verify_remarks(const VerifyResult& result) {
   if (!result.chained.empty() && result.chained[0].dump_logits.tokens > 0) {
     remarks.push_back(agreement_text("the dump", result.chained[0].dump_logits));
   }
+  if (const std::string fitted = fitted_text(result); !fitted.empty()) remarks.push_back(fitted);
   for (const std::string& advice : recording_advice(result)) remarks.push_back(advice);
   if (const auto& unknown = result.unknown_tensors; !unknown.empty()) {
     remarks.push_back(fmt::format("Skipped {}: {}", counted(std::ssize(unknown), "unknown name"),

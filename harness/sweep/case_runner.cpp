@@ -160,7 +160,9 @@ class CaseRun {
       blame_(kBlameHarness);
       const Roof memory = work_.copies() ? Roof::copy_bandwidth : Roof::read_bandwidth;
       entry.bandwidth = &meters_.of(device, memory, request_.spec.dtype());
-      entry.peak = &meters_.of(device, Roof::peak_rate, request_.spec.dtype());
+      const bool in_integers = device.info().host_memory && entry.trial->multiplies_integers();
+      entry.peak =
+          &meters_.of(device, Roof::peak_rate, in_integers ? DType::i8 : request_.spec.dtype());
       meters.insert({entry.bandwidth, entry.peak});
     }
     if (contenders.empty()) return;

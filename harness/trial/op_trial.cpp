@@ -79,6 +79,10 @@ class OpTrial : public Trial {
 
   std::string kernel() const override { return info_.name; }
 
+  bool multiplies_integers() const override {
+    return has_any(info_.rounding, kIntegerInputRounding | Rounding::input_by_weight);
+  }
+
   int64_t state_bytes() const override {
     const Op& op = workload_.first().op();
     const auto& kept = module_of(op).state_bytes;

@@ -47,6 +47,9 @@ class Trial {
   // Whether run() has to include the kernel's prepare() or collect().
   virtual bool times_staging() const { return false; }
 
+  // Whether the kernel quantises its input, and so stands under the integer units' roof.
+  virtual bool multiplies_integers() const { return false; }
+
   // For a case of several ops: runs it once, timing each op.
   virtual std::vector<OpTime> profile() { return {}; }
 };

@@ -10,7 +10,8 @@ BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk),
   for (const Binding& input : node.inputs) {
     const Value& value = walk.graph().values[input.value];
     if (value.is_parameter())
-      weights_[input.value] = host_weight(value, walk.weights(), walk.settings().dtype, storage_);
+      weights_[input.value] = host_weight(value, walk.weights(), walk.settings().dtype, storage_,
+                                          walk.settings().widening);
   }
   if (!node.is_per_token()) {
     keys_ = gather_cache(node.input("k"), walk.settings().past_keys);

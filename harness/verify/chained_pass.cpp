@@ -208,13 +208,13 @@ std::vector<Verdict> follow_choices(ReferenceWalk& walk, size_t index, const Rec
 
 // By node, for each step.
 std::map<size_t, std::vector<Verdict>> judge_spool(const VerifyJob& job, ReferenceWalk walk,
-                                                   Spool& spool, ChainedRun& run) {
+                                                   Spool& spool, ChainedRun& run, int64_t pass) {
   const Graph& graph = walk.graph();
   std::map<size_t, std::vector<Verdict>> verdicts;
   std::map<size_t, std::vector<SpanJudge>> judges;
   std::vector<JudgedSpan> spans;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    report_layer(job, index, "chained");
+    report_layer(job, index, pass);
     if (const auto choices = spooled_choices(walk, spool, index)) {
       verdicts[index] = follow_choices(walk, index, *choices);
     } else if (spool.holds(graph.nodes[index].output())) {
@@ -269,7 +269,8 @@ void run_chained_pass(const VerifyJob& job, const Timeline& timeline, Backend& b
       .step_rounding = ran.step_rounding};
   ChainedRun run{.backend = backend.name(), .cache = ran.state};
   for (const auto& [index, verdicts] :
-       judge_spool(job, {graph, timeline, job.checkpoint.weights, settings}, spool, run)) {
+       judge_spool(job, {graph, timeline, job.checkpoint.weights, settings}, spool, run,
+                   1 + std::ssize(result.chained))) {
     for (size_t step = 0; step < verdicts.size(); ++step)
       add_chained_check(job, index, step, run.backend, verdicts[step], result);
   }

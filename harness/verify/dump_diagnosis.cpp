@@ -74,14 +74,14 @@ void diagnose_span(const WrongSpan& wrong, const std::vector<Verdict>& verdicts,
                            graph.output_of(graph.nodes[span.nodes[0]]).name);
 }
 
-Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts) {
+Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts,
+                            Rounding fitted) {
   const ReferenceWalk& walk = wrong.walk;
   const size_t step = wrong.first_wrong_step;
   const std::vector<size_t> later = later_wrong_steps(verdicts, step);
   Neighbourhood neighbourhood(wrong.dump, walk, later.empty() ? step : later.back());
-  Diagnosis diagnosis =
-      diagnose_node(walk, wrong.index, walk.settings().rounding, step, wrong.recording, verdicts,
-                    neighbourhood.of_recorded(wrong.index));
+  Diagnosis diagnosis = diagnose_node(walk, wrong.index, fitted, step, wrong.recording, verdicts,
+                                      neighbourhood.of_recorded(wrong.index));
   if (walk.rebuilt_input(walk.graph().nodes[wrong.index]) && diagnosis.causes.empty() &&
       diagnosis.undeclared_rounding.empty()) {
     wrong.only_sums = true;

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <map>
 
+#include "harness/base/rounding_names.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
+#include "harness/verify/rounding_fitter.h"
 #include "harness/verify/span_judge.h"
 #include "reference/storage.h"
 
@@ -185,9 +187,9 @@ class IsolatedPass {
 
   void judge_dump(const BoundNode& bound, const std::vector<std::vector<SpanJudge>>& span_judges) {
     if (!value().recordable) return;
-    const auto verdicts =
-        judge_node(walk_, bound, walk_.settings().rounding,
-                   steps_where([&](size_t step) { return judged_by_op(step); }), recordings_);
+    const auto [verdicts, roundings, had_choice] =
+        fitter_.judge(walk_, bound, walk_.settings().rounding,
+                      steps_where([&](size_t step) { return judged_by_op(step); }), recordings_);
     for (size_t step = 0; step < timeline_.steps.size(); ++step) {
       const size_t before = result_.checks.size();
       for (size_t r = 0; r < recordings_.size(); ++r) {
@@ -200,6 +202,8 @@ class IsolatedPass {
         }
         check.basis = inputs_[step] == Known::exactly ? Basis::op : Basis::span;
         check.verdict = judged_by_op(step) ? verdicts[r][step] : span_judges[r][step].verdict();
+        if (had_choice && judged_by_op(step))
+          check.rounding = rounding_text(roundings[step] & kFittedRounding);
         if (!comes_first(check, result_)) continue;
         FirstWrong& first = result_.first.emplace(FirstWrong{check, timeline_.steps[step].tokens});
         if (span_judges[r][step].fails_by_quartile()) {
@@ -213,7 +217,8 @@ class IsolatedPass {
         std::vector<Verdict> by_step = verdicts[r];
         for (size_t at = 0; !judged_by_op(step) && at < by_step.size(); ++at)
           by_step[at] = span_judges[r][at].verdict();
-        blame_dump(first, {job_.dump, walk_, index_, recordings_[r], step}, by_step);
+        blame_dump(first, {job_.dump, walk_, index_, recordings_[r], step}, by_step,
+                   roundings[step]);
       }
       if (result_.checks.size() > before) continue;
       result_.checks.emplace_back(check_of(job_, index_, step)).note =
@@ -223,10 +228,10 @@ class IsolatedPass {
     }
   }
 
-  void blame_dump(FirstWrong& first, const WrongSpan& wrong,
-                  const std::vector<Verdict>& verdicts) const {
+  void blame_dump(FirstWrong& first, const WrongSpan& wrong, const std::vector<Verdict>& verdicts,
+                  Rounding fitted) const {
     if (!judged_by_op(wrong.first_wrong_step)) return diagnose_span(wrong, verdicts, first);
-    first.diagnosis = diagnose_recorded(wrong, verdicts);
+    first.diagnosis = diagnose_recorded(wrong, verdicts, fitted);
     if (first.check.basis == Basis::span)
       first.also = "any op before it that the dump does not record";
     if (const auto sum = walk_.rebuilt_input(node()))
@@ -236,6 +241,7 @@ class IsolatedPass {
   void judge_backend(Backend& backend) {
     WalkSettings settings = walk_.settings();
     settings.rank_starts = job_.ranked != nullptr ? job_.ranked->rank_starts() : RankStarts{};
+    settings.widening = Widening::as_the_model;
     ReferenceWalk inputs(graph_, timeline_, walk_.weights(), settings);
     for (const Binding& input : node().inputs) {
       if (!known_.contains(input.value)) continue;
@@ -253,8 +259,9 @@ class IsolatedPass {
     } catch (const std::exception& error) {
       return add_errored(check_of(job_, index_, steps.at(0)), backend, error, result_);
     }
-    const std::vector<Verdict> verdicts =
-        judge_node(inputs, bound, output.rounding, steps, {&output.recording, 1})[0];
+    const FittedVerdicts fitted = backend_fitters_[&backend].judge(inputs, bound, output.rounding,
+                                                                   steps, {&output.recording, 1});
+    const std::vector<Verdict>& verdicts = fitted.verdicts[0];
     for (const size_t step : steps) {
       TensorCheck& check = result_.checks.emplace_back(check_of(job_, index_, step));
       check.backend = backend.name();
@@ -262,9 +269,9 @@ class IsolatedPass {
       check.note = output.kernels[step];
       check.verdict = verdicts[step];
       if (comes_first(check, result_)) {
-        result_.first = {
-            check, timeline_.steps[step].tokens,
-            diagnose_node(inputs, index_, output.rounding, step, output.recording, verdicts)};
+        result_.first = {check, timeline_.steps[step].tokens,
+                         diagnose_node(inputs, index_, fitted.roundings[step], step,
+                                       output.recording, verdicts)};
       }
     }
   }
@@ -275,6 +282,8 @@ class IsolatedPass {
   VerifyResult& result_;
   ReferenceWalk walk_;
   std::map<ValueId, std::vector<Known>> known_;
+  RoundingFitter fitter_;
+  std::map<const Backend*, RoundingFitter> backend_fitters_;
 
   // Of the node being visited.
   size_t index_ = 0;
@@ -289,7 +298,7 @@ void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyRes
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
   std::optional<LastTokens> last;
   for (size_t index = 0; index < nodes.size(); ++index) {
-    report_layer(job, index, "isolated");
+    report_layer(job, index, 0);
     if (index == tail_start(job.checkpoint.graph) && LastTokens::are_recorded(job))
       pass.visit_tail(index, last.emplace(job));
     pass.visit(index);

@@ -107,6 +107,16 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
   return verdicts;
 }
 
+NodeProbe probe_node(const ReferenceWalk& walk, const BoundNode& node, Rounding rounding,
+                     const reference::Indices& rows, const Recording& recording) {
+  const Piece piece = node.pieces(rows, true).at(0);
+  reference::Expected expected = expect_piece(walk, node, piece, rounding, recording.storage);
+  expected.rows = reference::rows_of_tokens(piece.rows, expected.heads);
+  const reference::Matrix actual = reader_of(recording.data, true)(expected);
+  return {judge(expected, actual, piece.rows).passed(),
+          std::sqrt((actual - expected.value).square().sum())};
+}
+
 NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     : node(walk, walk.graph().nodes[index]),
       variance(node.variance_op(step)),

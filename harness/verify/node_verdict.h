@@ -17,6 +17,14 @@ std::vector<std::vector<Verdict>> judge_node(const ReferenceWalk& walk, const Bo
                                              Rounding rounding, const std::vector<size_t>& steps,
                                              std::span<const Recording> recordings);
 
+// A few rows of one step, for telling roundings apart.
+struct NodeProbe {
+  bool passed = false;
+  double distance = 0;  // the L2 norm of the error, whatever the budget
+};
+NodeProbe probe_node(const ReferenceWalk& walk, const BoundNode& node, Rounding rounding,
+                     const reference::Indices& rows, const Recording& recording);
+
 // `verdicts` has one for each step.
 Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding rounding, size_t step,
                         const Recording& recording, const std::vector<Verdict>& verdicts,

@@ -45,8 +45,9 @@ bool comes_first(const TensorCheck& check, const VerifyResult& result);
 void add_errored(TensorCheck check, const Backend& backend, const std::exception& error,
                  VerifyResult& result);
 
-// Reports progress if the node is a layer's first.
-void report_layer(const VerifyJob& job, size_t index, const std::string& pass);
+// Reports progress if the node is a layer's first. Pass 0 is the isolated one, and each back end's
+// chained pass follows.
+void report_layer(const VerifyJob& job, size_t index, int64_t pass);
 
 // The cause of a dump's wrong tensor. `verdicts` has one for each step, and the later steps that
 // are wrong too must bear a cause out.
@@ -55,7 +56,7 @@ void report_layer(const VerifyJob& job, size_t index, const std::string& pass);
 void diagnose_span(const WrongSpan& wrong, const std::vector<Verdict>& verdicts, FirstWrong& first);
 
 // For one whose inputs are recorded, or are sums of what is.
-Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts);
+Diagnosis diagnose_recorded(WrongSpan wrong, const std::vector<Verdict>& verdicts, Rounding fitted);
 
 bool records_gradients(const DumpHeader& header);
 

@@ -106,6 +106,7 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
       settings_.dtype, settings_.rounding_in(timeline_.step_of(piece.rows[0])), piece.tokens,
       settings_.emulations > 0 ? reference::Detail::rough : reference::Detail::value};
   request.rank_starts = rank_starts(node.node());
+  request.rounding = as_noise(request.rounding);
   const reference::Expected truth = evaluate_edit(edit, {}, request);
   std::vector<Matrix> members = {by_token(truth.value, std::ssize(piece.rows))};
 

@@ -39,6 +39,11 @@ struct Piece {
   reference::Indices tokens;   // the same, as the op numbers them
 };
 
+// A fitted rounding cannot be reproduced on values that are only emulated.
+inline Rounding as_noise(Rounding rounding) {
+  return has_any(rounding, kFittedRounding) ? rounding | Rounding::requantising_noise : rounding;
+}
+
 struct WalkSettings {
   DType dtype = DType::f32;
   Rounding rounding = Rounding::none;
@@ -50,6 +55,7 @@ struct WalkSettings {
   std::vector<Rounding> step_rounding;
   // Walks with other numbers draw other noise.
   uint64_t run = 0;
+  Widening widening = Widening::never;  // a back end needs its weights in the dtype
   // See routing.h.
   bool forces_turns = true;
 

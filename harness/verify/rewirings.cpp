@@ -37,7 +37,7 @@ Ensemble unrecorded_output(const ReferenceWalk& walk, const Node& node,
   for (const Piece& piece : bound.pieces(rows)) {
     const reference::Expected expected =
         bound.evaluate(piece, {.dtype = walk.settings().dtype,
-                               .rounding = walk.settings().rounding,
+                               .rounding = as_noise(walk.settings().rounding),
                                .detail = reference::Detail::rough});
     const auto store = [&](const TensorView& to, const reference::Matrix& values) {
       reference::store_rows(to.split(1, expected.heads),
@@ -109,7 +109,9 @@ std::vector<Binding> weight_inputs(const Graph& graph, const Node& node) {
 size_t affordable_count(const Value& weight) {
   constexpr int64_t kMostElements = 1 << 28;
   return std::max<int64_t>(
-      2, kMostElements / TensorView::dense(nullptr, DType::f32, weight.shape).elements());
+      2, kMostElements / TensorView::dense(nullptr, DType::f32,
+                                           weight.is_packed() ? weight.packs : weight.shape)
+                             .elements());
 }
 
 }  // namespace
@@ -131,8 +133,8 @@ Neighbourhood::Neighbourhood(const Dump& dump, const ReferenceWalk& walk, size_t
     : dump_(dump), graph_(walk.graph()), walk_(walk.without_emulations()), last_step_(last_step) {}
 
 void Neighbourhood::load_weight(Edit& edit, std::string_view input, ValueId id) const {
-  operand(edit.op, input) =
-      host_weight(graph_.values[id], walk_.weights(), walk_.settings().dtype, edit.storage);
+  operand(edit.op, input) = host_weight(graph_.values[id], walk_.weights(), walk_.settings().dtype,
+                                        edit.storage, Widening::never);
 }
 
 Mutation Neighbourhood::becoming(const Node& node) const {

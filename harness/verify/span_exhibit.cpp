@@ -27,11 +27,11 @@ class Span {
     for (const size_t at : nodes_) {
       for (const Binding& input : graph.nodes[at].inputs) {
         const Value& value = graph.values[input.value];
-        if (input.operand == "weight" && value.shape.size() == 2)
-          weights_ += value.shape[0] * value.shape[1];
+        const std::vector<int64_t>& shape = value.is_packed() ? value.packs : value.shape;
+        if (input.operand == "weight" && shape.size() == 2) weights_ += shape[0] * shape[1];
         // An expert has three matrices the size of its down projection.
         if (input.operand == "down")
-          weights_ += 3 * TensorView::dense(nullptr, DType::f32, value.shape).elements();
+          weights_ += 3 * TensorView::dense(nullptr, DType::f32, shape).elements();
       }
     }
   }

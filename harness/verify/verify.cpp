@@ -168,12 +168,14 @@ void add_errored(TensorCheck check, const Backend& backend, const std::exception
   result.checks.push_back(std::move(check));
 }
 
-void report_layer(const VerifyJob& job, size_t index, const std::string& pass) {
+void report_layer(const VerifyJob& job, size_t index, int64_t pass) {
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
   const int layer = nodes[index].layer;
   if (layer == kNoLayer || nodes[index - 1].layer == layer) return;
-  job.progress(layer, std::ssize(job.checkpoint.config->layer_shapes()),
-               fmt::format("{} pass, layer {}", pass, layer));
+  const int64_t layers = std::ssize(job.checkpoint.config->layer_shapes());
+  const int64_t passes = 1 + (job.chained ? std::ssize(job.backends) : 0);
+  job.progress(pass * layers + layer, passes * layers,
+               fmt::format("{} pass, layer {}", pass == 0 ? "isolated" : "chained", layer));
 }
 
 VerifyResult verify(const VerifyJob& job) {

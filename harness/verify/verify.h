@@ -35,6 +35,7 @@ struct TensorCheck {
   Verdict verdict;
   bool backward = false;  // it is a gradient
   std::string row;  // of the report, where no built-in family knows the name: its layer, or itself
+  std::string rounding;  // where several were allowed: the points that fitted, or came closest
 
   bool wrong() const { return !verdict.passed(); }
 };

@@ -3,7 +3,9 @@ find_package(hwy REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 plumbline_op_component(cpu LINKS plumbline_api OpenMP::OpenMP_CXX hwy::hwy ${DNNL_LIBRARY})
-set_source_files_properties(simd/targets.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# These choose instruction sets of their own.
+set_source_files_properties(simd/targets.cpp formats/ggml_blocks/products.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The vector code of the ops and formats; see FolderFunctions in simd/target.h.
 plumbline_list_files(cpu folder_types.h functions.h "#include \"<FILE>\"")

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/cpu/planning.h"
+#include "kernels/cpu/simd/byte_roofs.h"
 
 namespace plumbline::cpu {
 namespace {
@@ -60,6 +61,9 @@ std::vector<ArithmeticLoop> arithmetic_loops(DType dtype) {
   const Target& widest = host_target({});
   std::vector<ArithmeticLoop> loops = {
       arithmetic_loop("fma_" + std::to_string(widest.lanes) + "_lanes", widest.roofs.multiply_add)};
+  if (dtype == DType::i8) {
+    for (const auto& [name, chains] : byte_chains()) loops.push_back(arithmetic_loop(name, chains));
+  }
   if (dtype != DType::bf16) return loops;
   for (const Target& target : host_targets()) {
     if (target.pairs)

@@ -28,7 +28,7 @@ struct ArithmeticLoop {
 
 std::vector<MemoryLoop> read_loops();
 std::vector<MemoryLoop> copy_loops();
-// One for each unit of this host that can multiply the dtype with fp32 sums.
+// One for each unit of this host that can multiply the dtype: floats with fp32 sums, or int8.
 std::vector<ArithmeticLoop> arithmetic_loops(DType dtype);
 
 }  // namespace plumbline::cpu

@@ -4,6 +4,7 @@
 #include <ggml-cpu.h>
 #include <omp.h>
 
+#include <cstring>
 #include <iterator>
 #include <memory>
 
@@ -18,7 +19,7 @@ constexpr int64_t kMaxScores = int64_t{1} << 29;  // 2 GiB in fp32
 
 struct State {
   ggml_context_ptr context;
-  ggml_backend_buffer_ptr memory;
+  ggml_backend_buffer_ptr memory, weights;
   Graph graph;
   ggml_cgraph* nodes = nullptr;
   ggml_cplan plan{};
@@ -52,6 +53,44 @@ const char* refuse_matmul(const PlumblineOp* op) {
   return refuse_generic_build(op);
 }
 
+// As llama.cpp loads a weight: in the first kind of buffer that repacks it for this product.
+ggml_backend_buffer_ptr allocate_weight(ggml_tensor* weight, const ggml_tensor* product) {
+  ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
+  ggml_backend_dev_t device = ggml_backend_reg_dev_get(cpu, 0);
+  const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+      ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts"));
+  ggml_backend_buffer_type_t chosen = ggml_backend_cpu_buffer_type();
+  for (ggml_backend_buffer_type_t* type = extra_types(device); *type != nullptr; ++type) {
+    const ggml_backend_buffer_ptr empty(ggml_backend_buft_alloc_buffer(*type, 0));
+    weight->buffer = empty.get();
+    const bool repacks = ggml_backend_dev_supports_op(device, product);
+    weight->buffer = nullptr;
+    if (!repacks) continue;
+    chosen = *type;
+    break;
+  }
+  ggml_backend_buffer_ptr buffer(
+      ggml_backend_buft_alloc_buffer(chosen, ggml_backend_buft_get_alloc_size(chosen, weight)));
+  if (buffer)
+    ggml_backend_tensor_alloc(buffer.get(), weight, ggml_backend_buffer_get_base(buffer.get()));
+  return buffer;
+}
+
+const char* load_weight(State& state, PlumblinePlan* plan) {
+  const auto [operand, weight] = state.graph.weight;
+  state.weights = allocate_weight(weight, ggml_graph_node(state.nodes, 0));
+  if (!state.weights) return "ggml ran out of memory";
+  const size_t row = weight->nb[1];
+  const size_t stride = operand->dl.strides[0] * operand->dl.dtype.bits / 8;
+  std::vector<char> rows(ggml_nbytes(weight));
+  for (int64_t i = 0; i < weight->ne[1]; ++i)
+    std::memcpy(&rows[i * row], static_cast<const char*>(operand->dl.data) + i * stride, row);
+  ggml_backend_tensor_set(weight, rows.data(), 0, rows.size());
+  if (!ggml_backend_buffer_is_host(state.weights.get())) state.graph.name = "mul_mat_repacked";
+  if (ggml_is_quantized(weight->type)) plan->rounding = "fused+input_by_weight";
+  return nullptr;
+}
+
 template <Graph (*kBuild)(ggml_context*, const PlumblineOp*)>
 const char* plan(const PlumblineOp* op, PlumblinePlan* plan) {
   ggml_cpu_init();
@@ -64,6 +103,9 @@ const char* plan(const PlumblineOp* op, PlumblinePlan* plan) {
   state->nodes = ggml_new_graph_custom(context, kMaxTensors, false);
   for (const auto& [operand, tensor] : state->graph.outputs) {
     ggml_build_forward_expand(state->nodes, tensor);
+  }
+  if (state->graph.weight.first != nullptr) {
+    if (const char* error = load_weight(*state, plan)) return error;
   }
   state->memory.reset(
       ggml_backend_alloc_ctx_tensors_from_buft(context, ggml_backend_cpu_buffer_type()));
@@ -118,6 +160,9 @@ constexpr PlumblineKernel kKernels[] = {
     kernel<flash_attention>("ggml", "attention", "kv_lens kv_starts window softcap sinks"),
     kernel<rope>("ggml", "rope", "interleaved amplitude"),
     kernel<rmsnorm>("ggml", "rmsnorm", "residual"),
+    kernel<linear>(
+        "ggml", "linear",
+        "bias q8_0 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs mxfp4_gguf"),
     kernel<matmul_attention>("ggml-matmul", "attention", "kv_lens window vanilla", refuse_matmul)};
 constexpr PlumblinePlugin kPlugin = {PLUMBLINE_PLUGIN_VERSION, std::size(kKernels), kKernels};
 

@@ -146,4 +146,19 @@ Graph rmsnorm(ggml_context* context, const PlumblineOp* op) {
   return graph;
 }
 
+Graph linear(ggml_context* context, const PlumblineOp* op) {
+  Graph graph{"mul_mat"};
+  ggml_tensor* x = dense_input(context, op, "x", graph);
+  const PlumblineTensor* weight = plumbline_tensor(op, "weight");
+  // A block format has the number that ggml gives its type.
+  const auto format = static_cast<ggml_type>(plumbline_scalar(op, "weight_format"));
+  graph.weight = {weight, ggml_new_tensor_2d(context, format != 0 ? format : type_of(op->dtype),
+                                             x->ne[0], weight->dl.shape[0])};
+  ggml_tensor* out = ggml_mul_mat(context, graph.weight.second, x);
+  if (ggml_tensor* bias = dense_input(context, op, "bias", graph))
+    out = ggml_add(context, out, bias);
+  graph.outputs.emplace_back(plumbline_tensor(op, "out"), out);
+  return graph;
+}
+
 }  // namespace ggml_peer

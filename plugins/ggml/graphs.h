@@ -13,6 +13,7 @@ namespace ggml_peer {
 struct Graph {
   const char* name = nullptr;
   std::vector<std::pair<const PlumblineTensor*, ggml_tensor*>> inputs, outputs;
+  std::pair<const PlumblineTensor*, ggml_tensor*> weight{};  // of a product, in a buffer of its own
   std::function<void()> derive_inputs;  // after the inputs are copied: masks and the like
 };
 
@@ -21,5 +22,6 @@ Graph flash_attention(ggml_context* context, const PlumblineOp* op);
 Graph matmul_attention(ggml_context* context, const PlumblineOp* op);
 Graph rope(ggml_context* context, const PlumblineOp* op);
 Graph rmsnorm(ggml_context* context, const PlumblineOp* op);
+Graph linear(ggml_context* context, const PlumblineOp* op);
 
 }  // namespace ggml_peer

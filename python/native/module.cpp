@@ -15,6 +15,7 @@
 #include "harness/cli/generate.h"
 #include "harness/sweep/result_file.h"
 #include "harness/sweep/worker.h"
+#include "kernels/api/formats/format_table.h"
 #include "python/native/bindings.h"
 #include "python/native/in_process.h"
 #include "python/native/python_backend.h"
@@ -123,6 +124,12 @@ NB_MODULE(_native, module) {
   module.def("run_suites", run_suites);
   module.def("generate", generate_with_text);
   module.def("op_fields", [] { return fields_of(Op{}); });
+  module.def("quantised_formats", [] {
+    std::map<std::string_view, bool> by_columns;
+    for (const WeightFormat* format : std::span(kWeightFormats).subspan(1))
+      by_columns[format->name] = format->by_columns;
+    return by_columns;
+  });
   module.def("threads", host_threads);
   module.def("register_backend", register_python_backend);
   module.def("load_plugin", [](const std::string& file) { return load_plugin(file); });

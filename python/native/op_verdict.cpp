@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "harness/base/rounding_names.h"
+#include "harness/formats/format_module.h"
 #include "harness/judge/oracle.h"
 #include "harness/trial/selftest/selftest.h"
 #include "harness/trial/selftest/specimen.h"
@@ -65,6 +66,11 @@ nb::dict judge_op(const std::string& name, const std::map<std::string, TensorFac
       const std::string word = nb::str(given).c_str();
       if (std::ranges::count(known, word) == 0) throw InputError(unknown_name(field, word, known));
       value = static_cast<Activation>(std::ranges::find(known, word) - known.begin());
+    } else if constexpr (std::is_same_v<Scalar, FormatId>) {
+      const std::string word = nb::str(given).c_str();
+      if (format_named(word) == nullptr)
+        throw InputError(unknown_name(field, word, weights_axis().choices));
+      value = format_named(word)->id;
     } else if (double number = 0; nb::try_cast(given, number)) {
       value = static_cast<Scalar>(number);
     } else {

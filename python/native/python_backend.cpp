@@ -44,6 +44,8 @@ nb::dict operands_of(const Op& op, const auto& spell) {
   for_each_scalar(op, [&]<class Scalar>(std::string_view name, Scalar value) {
     if constexpr (std::is_same_v<Scalar, Activation>) {
       operands[nb::cast(name)] = kActivationNames.at(static_cast<size_t>(value));
+    } else if constexpr (std::is_same_v<Scalar, FormatId>) {
+      if (value != FormatId::implied) operands[nb::cast(name)] = format_of(value).name;
     } else {
       operands[nb::cast(name)] = value;
     }

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from plumbline._backend import Operands
 from plumbline._layouts import Layout
@@ -10,6 +10,7 @@ from plumbline._modules import modules
 
 # Not an operand but a limit: no case has NaN in the cache slots that no sequence owns.
 FINITE = "only_finite_slots"
+_WEIGHT_PARTS = ("scales", "zeros", "groups", "factors")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,38 @@ class Arguments:
     ranges: Callable[[Operands], dict[str, tuple[int, int]]] = lambda operands: {}
     # How many axes of its first operand make up a token, if those before them may be flattened.
     token_axes: int | None = 1
+
+
+def quantised_formats() -> dict[str, bool]:
+    """With each, whether a matrix's rows run along the last axis of its parts."""
+    from plumbline import _native
+
+    return _native.quantised_formats()
+
+
+def is_by_columns(op: Operands, weight: str) -> bool:
+    return quantised_formats().get(op.get(f"{weight}_format", ""), False)
+
+
+def _group_ranges(op: Operands, weights: tuple[str, ...]) -> dict[str, tuple[int, int]]:
+    return {
+        f"{name}_groups": (0, op[f"{name}_scales"].shape[-2 if is_by_columns(op, name) else -1] - 1)
+        for name in weights
+        if f"{name}_groups" in op
+    }
+
+
+def with_formats(arguments: Arguments, *weights: str) -> Arguments:
+    """For an op whose `weights` may be quantised. A function opts in to each format by its name."""
+    parts = [f"{name}_{part}" for name in weights for part in _WEIGHT_PARTS]
+    added = [name for name in parts if name not in arguments.optional.split()]
+    return replace(
+        arguments,
+        optional=" ".join([arguments.optional, *added, *(f"{name}_format" for name in weights)]),
+        accepts=dict.fromkeys(quantised_formats(), ""),
+        needs=lambda shapes: [name for name in parts if name in shapes],
+        ranges=lambda op: arguments.ranges(op) | _group_ranges(op, weights),
+    )
 
 
 def _from_fields(inputs: list[str], scalars: list[str], outputs: list[str]) -> Arguments:

@@ -20,10 +20,12 @@ _MODEL_FILES = ("*config.json", "*.safetensors*", "*.bin", "tokenizer*", "vocab.
 
 
 def model_files(model: object) -> list[Path]:
-    """Of a model that is given as a folder."""
+    """Of a model that is given as a folder or a file."""
     folder = getattr(model, "name_or_path", model)
     if not folder or not isinstance(folder, str | os.PathLike):
         return []
+    if os.path.isfile(folder):
+        return [Path(folder)]
     return [file for pattern in _MODEL_FILES for file in Path(folder).glob(pattern)]
 
 

@@ -24,8 +24,8 @@ _OPTIONAL_FILES = (
     _INDEX,
 )
 _MAX_CONFIG_BYTES = 100_000_000
-_NEED_WEIGHTS = ("verify", "generate", "cache-cost")
-_MODEL_FLAGS = ("--model", "--assistant")
+_NEED_WEIGHTS = ("verify", "generate", "cache-cost", "audit")
+_MODEL_FLAGS = ("--model", "--assistant", "--source")
 
 
 def _download(model: str, weights: bool) -> Path:
@@ -46,9 +46,17 @@ def _download(model: str, weights: bool) -> Path:
     return folder
 
 
+def is_gguf(model: str) -> bool:
+    with contextlib.suppress(OSError):
+        if Path(model).is_file():
+            with open(model, "rb") as file:
+                return file.read(4) == b"GGUF" or model.endswith(".gguf")
+    return model.endswith(".gguf") and not Path(model).is_dir()
+
+
 def model_folder(model: str, *, weights: bool = True) -> str:
-    """Downloads a model that is no folder here."""
-    if Path(model).is_dir():
+    """Downloads a model that is no folder here. A GGUF stands for itself."""
+    if Path(model).is_dir() or is_gguf(model):
         return model
     if Path(model).is_file():
         return str(Path(model).parent)
@@ -69,13 +77,13 @@ def config_of(model: str) -> dict[str, Any]:
         if not path.exists() and (_is_hub_name(model) or re.fullmatch(r"\w[\w-]*", model)):
             path = Path(model_folder(model, weights=False))
         path = path if path.is_file() else path / "config.json"
-        if path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
+        if path.is_file() and not is_gguf(model) and path.stat().st_size <= _MAX_CONFIG_BYTES:
             return dict(json.loads(path.read_bytes()))
     return {}
 
 
 def _is_hub_name(text: str) -> bool:
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) or text.endswith(".json"):
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) or text.endswith((".json", ".gguf")):
         return False
     return not Path(text).parent.exists()
 

@@ -231,8 +231,8 @@ def kernel(
     The function gets the arguments that it names, and a case that needs another is unsupported for
     it. `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
     even when wrong. `accepts` opts in to paged or quantised caches ("page_table", "q_lens", "int8",
-    "fp8") and to a "wide_residual"; "only_finite_slots" opts out of NaN in unused cache slots.
-    docs/ops.md lists each op's arguments.
+    "fp8"), to a "wide_residual" and to weight formats, by their names; "only_finite_slots" opts out
+    of NaN in unused cache slots. docs/ops.md lists each op's arguments.
 
     `layout` is "bhtd" or "packed". `in_place` names the input that it overwrites with the op's
     first output, or maps inputs to outputs. `prepare` runs untimed, and its result is the argument

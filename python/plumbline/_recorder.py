@@ -19,6 +19,7 @@ from plumbline._families.blocks.hooks import watch_module
 from plumbline._families.blocks.stepping import past_tokens
 from plumbline._files import model_files, refuse_overwrites, replacing
 from plumbline._outputs import PART, ROOT, map_outputs
+from plumbline._seen_rounding import autocast_points, quantiser_points
 
 if TYPE_CHECKING:
     import torch
@@ -59,6 +60,7 @@ class _Recorder:
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._tokens_seen = 0
         self.has_activations = False
+        self.rounding: set[str] = set()  # the points that the calls were seen to have
 
     def attach(
         self, root: torch.nn.Module, hooks: contextlib.ExitStack, rename: Callable[[str], str]
@@ -77,6 +79,7 @@ class _Recorder:
     def _begin_step(self, root: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         import torch
 
+        self.rounding |= autocast_points()
         given = inspect.signature(root.forward).bind_partial(*args, **kwargs).arguments | kwargs
         tensors = [given.get("input_ids"), given.get("inputs_embeds")]
         tensors += [given.get("decoder_input_ids")] if given.get("encoder_outputs") else []
@@ -201,8 +204,9 @@ def record(
 
     It keeps the call's inputs, and the outputs of each submodule whose path matches the regular
     expression `names`. `dtype` is what the module computes in; by default, that of its first
-    parameter. `tensor_parallel` counts the ranks that the module is split among. The file appears
-    when the block ends, and not at all if the block raises.
+    parameter. `rounding` is by default "eager", with the points of autocast and of torchao's int8
+    where they are in use. `tensor_parallel` counts the ranks that the module is split among. The
+    file appears when the block ends, and not at all if the block raises.
 
     A backward pass inside the block adds NAME.grad for each kept tensor, and each parameter, whose
     name matches the regular expression `gradients`.
@@ -236,6 +240,8 @@ def record(
         yield
         if not len(file["steps"]):
             raise InputError(f"{path}: nothing was recorded; call the module, not its forward()")
+        if rounding is None and (seen := recorder.rounding | quantiser_points(module)):
+            file.attrs["rounding"] = "+".join(["eager", *sorted(seen)])
         if not recorder.has_activations:
             raise InputError(
                 f"{path}: no activation was recorded; no module's path matches `names`"

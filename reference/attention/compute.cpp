@@ -2,6 +2,7 @@
 
 #include "reference/attention/key_blocks.h"
 #include "reference/attention/mask.h"
+#include "reference/attention/rounded_cache.h"
 #include "reference/attention/softmax_budget.h"
 #include "reference/reference.h"
 
@@ -148,6 +149,11 @@ void add_output_budget(const AttentionParams& op, const Request& request, const 
   // Repeated tokens repeat V's errors, so they are bounded, not averaged.
   if (const TensorView variance = request.variance_of("v"))
     out.bound += over_values(p, {variance}, block, half_width);
+  if (request.rounds(Rounding::fp16_value_sum) && block.keys.size() > 0) {
+    add_fp16_value_sum(
+        p, values_of(op).load(block.batch, block.keys.begin, block.keys.size(), block.kv_head),
+        out);
+  }
   if (op.v_scales) add_quantised_value_budget(op, request, block, p, out);
   if (request.detail != Detail::budget) return;
 
@@ -174,10 +180,7 @@ void scatter(const Expected& part, const Indices& results, Expected& whole) {
   }
 }
 
-}  // namespace
-
-template <>
-std::vector<Expected> compute(const AttentionParams& op, const Request& request) {
+std::vector<Expected> attend(const AttentionParams& op, const Request& request) {
   const int64_t heads = op.q.shape[2];
   Expected out("out", rows_of_tokens(request.tokens, heads), heads, op.q.width(), request);
   if (request.detail == Detail::budget) {
@@ -219,6 +222,15 @@ std::vector<Expected> compute(const AttentionParams& op, const Request& request)
   outputs.push_back(std::move(out));
   if (op.lse) outputs.push_back(std::move(lse));
   return outputs;
+}
+
+}  // namespace
+
+template <>
+std::vector<Expected> compute(const AttentionParams& op, const Request& request) {
+  if (!has_any(request.rounding, kCacheRounding) || op.k_scales) return attend(op, request);
+  const RoundedCache rounded(op, request);
+  return attend(rounded.op, rounded.request);
 }
 
 }  // namespace plumbline::reference

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reference/attention/rounded_cache.h"
 #include "reference/long_sums.h"
 
 namespace plumbline::reference {
@@ -9,6 +10,15 @@ namespace {
 
 double softcap_slope(const AttentionParams& op, double scaled) {
   return op.softcap > 0 ? 1 - square(std::tanh(scaled / op.softcap)) : 1;
+}
+
+Format format_of_probabilities(const Request& request) {
+  const Format own =
+      Format::of(request.rounds(Rounding::probabilities) ? request.dtype : DType::f32);
+  if (!request.rounds(Rounding::probabilities_like_values)) return own;
+  const Quantiser* values = CacheTypes(request.rounding).values;
+  if (values == nullptr || size_of(values->codes) != 2) return own;
+  return std::ranges::max({own, Format::of(values->codes)}, {}, &Format::roundoff);
 }
 
 // Equal numbers round alike, so their errors add up instead of cancelling. For each key: how many
@@ -89,7 +99,7 @@ SoftmaxBudget softmax_budget(const AttentionParams& op, const Request& request,
   budget.keys = static_cast<double>(keys.size());
 
   const Format format = request.format();
-  const Format held = request.rounds(Rounding::probabilities) ? format : Format::of(DType::f32);
+  const Format held = format_of_probabilities(request);
   const double roundoff = request.uses_tf32() ? 2 * kTf32Step : held.roundoff;
   const double underflow = std::max(held.smallest_gap / 2, kSmallestNormal);
 

@@ -58,6 +58,13 @@ class ExpertGate {
       // Unlike its other bounds, this one is seldom near, and differs from channel to channel.
       s.variance += square(gate) * (error.variance + square(error.bound) / 3);
     }
+    if (request_.rounds(Rounding::activation_table) && op_.activation == Activation::gelu_tanh) {
+      constexpr Format kHalf = Format::of(DType::f16);
+      s.variance += kHalf.known_rounding_variance(s.value) +
+                    through([&](double x) { return activated(x); },
+                            {g.value, kHalf.known_rounding_variance(g.value)})
+                        .variance;
+    }
     if (op_.alpha != 1) {
       // No framework has this activation as one op, so its steps round one by one.
       const double open = sigmoid(logit);
@@ -153,12 +160,11 @@ class ExpertsReference {
 
   // The rows of x through one expert's matrix.
   Expected project(const TensorView& x, const TensorView& x_variance, const Indices& rows,
-                   const TensorView& matrix, const TensorView& biases, int64_t expert) const {
-    const LinearParams linear{
-        .x = x,
-        .weight = matrix,
-        .bias = biases ? biases.slice(0, expert, 1) : biases,
-        .out = TensorView::dense(nullptr, request_.dtype, {x.rows(), matrix.rows()})};
+                   const Weight& matrix, const TensorView& biases, int64_t expert) const {
+    LinearParams linear{.x = x,
+                        .bias = biases ? biases.slice(0, expert, 1) : biases,
+                        .out = TensorView::dense(nullptr, request_.dtype, {x.rows(), matrix.rows})};
+    linear.set_matrix(matrix);
     const Op variances = LinearParams{.x = x_variance};
     Request request = request_;
     request.tokens = rows;
@@ -168,10 +174,8 @@ class ExpertsReference {
   }
 
   void add_expert(int64_t expert, Group& group) {
-    const Expected inner =
-        project(op_.x, request_.variance_of("x"), group.tokens,
-                matrix_of(op_.format(), op_.gate_up, op_.gate_up_scales, expert, decoded_),
-                op_.gate_up_bias, expert);
+    const Expected inner = project(op_.x, request_.variance_of("x"), group.tokens,
+                                   op_.gate_ups().matrix(expert), op_.gate_up_bias, expert);
     const int64_t count = inner.value.rows();
     const bool budgeted = request_.detail != Detail::value;
     const bool emulates = request_.detail == Detail::budget;
@@ -199,7 +203,7 @@ class ExpertsReference {
       }
     }
 
-    const TensorView down = matrix_of(op_.format(), op_.down, op_.down_scales, expert, decoded_);
+    const Weight down = op_.downs().matrix(expert);
     Expected outer = project(view_of(hidden), budgeted ? view_of(variance) : TensorView{},
                              index_range(0, hidden.rows()), down, op_.down_bias, expert);
     if (split_) {
@@ -259,10 +263,10 @@ class ExpertsReference {
     Matrix test_weights(count, out_.weight.cols());
     for (int64_t row = 0; row < count; ++row)
       test_weights.row(row) = out_.weight.row(group.places[row].first);
-    const TensorView down = matrix_of(op_.format(), op_.down, op_.down_scales, expert, decoded_);
+    const Weight down = op_.downs().matrix(expert);
     Matrix reach = Matrix::Zero(count, op_.inner());
-    for (int64_t first = 0; first < down.rows(); first += kRowsAtOnce) {
-      const int64_t rows = std::min(kRowsAtOnce, down.rows() - first);
+    for (int64_t first = 0; first < down.rows; first += kRowsAtOnce) {
+      const int64_t rows = std::min(kRowsAtOnce, down.rows - first);
       reach +=
           product(test_weights.middleCols(first, rows), load_rows(down, index_range(first, rows)));
     }
@@ -281,7 +285,6 @@ class ExpertsReference {
   Expected out_;
   Matrix rising_, falling_;  // the sums of the positive terms, and of the negative ones
   std::map<int64_t, Group> groups_;
-  std::vector<float> decoded_;
   std::optional<SplitExperts> split_;
 };
 

@@ -1,6 +1,7 @@
 #include "reference/experts/split.h"
 
 #include "reference/all_reduce/split_sums.h"
+#include "reference/weights.h"
 
 namespace plumbline::reference {
 
@@ -11,11 +12,12 @@ SplitExperts::SplitExperts(const ExpertsParams& op, const Request& request)
       sizes_(parts_),
       term_variance_(parts_.at(0)) {}
 
-void SplitExperts::add(const Matrix& hidden, const TensorView& down, const TensorView& bias,
+void SplitExperts::add(const Matrix& hidden, const Weight& down, const TensorView& bias,
                        const Indices& places, const Column& weights) {
   const Format format = request_.format();
   const auto rounding = [&](double x) { return format.rounding_variance(x); };
-  std::vector<Matrix> outputs = rank_products(hidden, load_all(down), request_.rank_starts);
+  std::vector<Matrix> outputs =
+      rank_products(hidden, load_rows(down, index_range(0, down.rows)), request_.rank_starts);
   if (bias) outputs[0].rowwise() += Row(load_all(bias));
   for (size_t rank = 0; rank < outputs.size(); ++rank) {
     for (int64_t row = 0; row < hidden.rows(); ++row) {

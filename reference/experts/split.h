@@ -13,8 +13,8 @@ class SplitExperts {
   SplitExperts(const ExpertsParams& op, const Request& request);
 
   // One expert: the hidden rows of its tokens, their places among the request's, and their weights.
-  void add(const Matrix& hidden, const TensorView& down, const TensorView& bias,
-           const Indices& places, const Column& weights);
+  void add(const Matrix& hidden, const Weight& down, const TensorView& bias, const Indices& places,
+           const Column& weights);
   Matrix variance() const;
 
  private:

@@ -3,6 +3,7 @@
 #include "reference/gated_activation/activation.h"
 #include "reference/long_sums.h"
 #include "reference/reference.h"
+#include "reference/requantise.h"
 
 namespace plumbline::reference {
 
@@ -48,17 +49,40 @@ GateError stepwise_gate_error(Activation activation, double g, double s, const F
   return error;
 }
 
+namespace {
+
+constexpr double kSteepestSlope = 1.13;  // of any of the activations
+
+// As ggml looks GELU up: by its argument in fp16, inside +-10. The entries were computed in fp32.
+Inexact from_table(const GatedActivationParams& op, const Request& request, const Matrix& gate) {
+  const Quantiser& half = *quantiser_of(Rounding::input_fp16);
+  Inexact argument{gate, request.load_variance("gate", request.tokens, gate.cols())};
+  requantise(half, request, argument);
+  Inexact entry{argument.value.unaryExpr([&](double g) { return activate(op.activation, g); }),
+                (kU * gate).square()};
+  if (argument.variance.size() > 0) entry.variance += square(kSteepestSlope) * argument.variance;
+  requantise(half, request, entry);
+  entry.value = (gate >= 10).select(gate, entry.value);
+  return entry;
+}
+
+}  // namespace
+
 template <>
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request) {
   const int64_t width = op.out.width();
   const Matrix gate = load_rows(op.gate, request.tokens);
   const Matrix up = load_rows(op.up, request.tokens);
-  const Matrix activated = gate.unaryExpr([&](double g) { return activate(op.activation, g); });
+  const bool tabled =
+      request.rounds(Rounding::activation_table) && op.activation == Activation::gelu_tanh;
+  const Inexact looked_up = tabled ? from_table(op, request, gate) : Inexact{};
+  const Matrix activated =
+      tabled ? looked_up.value
+             : gate.unaryExpr([&](double g) { return activate(op.activation, g); });
   Expected out("out", request.tokens, 1, width, request);
   out.value = activated * up;
   if (request.detail == Detail::value) return {std::move(out)};
 
-  constexpr double kSteepestSlope = 1.13;  // of any of the activations
   out.variance =
       16 * kNu * out.value.square() +
       square(kSteepestSlope) * up.square() * request.load_variance("gate", request.tokens, width) +
@@ -66,6 +90,7 @@ std::vector<Expected> compute(const GatedActivationParams& op, const Request& re
   out.bound = up.abs() * gate.binaryExpr(activated, [&](double g, double s) {
     return activation_bound(op.activation, g, s);
   });
+  if (looked_up.variance.size() > 0) out.variance += up.square() * looked_up.variance;
   if (request.rounds(Rounding::activation)) {
     const Format format = request.format();
     out.variance += up.square() * activated.unaryExpr(

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "reference/all_reduce/split_sums.h"
+#include "reference/linear/operands.h"
 #include "reference/reference.h"
 
 namespace plumbline::reference {
@@ -56,14 +58,23 @@ Matrix largest_prefix(const Matrix& x, const Matrix& weight) {
 
 class LinearBudget {
  public:
-  LinearBudget(const Matrix& x, const Request& request)
-      : x_(x), x_squared_(x.square()), x_magnitudes_(x), request_(request) {
-    if (request.variance_of("x"))
-      x_variance_ = request.load_variance("x", request.tokens, x.cols());
+  LinearBudget(const ProductOperands& operands, const Request& request)
+      : x_(operands.x().value),
+        x_squared_(x_.square()),
+        x_magnitudes_(x_),
+        rounds_scaled_(operands.has_scales() && request.rounds(Rounding::dequantised) &&
+                       size_of(request.dtype) == 2),
+        request_(request) {
+    const Matrix& variance = operands.x().variance;
+    for (int64_t i = 0; i < variance.cols(); ++i) {
+      if (!(variance.col(i) == 0).all()) varying_.push_back(i);
+    }
+    x_variance_ = variance(index_range(0, variance.rows()), varying_);
   }
 
   // For the output columns from `first` on, whose weight rows and bias are given.
-  void add(const Matrix& weight, const Row& bias, int64_t first, Expected& out) const {
+  void add(const Inexact& rows, const Row& bias, int64_t first, Expected& out) const {
+    const Matrix& weight = rows.value;
     const auto depth = static_cast<double>(x_.cols());
     const Format format = request_.format();
     const Matrix weight_squared = weight.square();
@@ -71,10 +82,7 @@ class LinearBudget {
     auto variance = out.variance.middleCols(first, weight.rows());
     auto bound = out.bound.middleCols(first, weight.rows());
 
-    Matrix terms =
-        request_.detail == Detail::rough
-            ? dot_rows(Matrix(x_squared_.rowwise().sum()), Matrix(weight_squared.rowwise().mean()))
-            : dot_rows(x_squared_, weight_squared);
+    Matrix terms = products(x_squared_, weight_squared);
     terms.rowwise() += bias.square();
     const Matrix size = (r.square() + terms).sqrt();
 
@@ -96,9 +104,22 @@ class LinearBudget {
     if (!request_.rank_starts.empty()) variance += variance_of_ranks(weight, bias);
     // Each step loses up to 2U of a prefix, which can stay well above the result for the whole sum.
     if (request_.rounds(Rounding::truncating_accumulator)) bound += kU * (1.5 * depth + 8) * size;
+    if (request_.rounds(Rounding::fp16_accumulator)) {
+      variance += square(Format::of(DType::f16).roundoff) / 3 * (depth / 16 + 1) *
+                  (terms + largest_prefix(x_, weight).square());
+    }
+    if (rounds_scaled_) {
+      // Each weight or input, its scale, and the product before the last scale. A scale's error is
+      // that of all its values, and the few codes under it each round one way.
+      variance += square(format.roundoff) * size.square();
+      bound += format.roundoff / 2 * (r.rowwise() - bias).abs();
+    }
+    if (rows.variance.size() > 0) variance += products(x_squared_, rows.variance);
     if (x_variance_.size() > 0) {
       variance += out.shared.middleCols(first, weight.rows()) =
-          dot_rows(x_variance_, weight_squared);
+          x_variance_.cols() == x_.cols()
+              ? products(x_variance_, weight_squared)
+              : products(x_variance_, weight_squared(index_range(0, weight.rows()), varying_));
     }
     if (request_.detail == Detail::rough) return;
 
@@ -114,6 +135,12 @@ class LinearBudget {
   }
 
  private:
+  // Of matrices with no negative entry.
+  Matrix products(const Matrix& left, const Matrix& right) const {
+    if (request_.detail != Detail::rough) return dot_rows(left, right);
+    return dot_rows(Matrix(left.rowwise().sum()), Matrix(right.rowwise().mean()));
+  }
+
   // The first rank adds the bias, perhaps after rounding its product.
   Matrix variance_of_ranks(const Matrix& weight, const Row& bias) const {
     std::vector<Matrix> parts = rank_products(x_, weight, request_.rank_starts);
@@ -125,8 +152,10 @@ class LinearBudget {
 
   const Matrix& x_;
   Matrix x_squared_;
+  Indices varying_;  // the columns of x that have a variance: after requantising, only a few
   Matrix x_variance_;
   Magnitudes x_magnitudes_;
+  bool rounds_scaled_;
   const Request& request_;
 };
 
@@ -136,18 +165,28 @@ template <>
 std::vector<Expected> compute(const LinearParams& op, const Request& request) {
   constexpr int64_t kWeightRowsAtOnce = 96;
   const int64_t features = op.out.width();
-  const Matrix x = load_rows(op.x, request.tokens);
-  const Row bias = op.bias ? Row(load_all(op.bias)) : Row(Row::Zero(features));
-  const LinearBudget budget(x, request);
+  const ProductOperands operands(op, request);
+  const Matrix& x = operands.x().value;
+  std::optional<LinearBudget> budget;
+  if (request.detail != Detail::value) budget.emplace(operands, request);
 
   std::vector<Expected> outputs;
   Expected& out = outputs.emplace_back("out", request.tokens, 1, features, request);
-#pragma omp parallel for schedule(dynamic) if (x.size() * features > 1 << 20)
+  // Finding a scale and applying it takes a few fp32 roundings, which all the features share.
+  if (operands.has_scales()) out.slope_floor = 4 * kU;
+#pragma omp parallel for schedule(dynamic) if ((x.rows() + 16) * x.cols() * features > 1 << 20)
   for (int64_t first = 0; first < features; first += kWeightRowsAtOnce) {
     const int64_t count = std::min(kWeightRowsAtOnce, features - first);
-    const Matrix weight = load_rows(op.weight, index_range(first, count));
-    out.value.middleCols(first, count) = dot_rows(x, weight).rowwise() + bias.segment(first, count);
-    if (request.detail != Detail::value) budget.add(weight, bias.segment(first, count), first, out);
+    const Inexact weight = operands.weight_rows(first, count);
+    const Inexact offsets = operands.offset_terms(first, count);
+    const Row bias = operands.bias().segment(first, count);
+    out.value.middleCols(first, count) = dot_rows(x, weight.value).rowwise() + bias;
+    if (offsets.value.size() > 0) out.value.middleCols(first, count) += offsets.value;
+    if (!budget) continue;
+    budget->add(weight, bias, first, out);
+    if (offsets.value.size() == 0) continue;
+    out.variance.middleCols(first, count) += offsets.variance;
+    out.shared.middleCols(first, count) += offsets.variance;
   }
   return outputs;
 }

@@ -25,6 +25,14 @@ def names_in(folder, pattern):
 
 OPS = names_in("kernels/api/ops", "*.h")
 FORMATS = names_in("harness/formats", "*/") - {"format_module", "format_table"}
+# Each of those modules has several, which its header names.
+FORMATS |= {
+    name
+    for module in FORMATS
+    for name in re.findall(
+        r'WeightFormat k\w+[^;"]*"(\w+)"', SOURCES[f"kernels/api/formats/{module}.h"]
+    )
+} - {"int8"}  # a dtype too
 FAMILIES = {path.name for path in (ROOT / "harness/models").iterdir() if path.is_dir()} - {"blocks"}
 TYPES = {re.search(r"struct (\w+Params)", SOURCES[f"kernels/api/ops/{op}.h"])[1] for op in OPS}
 # These ops' names are everyday words too, so only their types and headers count.
@@ -99,6 +107,7 @@ def test_generic_code_names_no_op_family_or_format():
         'if (name == "hadamard") return;',
         "Gemma4Config stand_in;",
         "bool is_mxfp4 = false;",
+        'if (format.name == "q4_k") return;',
         "const int kRmsnormLanes = 4;",
         'prefix = "model.layers.";',
         '#include "kernels/api/ops/add.h"',

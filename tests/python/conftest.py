@@ -45,3 +45,8 @@ def command(tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def bench(build, command):
+    return lambda *arguments: command(*arguments, program=[build / "bin/bench"])

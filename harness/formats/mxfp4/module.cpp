@@ -6,7 +6,9 @@
 namespace plumbline {
 namespace {
 
-void fill_mxfp4(const TensorView& matrices, const TensorView& scales, Random& random) {
+void fill_mxfp4(const Weight& weight, Random& random) {
+  const TensorView& matrices = weight.codes;
+  const TensorView& scales = weight.scales;
   constexpr double kCodeSize = 3;  // about the RMS of the 16 codes
   const auto depth = static_cast<double>(scales.width() * kMxfp4BlockValues);
   const int64_t middle = 127 - std::lround(std::log2(kCodeSize * std::sqrt(depth)));
@@ -110,17 +112,29 @@ void mxfp4_table(Suspect& suspect, const StackedWeights& weights) {
                  }});
 }
 
+std::optional<Weight> read_mxfp4(const StoredModule& stored) {
+  const TensorView codes = stored.part("weight_packed");
+  const TensorView scales = stored.part("weight_scale");
+  if (codes.rank != 2 || codes.dtype != DType::u8 || scales.dtype != DType::u8 ||
+      codes.width() % kMxfp4BlockBytes != 0)
+    return std::nullopt;
+  return Weight{&kMxfp4, stored.rows, stored.depth,
+                codes.split(1, codes.width() / kMxfp4BlockBytes), scales};
+}
+
 }  // namespace
 
 FormatModule mxfp4_module() {
-  return {&kMxfp4,
+  return {{&kMxfp4},
           fill_mxfp4,
           {{"mxfp4_nibble_order", "The high nibble first, or GGUF's order"},
            {"mxfp4_scale", "MXFP4 scales off by a factor of two"}},
           [](Suspect& suspect, const StackedWeights& weights) {
             mxfp4_decoding(suspect, weights);
             mxfp4_table(suspect, weights);
-          }};
+          },
+          "compressed-tensors",
+          read_mxfp4};
 }
 
 }  // namespace plumbline

@@ -239,8 +239,11 @@ class OutputExhibit : public Exhibit {
                      narrow);
       ++preference;
     }
+    Rounding skipped = kFittedRounding & ~module_of(wrong_.context.op).fitted_points;
+    if (!has_any(request.rounding, kFittedRounding))
+      skipped = skipped | Rounding::requantising_noise;
     for (const auto& [name, point] : kRoundingPoints) {
-      if (!request.rounds(point))
+      if (!request.rounds(point) && !has(skipped, point))
         try_rounding({std::string(name), preference}, point, request.dtype);
     }
     if (!request.rounds(kEagerRounding))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/models/blocks/gguf_decoder.h"
 #include "harness/models/blocks/modules.h"
 
 namespace plumbline {
@@ -44,6 +45,7 @@ Graph DecoderConfig::layer_graph() const {
 // A multimodal checkpoint keeps its text model under another prefix, and a base model's has none.
 // A tied one may keep its one table under either name.
 void DecoderConfig::locate_weights(StoredWeights& files) {
+  if (gguf) return locate_in_gguf(gguf, files);
   constexpr std::string_view kOwnPrefix = "model.";
   std::string prefix(kOwnPrefix);
   for (const std::string other :
@@ -58,12 +60,16 @@ void DecoderConfig::locate_weights(StoredWeights& files) {
     return name.starts_with(kOwnPrefix) ? prefix + name.substr(kOwnPrefix.size()) : outer + name;
   };
   files.stored_name = prefixed;
-  if (!tied_embeddings || !files.contains(own_head)) return;
-  if (!files.contains(table)) {
+  if (!tied_embeddings || !files.has_weight(own_head)) return;
+  if (!files.contains(own_head)) {  // it is quantised on its own
+    tied_embeddings = false;
+    return;
+  }
+  if (!files.has_weight(table)) {
     files.stored_name = [=](const std::string& name) {
       return prefixed(name == table ? own_head : name);
     };
-  } else if (!files.are_copies(table, own_head)) {
+  } else if (!files.contains(table) || !files.are_copies(table, own_head)) {
     tied_embeddings = false;
     files.notes.emplace_back(
         "config.json ties the head to the embedding, but the stored lm_head.weight differs from "

@@ -74,6 +74,7 @@ struct DecoderDefaults {
 };
 
 class Modules;
+struct GgufLayout;
 
 // Each reader of config.json's keys throws InputError naming the key.
 struct DecoderConfig : ModelConfig {
@@ -90,7 +91,7 @@ struct DecoderConfig : ModelConfig {
   Graph graph() const override;
   std::vector<Geometry> layer_shapes() const override;
   void locate_weights(StoredWeights& files) override;
-  std::vector<TensorView> pieces(const StoredWeights& files, const Value& weight) const override;
+  std::vector<Weight> pieces(const StoredWeights& files, const Value& weight) const override;
   std::string summary() const override;
   std::vector<std::vector<std::string>> layer_table() const override;
   nlohmann::ordered_json json() const override;
@@ -118,6 +119,7 @@ struct DecoderConfig : ModelConfig {
   double logit_softcap = 0;
   AttentionConfig attention;
   ExpertsConfig experts;
+  std::shared_ptr<const GgufLayout> gguf;  // set if it was read from one
 };
 
 // Of a family that has_decoder_layer, with its defaults for the keys that the JSON lacks.

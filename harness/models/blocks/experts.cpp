@@ -1,11 +1,11 @@
 // A router and its experts: their nodes, their stored matrices, and the rule for their choices.
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "harness/judge/verdict.h"
+#include "harness/models/blocks/gguf_decoder.h"
 #include "harness/models/blocks/modules.h"
 #include "harness/verify/diff.h"
 #include "reference/reference.h"
@@ -21,12 +21,15 @@ void Modules::add_expert_matrices(Node& node, const std::string& name,
   const std::vector<int64_t> shape = {config_.experts.count, rows, depth};
   if (depth % format.block_values != 0) {
     throw InputError(fmt::format("{} has rows of {} values, but {} needs a multiple of {}", name,
-                                 depth, format.title, format.block_values));
+                                 depth, format.name, format.block_values));
   }
-  if (format.has_blocks()) {
-    node.inputs.push_back(
-        {matrices, weight(name + "_blocks", format.code_shape(shape), DType::u8)});
-    node.inputs.push_back({scales, weight(name + "_scales", format.scale_shape(shape), DType::u8)});
+  if (format.block_bytes > 0) {
+    const Weight parts = stacked(format.layout({&format, rows, depth}), shape[0]);
+    const auto dims = [](const TensorView& part) {
+      return std::vector(part.dims().begin(), part.dims().end());
+    };
+    node.inputs.push_back({matrices, weight(name + "_blocks", dims(parts.codes), DType::u8)});
+    node.inputs.push_back({scales, weight(name + "_scales", dims(parts.scales), DType::u8)});
   } else {
     node.inputs.push_back({matrices, weight(name, shape)});
   }
@@ -65,28 +68,17 @@ ValueId Modules::experts(const std::string& path, ValueId x, ValueId logits,
   return append(std::move(node), path + ".experts", features(x));
 }
 
-TensorView stored_piece(const StoredWeights& files, const std::string& name,
-                        const std::vector<int64_t>& shape) {
-  const TensorView stored = files.tensor(name);
-  if (!is_float(stored.dtype) || !std::ranges::equal(stored.dims(), shape)) {
-    throw InputError(fmt::format("tensor {} is {}, but config.json calls for floats of shape {}",
-                                 files.stored_name(name), describe(stored), shape));
-  }
-  return stored;
-}
-
 // A checkpoint may hold the matrices an expert at a time.
-std::vector<TensorView> DecoderConfig::pieces(const StoredWeights& files,
-                                              const Value& weight) const {
+std::vector<Weight> DecoderConfig::pieces(const StoredWeights& files, const Value& weight) const {
+  if (gguf) return pieces_in_gguf(*this, files, weight);
   const bool gate_up = weight.name.ends_with(".experts.gate_up_proj");
   if (!gate_up && !weight.name.ends_with(".experts.down_proj")) return {};
   const std::string module = weight.name.substr(0, weight.name.rfind('.'));
-  if (files.contains(weight.name) || !files.contains(module + ".0.down_proj.weight")) return {};
-  std::vector<TensorView> pieces;
+  if (files.contains(weight.name) || !files.has_weight(module + ".0.down_proj.weight")) return {};
+  std::vector<Weight> pieces;
   for (int64_t expert = 0; expert < weight.shape[0]; ++expert) {
     for (const char* name : gate_up ? std::vector{"gate", "up"} : std::vector{"down"}) {
-      pieces.push_back(stored_piece(files,
-                                    fmt::format("{}.{}.{}_proj.weight", module, expert, name),
+      pieces.push_back(files.weight(fmt::format("{}.{}.{}_proj.weight", module, expert, name),
                                     {weight.shape[1] / (gate_up ? 2 : 1), weight.shape[2]}));
     }
   }

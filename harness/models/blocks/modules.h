@@ -70,8 +70,4 @@ class Modules {
   std::map<int, std::pair<ValueId, ValueId>> kv_;
 };
 
-// Throws InputError unless it is floats of this shape.
-TensorView stored_piece(const StoredWeights& files, const std::string& name,
-                        const std::vector<int64_t>& shape);
-
 }  // namespace plumbline

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "harness/models/blocks/gguf_decoder.h"
+
 namespace plumbline {
 namespace {
 
@@ -52,7 +54,38 @@ struct Gemma3 : EarlyGemma {
   }
 };
 
+// The file does not give the attention's scale: llama.cpp knows the 27B models by their depth.
+template <class Config, int64_t kLayersOf27B>
+std::unique_ptr<ModelConfig> read_early_gemma_gguf(const Gguf& file) {
+  constexpr bool kIsThird = std::is_same_v<Config, Gemma3>;
+  GgufDecoder gguf(file);
+  gguf.read_windows(kIsThird ? 6 : 2, kIsThird ? 0 : 4096);
+  read_gemma_gguf(gguf, kIsThird);
+  gguf.keys["query_pre_attn_scalar"] = gguf.keys["head_dim"];
+  if (gguf.layers == kLayersOf27B) {
+    gguf.keys["query_pre_attn_scalar"] =
+        gguf.integer("embedding_length") / gguf.integer("attention.head_count");
+  }
+  if (gguf.has("attn_logit_softcapping"))
+    gguf.keys["attn_logit_softcapping"] = gguf.number("attn_logit_softcapping");
+  auto config = gguf.read<Config>();
+  config->norm_offset = 0;  // the converter has added it
+  return config;
+}
+
 }  // namespace
+
+void read_gemma_gguf(GgufDecoder& gguf, bool rope_by_layer_type) {
+  if (const double cap = gguf.number("final_logit_softcapping", 0); cap != 0)
+    gguf.keys["final_logit_softcapping"] = cap;
+  gguf.layout.names["post_attention_layernorm"] = "post_attention_norm";
+  gguf.layout.names["pre_feedforward_layernorm"] = "ffn_norm";
+  gguf.layout.names["post_feedforward_layernorm"] = "post_ffw_norm";
+  if (!rope_by_layer_type) return;
+  gguf.keys["rope_parameters"] = {
+      {"full_attention", gguf.keys["rope_parameters"]},
+      {"sliding_attention", {{"rope_theta", gguf.number("rope.freq_base_swa", 10000)}}}};
+}
 
 Gemma::Gemma(const JsonObject& json, int64_t default_layers, int64_t default_vocab)
     : DecoderConfig(json, {.layers = default_layers,
@@ -86,15 +119,18 @@ ValueId Gemma::layer(Modules& modules, const std::string& path, ValueId x) const
 }
 
 Family gemma2_family() {
-  return {"gemma2",
-          {{"Gemma2ForCausalLM", "gemma2", read_as<Gemma2>}},
-          "#.attention_residual #.pre_feedforward_layernorm #.mlp #.post_feedforward_layernorm"};
+  return {.name = "gemma2",
+          .architectures = {{"Gemma2ForCausalLM", "gemma2", read_as<Gemma2>}},
+          .tensor_order =
+              "#.attention_residual #.pre_feedforward_layernorm #.mlp #.post_feedforward_layernorm",
+          .in_gguf = {{"gemma2", read_early_gemma_gguf<Gemma2, 46>}}};
 }
 
 Family gemma3_family() {
-  return {"gemma3",
-          {{"Gemma3ForCausalLM", "gemma3_text", read_as<Gemma3>},
-           {"Gemma3ForConditionalGeneration", "gemma3", read_as<Gemma3>, true}}};
+  return {.name = "gemma3",
+          .architectures = {{"Gemma3ForCausalLM", "gemma3_text", read_as<Gemma3>},
+                            {"Gemma3ForConditionalGeneration", "gemma3", read_as<Gemma3>, true}},
+          .in_gguf = {{"gemma3", read_early_gemma_gguf<Gemma3, 62>}}};
 }
 
 }  // namespace plumbline

@@ -15,4 +15,8 @@ struct Gemma : DecoderConfig {
   static ValueId normed_mlp(Modules& modules, const std::string& path, ValueId h);
 };
 
+class GgufDecoder;
+// What their GGUFs share. A RoPE for each type of layer replaces the one for all.
+void read_gemma_gguf(GgufDecoder& gguf, bool rope_by_layer_type);
+
 }  // namespace plumbline

@@ -55,29 +55,6 @@ void read_gemma4_rope(const JsonObject& json, Gemma4& config) {
   }
 }
 
-// Each of the last layers reads the cache of the last layer of its type that has one.
-void read_gemma4_sharing(const JsonObject& json, Gemma4& config) {
-  const std::string key = "num_kv_shared_layers";
-  const int64_t count = std::ssize(config.layers);
-  const int64_t first_shared = count - json.integer(key, 0, count, 0);
-  std::map<bool, int> owners;
-  for (int i = 0; i < count; ++i) {
-    LayerConfig& layer = config.layers[i];
-    const bool slides = layer.window > 0;
-    if (i < first_shared) {
-      owners[slides] = i;
-      continue;
-    }
-    if (!owners.contains(slides))
-      json.reject(key, fmt::format("leaves no layer of its type for layer {} to share with", i));
-    const LayerConfig& owner = config.layers[layer.kv_layer.emplace(owners[slides])];
-    if (owner.head_dim != layer.head_dim || owner.kv_heads != layer.kv_heads)
-      json.reject(key,
-                  fmt::format("layer {} would share a cache of another shape than its own", i));
-    if (json.flag("use_double_wide_mlp", false)) layer.intermediate *= 2;
-  }
-}
-
 template <Gemma4::Kind kKind>
 std::unique_ptr<ModelConfig> read_gemma4(const JsonObject& json) {
   auto config = std::make_unique<Gemma4>(json, kKind);
@@ -118,6 +95,28 @@ ValueId gemma4_experts(Modules& modules, const std::string& path, ValueId h) {
 }
 
 }  // namespace
+
+void read_gemma4_sharing(const JsonObject& json, Gemma4& config) {
+  const std::string key = "num_kv_shared_layers";
+  const int64_t count = std::ssize(config.layers);
+  const int64_t first_shared = count - json.integer(key, 0, count, 0);
+  std::map<bool, int> owners;
+  for (int i = 0; i < count; ++i) {
+    LayerConfig& layer = config.layers[i];
+    const bool slides = layer.window > 0;
+    if (i < first_shared) {
+      owners[slides] = i;
+      continue;
+    }
+    if (!owners.contains(slides))
+      json.reject(key, fmt::format("leaves no layer of its type for layer {} to share with", i));
+    const LayerConfig& owner = config.layers[layer.kv_layer.emplace(owners[slides])];
+    if (owner.head_dim != layer.head_dim || owner.kv_heads != layer.kv_heads)
+      json.reject(key,
+                  fmt::format("layer {} would share a cache of another shape than its own", i));
+    if (json.flag("use_double_wide_mlp", false)) layer.intermediate *= 2;
+  }
+}
 
 Gemma4::Gemma4(const JsonObject& json, Kind kind) : Gemma(json, 30, 262144) {
   const bool unified = kind == Kind::unified;
@@ -178,11 +177,13 @@ ValueId Gemma4::layer(Modules& modules, const std::string& path, ValueId x) cons
 Family gemma4_family() {
   const auto plain = read_gemma4<Gemma4::Kind::plain>;
   const auto unified = read_gemma4<Gemma4::Kind::unified>;
-  return {"gemma4",
-          {{"Gemma4ForCausalLM", "gemma4_text", plain},
-           {"Gemma4ForConditionalGeneration", "gemma4", plain, true},
-           {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", unified},
-           {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", unified, true}},
+  return {
+      .name = "gemma4",
+      .architectures = {{"Gemma4ForCausalLM", "gemma4_text", plain},
+                        {"Gemma4ForConditionalGeneration", "gemma4", plain, true},
+                        {"Gemma4UnifiedForCausalLM", "gemma4_unified_text", unified},
+                        {"Gemma4UnifiedForConditionalGeneration", "gemma4_unified", unified, true}},
+      .tensor_order =
           "model.embed_tokens model.embed_tokens_per_layer.unscaled model.embed_tokens_per_layer "
           "model.per_layer_model_projection model.per_layer_projection_scaled "
           "model.per_layer_projection_norm model.per_layer_sum model.per_layer_inputs "
@@ -190,7 +191,8 @@ Family gemma4_family() {
           "#.pre_feedforward_layernorm_2 #.router_choices #.router_weights #.experts "
           "#.post_feedforward_layernorm_2 #.feedforward_sum #.post_feedforward_layernorm "
           "#.feedforward_residual #.per_layer_input_gate #.per_layer_gated #.per_layer_projection "
-          "#.post_per_layer_input_norm #.per_layer_residual"};
+          "#.post_per_layer_input_norm #.per_layer_residual",
+      .in_gguf = {{"gemma4", read_gemma4_gguf}}};
 }
 
 }  // namespace plumbline

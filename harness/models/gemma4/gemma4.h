@@ -18,4 +18,8 @@ struct Gemma4 : Gemma {
   int64_t per_layer_vocab = 0;
 };
 
+// Each of the last layers reads the cache of the last layer of its type that has one.
+void read_gemma4_sharing(const JsonObject& json, Gemma4& config);
+std::unique_ptr<ModelConfig> read_gemma4_gguf(const Gguf& file);
+
 }  // namespace plumbline

@@ -1,6 +1,6 @@
 // gpt-oss: attention sinks, a window on every other layer, YaRN, and clamped experts.
 
-#include "harness/models/blocks/modules.h"
+#include "harness/models/blocks/gguf_decoder.h"
 
 namespace plumbline {
 namespace {
@@ -18,7 +18,8 @@ struct GptOss : DecoderConfig {
                              .activation_key = nullptr}) {
     read_rope(json, 150000, 131072);
     read_attention_bias(json, true);
-    attention.sinks = reads_block_formats = true;
+    attention.sinks = true;
+    own_format = &kMxfp4;
     read_layer_types(json, read_window(json, 128), [](int64_t i) { return i % 2 == 0; });
 
     experts = {.in_layers = ExpertsConfig::InLayers::all,
@@ -46,15 +47,33 @@ struct GptOss : DecoderConfig {
   }
 
   // Dense experts are stored as [experts, in, out].
-  std::vector<TensorView> pieces(const StoredWeights& files, const Value& weight) const override {
-    if (!weight.name.ends_with("_proj")) return {};
+  std::vector<Weight> pieces(const StoredWeights& files, const Value& weight) const override {
+    if (gguf || !weight.name.ends_with("_proj")) return DecoderConfig::pieces(files, weight);
     const std::vector<int64_t>& shape = weight.shape;
-    return {stored_piece(files, weight.name, {shape[0], shape[2], shape[1]}).transposed(1, 2)};
+    const Weight stored = files.weight(weight.name, {shape[0], shape[2], shape[1]});
+    return {{&kDense, shape[1], shape[2], stored.codes.transposed(1, 2)}};
   }
 };
 
+std::unique_ptr<ModelConfig> read_gpt_oss_gguf(const Gguf& file) {
+  GgufDecoder gguf(file);
+  gguf.read_windows(2);
+  gguf.read_experts();
+  gguf.keys["intermediate_size"] = gguf.keys["moe_intermediate_size"];
+  gguf.layout.names["post_attention_layernorm"] = "post_attention_norm";
+  gguf.layout.names["mlp.router"] = "ffn_gate_inp";
+  gguf.layout.names["self_attn.sinks"] = "attn_sinks.weight";
+  auto config = gguf.read<GptOss>();
+  config->experts.op.interleaved = false;
+  return config;
+}
+
 }  // namespace
 
-Family gpt_oss_family() { return {"gpt_oss", {{"GptOssForCausalLM", "gpt_oss", read_as<GptOss>}}}; }
+Family gpt_oss_family() {
+  return {.name = "gpt_oss",
+          .architectures = {{"GptOssForCausalLM", "gpt_oss", read_as<GptOss>}},
+          .in_gguf = {{"gpt-oss", read_gpt_oss_gguf}}};
+}
 
 }  // namespace plumbline

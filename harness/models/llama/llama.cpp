@@ -1,6 +1,6 @@
 // Llama 2 and 3, and the models that share their code.
 
-#include "harness/models/blocks/decoder.h"
+#include "harness/models/blocks/gguf_decoder.h"
 
 namespace plumbline {
 namespace {
@@ -16,8 +16,21 @@ struct Llama : DecoderConfig {
   }
 };
 
+// Mistral's GGUFs have this architecture too, and no window.
+std::unique_ptr<ModelConfig> read_llama_gguf(const Gguf& file) {
+  GgufDecoder gguf(file);
+  if (gguf.integer("expert_count", 0) > 0)
+    gguf.reject("expert_count", "Mixtral's experts are not supported");
+  gguf.layout.interleaved = true;
+  return gguf.read<Llama>();
+}
+
 }  // namespace
 
-Family llama_family() { return {"llama", {{"LlamaForCausalLM", "llama", read_as<Llama>}}}; }
+Family llama_family() {
+  return {.name = "llama",
+          .architectures = {{"LlamaForCausalLM", "llama", read_as<Llama>}},
+          .in_gguf = {{"llama", read_llama_gguf}}};
+}
 
 }  // namespace plumbline

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "harness/models/blocks/decoder.h"
+#include "harness/models/blocks/gguf_decoder.h"
 
 namespace plumbline {
 namespace {
@@ -66,12 +66,28 @@ struct Qwen3Moe : DecoderConfig {
   }
 };
 
+template <class Config>
+std::unique_ptr<ModelConfig> read_qwen_gguf(const Gguf& file) {
+  GgufDecoder gguf(file);
+  if (std::is_same_v<Config, Qwen3Moe>) gguf.read_experts();
+  gguf.keys["norm_topk_prob"] = true;
+  return gguf.read<Config>();
+}
+
+template <class Config>
+Family qwen_family(const std::string& name, const std::string& architecture,
+                   const std::string& in_gguf) {
+  return {.name = name,
+          .architectures = {{architecture, name, read_as<Config>}},
+          .in_gguf = {{in_gguf, read_qwen_gguf<Config>}}};
+}
+
 }  // namespace
 
-Family qwen2_family() { return {"qwen2", {{"Qwen2ForCausalLM", "qwen2", read_as<Qwen2>}}}; }
-Family qwen3_family() { return {"qwen3", {{"Qwen3ForCausalLM", "qwen3", read_as<Qwen3>}}}; }
+Family qwen2_family() { return qwen_family<Qwen2>("qwen2", "Qwen2ForCausalLM", "qwen2"); }
+Family qwen3_family() { return qwen_family<Qwen3>("qwen3", "Qwen3ForCausalLM", "qwen3"); }
 Family qwen3_moe_family() {
-  return {"qwen3_moe", {{"Qwen3MoeForCausalLM", "qwen3_moe", read_as<Qwen3Moe>}}};
+  return qwen_family<Qwen3Moe>("qwen3_moe", "Qwen3MoeForCausalLM", "qwen3moe");
 }
 
 }  // namespace plumbline

@@ -1,4 +1,5 @@
 #include "harness/ops/attention/parts.h"
+#include "reference/attention/rounded_cache.h"
 
 namespace plumbline {
 namespace {
@@ -35,6 +36,53 @@ int64_t cache_bytes(const AttentionParams& op) {
               std::min(op.k_scales.elements() * size_of(DType::f32), op.k_scales.span_bytes()));
 }
 
+std::vector<Rounding> cache_fittings(Rounding declared) {
+  using enum Rounding;
+  std::vector<Rounding> caches;
+  const Rounding named = declared & kCacheRounding;
+  if (named != none) caches = {named | (declared & coarser_keys), named | coarser_keys};
+  for (const Rounding type : {cache_fp16, cache_bf16, cache_fp8, cache_q8_0, cache_q4_0}) {
+    if (has_any(declared, type | any_cache)) caches.push_back(type);
+  }
+  if (has(declared, any_cache)) {
+    for (const Rounding two :
+         {cache_fp16 | cache_q8_0, cache_fp16 | cache_q4_0, cache_q8_0 | cache_q4_0})
+      caches.insert(caches.end(), {two | coarser_keys, two});
+  }
+  std::erase_if(caches, [](Rounding cache) {
+    return has(cache, coarser_keys) &&
+           std::has_single_bit(static_cast<uint64_t>(cache & kCacheRounding));
+  });
+  for (size_t i = caches.size(); has(declared, rotated_cache) && i-- > 0;) {
+    if (has_any(caches[i], cache_q8_0 | cache_q4_0))
+      caches.insert(caches.begin() + static_cast<int64_t>(i), caches[i] | rotated_cache);
+  }
+  return caches;
+}
+
+std::vector<Rounding> attention_fittings(const AttentionParams& op, Rounding declared) {
+  using enum Rounding;
+  std::vector queries = {none};
+  if (has(declared, query_like_keys)) queries.push_back(query_like_keys);
+  // Only a power of two makes no difference to the rounding.
+  if (int exponent = 0; has(declared, query_like_keys) && std::frexp(op.scale, &exponent) != 0.5F)
+    queries.push_back(query_like_keys | scaled_query);
+  std::vector<Rounding> fittings;
+  for (const Rounding noise : {none, probabilities_like_values, fp16_value_sum}) {
+    if (!has(declared, noise)) continue;
+    // Noise would hide that q is rounded, as it is wherever that noise arises.
+    if (noise != none && queries.size() > 1 && queries[0] == none)
+      std::rotate(queries.begin(), queries.begin() + 1, queries.end());
+    for (const Rounding cache : cache_fittings(declared)) {
+      const reference::Quantiser& values = *reference::CacheTypes(cache).values;
+      if (noise != none && size_of(values.codes) != 2) continue;
+      for (const Rounding query : queries) fittings.push_back(cache | query | noise);
+    }
+    if (noise != probabilities_like_values) fittings.push_back(noise);
+  }
+  return fittings;
+}
+
 }  // namespace
 
 void count_attention_work(const AttentionParams& op, Work& work) {
@@ -68,6 +116,8 @@ OpModule make_module<AttentionParams>() {
           .empty_rows_differ = true,
           .workloads = {attention_workload(), cached_attention_workload()},
           .count_work = count_attention_work,
+          .fitted_points = points_between(Rounding::cache_fp16, Rounding::fp16_value_sum),
+          .fittings = attention_fittings,
           .causes = {{"gqa_head_map", "Query heads read the wrong KV heads"},
                      {"key_range", "Another range of keys, or another sequence's length"},
                      {"causal_mask", "A causal mask missing, shifted or aligned top-left"},

@@ -1,27 +1,42 @@
+#include "harness/formats/format_module.h"
 #include "harness/ops/op_kit.h"
 
 namespace plumbline {
 namespace {
 
 Op embedding_layout(const Case& c) {
+  const Weight table =
+      case_weight(c, weight_format_of(c), {c.number("features"), c.number("hidden")}, 16);
   return EmbeddingParams{TensorView::dense(nullptr, DType::i32, {c.number("tokens")}),
-                         case_tensor(c, {c.number("features"), c.number("hidden")}, 16),
-                         case_rows(c)};
+                         table.codes,
+                         case_rows(c),
+                         table.scales,
+                         table.zeros,
+                         table.groups,
+                         table.factors,
+                         table.format->id};
 }
 
 void fill_embedding(const Case&, const EmbeddingParams& op, Random& random) {
-  fill_random(op.table, random);
+  const Weight table = op.matrix();
+  if (table.is_dense()) {
+    fill_random(op.table, random);
+  } else {
+    module_of(*table.format).fill(table, random);
+  }
   for (int64_t n = 0; n < op.ids.elements(); ++n) {
-    reference::store(
-        op.ids, n,
-        static_cast<double>(n == 0 ? op.table.rows() - 1 : random.below(op.table.rows())));
+    reference::store(op.ids, n,
+                     static_cast<double>(n == 0 ? table.rows - 1 : random.below(table.rows)));
   }
 }
 
 // tokens hidden features
 constexpr CaseGroup kEmbeddingCases{.edges = R"(
      1    1   1 plain random
-    19  100 300 strided random)",
+    19  100 300 strided random
+     5  512  40 plain weights=q6_k random
+     5   96  40 strided weights=q8_0 random
+     5  256  40 plain weights=awq random)",
                                     .sizes = "tokens=9,1 hidden=96,7 features=300,5",
                                     .large = "9 8 66563 plain random"};
 
@@ -33,15 +48,20 @@ OpModule make_module<EmbeddingParams>() {
   AxisSpec table_rows = SizeAxis("features");
   table_rows.help = "rows of the table";
   return {.summary = "Looks up rows of a table",
-          .always_handled = "ids table out",
+          .always_handled =
+              "ids table out table_scales table_zeros table_groups table_factors table_format",
           .workloads = {{.name = "embedding",
-                         .axes = axes_of({"tokens", "hidden", table_rows}, {"strided"}, {}),
+                         .axes = axes_of({"tokens", "hidden", table_rows, weights_axis()},
+                                         {"strided"}, {}),
                          .layout = embedding_layout,
                          .fill = fill_embedding,
                          .groups = {kEmbeddingCases}}},
           .count_work =
               [](const EmbeddingParams& op, Work& work) {
-                work.bytes_read = size_in_bytes(op.ids) + size_in_bytes(op.out);
+                const double share = element_count(op.ids) / static_cast<double>(op.matrix().rows);
+                const double table = work.bytes_read - size_in_bytes(op.ids);
+                work.bytes_read = size_in_bytes(op.ids) +
+                                  (op.matrix().is_dense() ? size_in_bytes(op.out) : share * table);
               },
           .node_rules = &kNodeRules};
 }

@@ -26,11 +26,19 @@ Mutation rewriting_rows(std::string_view name, void (*change)(reference::Row&)) 
   };
 }
 
+// Whether each row has its own codes and scales, and zeros there stand for zeros.
+bool has_plain_rows(const ExpertsParams& op) {
+  return std::ranges::all_of(std::array{op.gate_ups(), op.downs()}, [](const Weight& stack) {
+    return stack.is_dense() || stack.format->block_bytes > 0;
+  });
+}
+
 void expert_layout(Suspect& suspect, const ExpertsParams& op) {
   suspect.consider("gate_up_interleaving",
                    op.interleaved ? "gate and up read as two halves, though their rows alternate"
                                   : "gate and up read as alternating rows, though they are halves",
                    with_scalar("interleaved", !op.interleaved));
+  if (!has_plain_rows(op)) return;
   suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
                    rewriting_slices(chosen_experts, {"gate_up", "gate_up_bias", "gate_up_scales"},
                                     [&op](const TensorView& from, const TensorView& to) {
@@ -43,7 +51,7 @@ void expert_layout(Suspect& suspect, const ExpertsParams& op) {
                                         copy(op.up_row(i), op.gate_row(i));
                                       }
                                     }));
-  if (op.down_scales || op.x.width() != op.inner()) return;
+  if (!op.downs().is_dense() || op.x.width() != op.inner()) return;
   suspect.consider("weight_transposed", "each expert's down projection transposed", [](Edit& edit) {
     operand(edit.op, "down") = operand(edit.op, "down").transposed(1, 2);
   });
@@ -179,7 +187,7 @@ void dropped_expert_terms(Suspect& suspect, const ExpertsParams& op) {
 }
 
 void expert_rank_parts(Suspect& suspect, const ExpertsParams& op) {
-  const int64_t unit = op.format().block_values;
+  const int64_t unit = op.downs().format->block_values;
   for (const std::vector<int64_t>& starts : suspect.possible_rank_starts) {
     for (int64_t rank = 0; rank < std::ssize(starts); ++rank) {
       const auto own = [&](const TensorView& down, int64_t expert) {
@@ -201,12 +209,13 @@ void expert_rank_parts(Suspect& suspect, const ExpertsParams& op) {
 }  // namespace
 
 void try_experts_causes(Suspect& suspect, const ExpertsParams& op) {
-  expert_rank_parts(suspect, op);
+  if (has_plain_rows(op)) expert_rank_parts(suspect, op);
   expert_layout(suspect, op);
   expert_activation(suspect, op);
   if (op.gate_up_bias || op.down_bias) expert_biases(suspect);
   expert_bias_terms(suspect, op);
-  if (const auto try_format = module_of(op.format()).try_causes)
+  const auto try_format = module_of(*op.downs().format).try_causes;
+  if (try_format != nullptr && op.down_format == FormatId::implied)
     try_format(suspect, {{"gate_up", "down"}, {"gate_up_scales", "down_scales"}, chosen_experts});
   expert_weighting(suspect);
   for (const bool by_place : {true, false}) expert_terms(suspect, op, by_place);

@@ -2,6 +2,7 @@
 #include "harness/graph/sharding.h"
 #include "harness/ops/experts/parts.h"
 #include "harness/ops/gated_activation/activations.h"
+#include "harness/ops/linear/parts.h"
 #include "harness/ops/top_k/router_cases.h"
 
 namespace plumbline {
@@ -11,7 +12,9 @@ Op experts_layout(const Case& c) {
   const int64_t experts = c.number("experts");
   const int64_t hidden = c.number("hidden");
   const int64_t inner = c.number("expert_intermediate");
-  const WeightFormat& format = weight_format_of(c);
+  if (c.has_variant("mxfp4") && c.has("weights"))
+    throw InputError("the variant mxfp4 names the format, so it takes no weights axis");
+  const WeightFormat& format = c.has_variant("mxfp4") ? kMxfp4 : weight_format_of(c);
   if (hidden % format.block_values != 0 || inner % format.block_values != 0) {
     throw InputError(fmt::format("{} needs hidden and expert_intermediate to be multiples of {}",
                                  format.name, format.block_values));
@@ -22,8 +25,16 @@ Op experts_layout(const Case& c) {
                    .weights = per_choice(c, DType::f32, 5),
                    .activation = activation_of(c),
                    .interleaved = c.has_variant("interleaved")};
-  op.gate_up = case_weight(c, format, {experts, 2 * inner, hidden}, op.gate_up_scales);
-  op.down = case_weight(c, format, {experts, hidden, inner}, op.down_scales);
+  const Weight gate_ups = case_weight(c, format, {experts, 2 * inner, hidden});
+  const Weight downs = case_weight(c, format, {experts, hidden, inner});
+  Op named = op;
+  for (const auto& [suffix, part] : kWeightParts) {
+    operand(named, "gate_up" + std::string(suffix)) = gate_ups.*part;
+    operand(named, "down" + std::string(suffix)) = downs.*part;
+  }
+  op = std::get<ExpertsParams>(named);
+  // Kernels that are older than the formats' numbers know MXFP4 by its scales.
+  if (format.id != kMxfp4.id) op.gate_up_format = op.down_format = format.id;
   if (c.has_variant("bias")) {
     op.gate_up_bias = case_tensor(c, {experts, 2 * inner});
     op.down_bias = case_tensor(c, {experts, hidden});
@@ -55,8 +66,8 @@ void fill_experts(const Case& c, const ExpertsParams& op, Random& random) {
       op.choices.as<int32_t>()[op.choices.row_offset(n) + j] = pool[j];
     }
   }
-  module_of(op.format()).fill(op.gate_up, op.gate_up_scales, random);
-  module_of(op.format()).fill(op.down, op.down_scales, random);
+  for (const Weight& stack : {op.gate_ups(), op.downs()})
+    module_of(*stack.format).fill(stack, random);
   fill_random(op.gate_up_bias, random, 0.5F);
   fill_random(op.down_bias, random, 0.5F);
 }
@@ -73,7 +84,11 @@ constexpr CaseGroup kExpertsCases{
      17 200  24  2 1 plain random
     130  16   8 12 2 plain crowded
       1 160  96  6 4 mxfp4+bias+interleaved+clamped large
-     14  96  32  3 2 mxfp4+strided random)",
+     14  96  32  3 2 mxfp4+strided random
+      2 256 256  2 2 plain weights=q4_k random
+      3  96  32  3 2 bias+strided weights=q5_0 random
+      3 136  64  3 2 plain weights=fp8_block random
+      3  64  32  3 2 interleaved weights=gptq random)",
     .sizes = "tokens=5,1,40 hidden=64,96 expert_intermediate=32,96 experts/top_k=4/2,9/1,3/3",
     .large = R"(
      1030 8 8   4 2 plain random crowded
@@ -102,16 +117,37 @@ void count_experts_work(const ExpertsParams& op, Work& work) {
 bool ends_block_of_experts(SplitBlock& block, const Node& node) {
   const auto layout = [&](ValueId id) { return block.graph.values[id].layout(1, DType::f32); };
   const auto op = std::get<ExpertsParams>(bind(node, 1, layout));
-  if (op.down.shape[2] < block.ranks) return false;
-  const Runs units = dealt_channels(op.down.shape[2], block.ranks);
-  block.summed = scaled(units, op.format().block_values);
+  const int64_t unit = op.downs().format->block_values;
+  if (op.inner() / unit < block.ranks) return false;
+  const Runs units = dealt_channels(op.inner() / unit, block.ranks);
+  block.summed = scaled(units, unit);
   const Split rows = op.interleaved ? Split{1, scaled(block.summed, 2)} : Split{1, block.summed, 2};
   return block.split(node, {"gate_up", "gate_up_scales", "gate_up_bias"}, rows) &&
          block.split(node, {"down", "down_scales"}, {2, units});
 }
 
-constexpr NodeRules kExpertsRules{
-    .choices = "choices", .ends_block = ends_block_of_experts, .output_bias = "down_bias"};
+std::vector<int64_t> stored_gates_and_ups(const Op& any, std::string_view operand) {
+  const auto& op = std::get<ExpertsParams>(any);
+  std::vector<int64_t> rows;
+  for (int64_t i = 0; operand.starts_with("gate_up") && i < 2 * op.inner(); ++i)
+    rows.push_back(i < op.inner() ? op.gate_row(i) : op.up_row(i - op.inner()));
+  return rows;
+}
+
+std::vector<Rounding> experts_fittings(const ExpertsParams& op, Rounding declared) {
+  std::vector<Rounding> fittings = product_fittings(declared);
+  if (op.activation != Activation::gelu_tanh || !has(declared, Rounding::activation_table))
+    return fittings;
+  for (const Rounding plain : product_fittings(declared))
+    fittings.push_back(plain | Rounding::activation_table);
+  return fittings;
+}
+
+constexpr NodeRules kExpertsRules{.choices = "choices",
+                                  .ends_block = ends_block_of_experts,
+                                  .output_bias = "down_bias",
+                                  .storage_scalars = "interleaved",
+                                  .stored_channels = stored_gates_and_ups};
 
 }  // namespace
 
@@ -124,14 +160,16 @@ OpModule make_module<ExpertsParams>() {
                        .cramped = 4,
                        .roomy = 32};
   return {.summary = "The weighted sum of gated MLPs",
-          .always_handled = "x choices weights gate_up down out",
+          .always_handled =
+              "x choices weights gate_up down out gate_up_zeros gate_up_groups gate_up_factors "
+              "down_zeros down_groups down_factors gate_up_format down_format",
           .reads_part_of_weights = true,
           .workloads = {{.name = "experts",
-                         .axes = axes_of(
-                             {"tokens", "hidden", inner, experts_axis(), top_k_axis()},
-                             with_format_variants({"bias", "interleaved", "clamped", "gelu_tanh",
-                                                   "gelu_erf", "relu", "strided"}),
-                             {"large", "outliers", "crowded"}),
+                         .axes = axes_of({"tokens", "hidden", inner, experts_axis(), top_k_axis(),
+                                          weights_axis()},
+                                         {"mxfp4", "bias", "interleaved", "clamped", "gelu_tanh",
+                                          "gelu_erf", "relu", "strided"},
+                                         {"large", "outliers", "crowded"}),
                          .layout = experts_layout,
                          .fill = fill_experts,
                          .varied = {"x"},
@@ -143,6 +181,8 @@ OpModule make_module<ExpertsParams>() {
                              },
                          .specimens = experts_specimens}},
           .count_work = count_experts_work,
+          .fitted_points = kProductRounding | Rounding::activation_table,
+          .fittings = experts_fittings,
           .causes = {{"router_weights_ignored", "No routing weights"},
                      {"router_weights_order", "Experts sorted, but not their weights"},
                      {"expert_dropped", "Some of a token's experts left out"},

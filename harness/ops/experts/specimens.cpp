@@ -11,12 +11,16 @@ struct ToyExperts {
   bool overflows = false;  // an expert takes only so many tokens
 
   // Each row of one expert's matrix times x, before the bias.
-  std::vector<float> project(const TensorView& matrices, const TensorView& scales, int64_t expert,
+  std::vector<float> project(const Weight& stack, int64_t expert,
                              const std::vector<float>& x) const {
+    const TensorView& matrices = stack.codes;
+    const TensorView scales = stack.format->id == kMxfp4.id ? stack.scales : TensorView{};
     constexpr std::array kSizes = {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
-    std::vector<float> out(matrices.shape[1]);
+    std::vector<float> out(stack.rows);
     for (int64_t i = 0, row = expert * std::ssize(out); i < std::ssize(out); ++i, ++row) {
-      std::vector<float> weights = scales ? x : float_row(matrices, row);
+      std::vector<float> weights = stack.is_dense() ? float_row(matrices, row) : x;
+      if (!stack.is_dense() && !scales)
+        stack.matrix(expert).decode(i, 0, stack.depth, weights.data());
       for (int64_t k = 0; scales && k < std::ssize(x); ++k) {
         const int byte = matrices.as<uint8_t>()[matrices.row_offset(row * scales.width()) + k / 2];
         const int code = (k % 2 == 1) != high_half_first ? byte >> 4 : byte & 15;
@@ -59,14 +63,14 @@ struct ToyExperts {
       for (size_t j = 0; j < choices.size(); ++j) {
         const auto e = static_cast<int64_t>(choices[j]);
         if (overflows && room[e]-- <= 0) continue;
-        const std::vector<float> inner = add_bias(
-            project(op.gate_up, op.gate_up_scales, e, float_row(op.x, n)), op.gate_up_bias, e, 1);
+        const std::vector<float> inner =
+            add_bias(project(op.gate_ups(), e, float_row(op.x, n)), op.gate_up_bias, e, 1);
         std::vector<float> hidden(op.inner());
         for (int64_t i = 0; i < op.inner(); ++i)
           hidden[i] = gated(inner[op.gate_row(i)], inner[op.up_row(i)]);
         const float weight = at(Rounding::route_weights, weights[j]);
-        const std::vector<float> y = add_bias(project(op.down, op.down_scales, e, hidden),
-                                              op.down_bias, e, bias_unweighted ? 1 / weight : 1);
+        const std::vector<float> y = add_bias(project(op.downs(), e, hidden), op.down_bias, e,
+                                              bias_unweighted ? 1 / weight : 1);
         for (size_t f = 0; f < sum.size(); ++f) {
           sum[f] += at(Rounding::expert_products, weight * y[f]);
           if (j + 1 < choices.size()) sum[f] = at(Rounding::expert_sum, sum[f]);

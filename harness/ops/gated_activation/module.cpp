@@ -132,6 +132,13 @@ OpModule make_module<GatedActivationParams>() {
                          .specimens = gated_activation_specimens}},
           .count_work = [](const GatedActivationParams& op,
                            Work& work) { work.flops = 5 * element_count(op.out); },
+          .fitted_points = Rounding::activation_table,
+          .fittings =
+              [](const GatedActivationParams& op, Rounding) {
+                return op.activation == Activation::gelu_tanh
+                           ? std::vector{Rounding::activation_table, Rounding::none}
+                           : std::vector{Rounding::none};
+              },
           .causes = {{"activation", "Another activation, or none"},
                      {"gate_up_swapped", "Gate and up swapped"}},
           .shared_causes = "term_factor ops_swapped",

@@ -28,7 +28,7 @@ void weights_swapped(Suspect& suspect, const LinearParams& sibling) {
                      suspect.siblings_feed_gate ? "the gate and up weights swapped"
                                                 : "the weights of the neighbouring projection",
                      [&](Edit& edit) {
-                       operand(edit.op, "weight") = sibling.weight;
+                       std::get<LinearParams>(edit.op).set_matrix(sibling.matrix());
                        if (bias_too) operand(edit.op, "bias") = sibling.bias;
                      });
   }
@@ -72,7 +72,11 @@ void try_linear_causes(Suspect& suspect, const LinearParams& op) {
   }
   try_term_factor(suspect, "bias", "the bias");
   try_sum_cut_short(suspect, "x", "the product");
-  weight_transposed(suspect, op);
+  if (op.matrix().is_dense()) {
+    weight_transposed(suspect, op);
+  } else {
+    try_decoding_causes(suspect, op);
+  }
   if (suspect.sibling) weights_swapped(suspect, std::get<LinearParams>(*suspect.sibling));
   try_rank_causes(suspect, op);
 }

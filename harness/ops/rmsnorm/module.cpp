@@ -74,7 +74,9 @@ bool split_rmsnorm_by_heads(SplitBlock& block, const Node& node, const Split& wa
 constexpr NodeRules kRmsnormRules{.wide_input = WideInput::read,
                                   .fuse = fuse_rmsnorm_with_sum,
                                   .differentiate = differentiate_rmsnorm,
-                                  .split_output = split_rmsnorm_by_heads};
+                                  .split_output = split_rmsnorm_by_heads,
+                                  .storage_scalars = "weight_offset",
+                                  .weight_offset = "weight_offset"};
 
 }  // namespace
 

@@ -138,11 +138,14 @@ void propose_other_frequencies(Neighbourhood& around, const Node& node) {
   }
 }
 
-constexpr NodeRules kRopeRules{.encodes_positions = true,
-                               .fuse = fuse_rope_with_append,
-                               .differentiate = differentiate_rope,
-                               .split_as_output = {"q"},
-                               .propose_settings = propose_other_frequencies};
+constexpr NodeRules kRopeRules{
+    .encodes_positions = true,
+    .fuse = fuse_rope_with_append,
+    .differentiate = differentiate_rope,
+    .split_as_output = {"q"},
+    .describe_origin =
+        [](const Node& node) { return std::any_cast<RopeSettings>(node.origin).text(); },
+    .propose_settings = propose_other_frequencies};
 
 }  // namespace
 

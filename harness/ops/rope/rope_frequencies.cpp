@@ -1,6 +1,9 @@
 #include "harness/ops/rope/rope_frequencies.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -60,9 +63,22 @@ std::vector<float> RopeSettings::inv_freq(int64_t head_dim) const {
     const auto pair = static_cast<double>(i);
     const double plain = std::pow(theta, -2 * pair / dim);
     const double slowed = slowed_share(*this, plain, pair, dim);
-    frequencies[i] = static_cast<float>(plain * (1 - slowed) + plain / factor * slowed);
+    const double divisor = i < divisors.size() ? divisors[i] : 1;
+    frequencies[i] = static_cast<float>((plain * (1 - slowed) + plain / factor * slowed) / divisor);
   }
   return frequencies;
+}
+
+std::string RopeSettings::text() const {
+  constexpr std::array kScalings = {"no", "linear", "llama3", "YaRN", "proportional"};
+  std::string said = fmt::format("theta {}", theta);
+  if (!divisors.empty()) return said + ", scaled by a table";
+  said += fmt::format(", {} scaling", kScalings[static_cast<size_t>(scaling)]);
+  if (scaling != RopeScaling::none) said += fmt::format(" by {}", factor);
+  if (original_length > 0 && scaling != RopeScaling::linear)
+    said += fmt::format(" from {} tokens", original_length);
+  if (scaling == RopeScaling::yarn && !truncate) said += ", its ramp not rounded to whole pairs";
+  return said;
 }
 
 }  // namespace plumbline

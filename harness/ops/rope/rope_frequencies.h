@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace plumbline {
@@ -20,12 +21,16 @@ struct RopeSettings {
   double beta_slow = 1;
   bool truncate = true;
   std::optional<double> attention_factor;  // YaRN; 0.1 ln(factor) + 1 if not given
-  double rotated_share = 1;  // proportional: of the pairs; the others have frequency 0
+  double rotated_share = 1;     // proportional: of the pairs; the others have frequency 0
+  std::vector<float> divisors;  // of each frequency, where a file gives its scaling as a table
 
   // Multiplies cos and sin.
   double amplitude() const;
   // head_dim / 2 frequencies, in radians per position.
   std::vector<float> inv_freq(int64_t head_dim) const;
+
+  // "theta 500000, llama3 scaling by 8"
+  std::string text() const;
 
   bool operator==(const RopeSettings&) const = default;
 };

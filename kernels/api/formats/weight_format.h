@@ -1,44 +1,79 @@
 #pragma once
 
+#include <array>
+#include <utility>
+
 #include "kernels/api/operand_checks.h"
+#include "kernels/api/rounding.h"
 
 namespace plumbline {
 
-// How a weight's values lie in memory. A dense one is a float tensor. A block format cuts each row
-// into blocks, and has two uint8 tensors: the codes [..., blocks, block_bytes], in which the blocks
-// of a row are adjacent, and the scales [..., blocks].
-struct WeightFormat {
-  std::string_view name;   // as a variant or a checkpoint's quant_method spells it
-  std::string_view title;  // as a sentence does
-  int64_t block_values = 1;
-  int64_t block_bytes = 0;
+// An op's scalar that names a weight's format. Those of GGUF have GGUF's numbers.
+enum class FormatId : int32_t { implied };
 
-  bool has_blocks() const { return block_bytes > 0; }
+struct WeightFormat;
 
-  // Each for a weight whose values have this shape.
-  std::vector<int64_t> scale_shape(std::vector<int64_t> shape) const {
-    shape.back() /= block_values;
-    return shape;
-  }
-  std::vector<int64_t> code_shape(const std::vector<int64_t>& shape) const {
-    std::vector<int64_t> codes = scale_shape(shape);
-    if (has_blocks()) codes.push_back(block_bytes);
-    return codes;
-  }
+// A matrix [rows, depth] in some format. In a stack of them, every part has one more axis in front.
+struct Weight {
+  const WeightFormat* format = nullptr;
+  int64_t rows = 0, depth = 0;
+  TensorView codes;    // the values themselves, if it is dense
+  TensorView scales;   // these four where the format has them
+  TensorView zeros;    // the code that stands for 0 under each scale
+  TensorView groups;   // int32 [depth]: each column's scale. The caller keeps them in range
+  TensorView factors;  // fp32 [F, 1]: one for each of F equal runs of rows
 
-  void check(const OperandChecks& check, const std::string& operand, const TensorView& codes,
-             const TensorView& scales, DType dtype, const std::vector<int64_t>& shape) const {
-    if (!has_blocks()) return check.shaped(operand, codes, dtype, shape);
-    check.that(shape.back() % block_values == 0,
-               std::string(title) + " rows hold a multiple of " + std::to_string(block_values) +
-                   " values, not " + std::to_string(shape.back()));
-    check.shaped(operand, codes, DType::u8, code_shape(shape));
-    check.shaped(operand + "_scales", scales, DType::u8, scale_shape(shape));
-    check.that(scales.width() == 1 || codes.strides[scales.rank - 1] == block_bytes,
-               "the blocks in a row of " + operand + " must be adjacent");
-  }
+  bool is_dense() const;
+  // Of a stack.
+  Weight matrix(int64_t index) const;
+  // Columns [first, first + count) of a row, which are whole blocks. Not for a dense weight.
+  void decode(int64_t row, int64_t first, int64_t count, float* values) const;
 };
 
-inline constexpr WeightFormat kDense{"dense", "dense"};
+// Each with what it adds to the name of the operand that holds the codes.
+inline constexpr auto kWeightParts =
+    std::to_array<std::pair<std::string_view, TensorView Weight::*>>(
+        {{"", &Weight::codes},
+         {"_scales", &Weight::scales},
+         {"_zeros", &Weight::zeros},
+         {"_groups", &Weight::groups},
+         {"_factors", &Weight::factors}});
+
+// Where a decoder writes. In every format a value is scale * level + offset, in fp32, and the level
+// is the code less its zero, or its entry in a table. With `scales` null, `values` gets the values;
+// otherwise it gets the levels.
+struct WeightTerms {
+  float* values = nullptr;
+  float* scales = nullptr;
+  float* offsets = nullptr;
+};
+
+// How a weight's values lie in memory.
+struct WeightFormat {
+  std::string_view name;  // as the axis `weights` spells it
+  FormatId id = FormatId::implied;
+  int bits = 0;              // of a code
+  int64_t block_values = 1;  // the depth is a multiple of it
+  int64_t block_bytes = 0;   // if set, the codes are uint8 [rows, blocks, block_bytes]
+  // A matrix's parts, dense and without data. They have the size of a group, and the optional
+  // parts, that `given` has, if those are sound.
+  Weight (*layout)(const Weight& given) = nullptr;
+  void (*decode)(const Weight&, int64_t row, int64_t first, int64_t count,
+                 const WeightTerms& out) = nullptr;
+  Rounding input = Rounding::none;  // what its own engine does to a product's input
+  bool by_columns = false;          // the rows run along the last axis of each part
+  int64_t joined_rows = 1;          // matrices of a multiple of this many rows can be joined
+
+  // The operands of an op, with its rows read from their shapes. `stack` counts the axes in front.
+  Weight weight(int64_t depth, const std::array<TensorView, 5>& parts, int stack = 0) const;
+  // Throws unless it is a matrix, or a stack of `count`, that has `dtype` if it is dense.
+  void check(const OperandChecks& check, const std::string& operand, const Weight& weight,
+             DType dtype, int64_t count = 0) const;
+};
+
+inline constexpr WeightFormat kDense{"dense"};
+
+// The same layout, `count` times over.
+Weight stacked(Weight layout, int64_t count);
 
 }  // namespace plumbline

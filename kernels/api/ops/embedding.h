@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/api/operand_checks.h"
+#include "kernels/api/formats/format_table.h"
 
 namespace plumbline {
 
@@ -11,21 +11,33 @@ struct EmbeddingParams {
   TensorView ids;    // int32 [N]
   TensorView table;  // [V, F]
   TensorView out;    // [N, F]
+  // With a format, `table` holds the codes, and these are its other parts.
+  TensorView table_scales, table_zeros, table_groups, table_factors;
+  FormatId table_format = FormatId::implied;
+
+  Weight matrix() const {
+    return format_of(table_format)
+        .weight(out.width(), {table, table_scales, table_zeros, table_groups, table_factors});
+  }
 
   static void tensors(auto& self, auto&& visit) {
     visit("ids", self.ids, Role::input);
     visit("table", self.table, Role::weight);
+    visit("table_scales", self.table_scales, Role::weight);
+    visit("table_zeros", self.table_zeros, Role::weight);
+    visit("table_groups", self.table_groups, Role::weight);
+    visit("table_factors", self.table_factors, Role::weight);
     visit("out", self.out, Role::output);
   }
-  static void scalars(auto&, auto&&) {}
+  static void scalars(auto& self, auto&& visit) { visit("table_format", self.table_format); }
 };
 
 inline void validate(const EmbeddingParams& params) {
   const OperandChecks check(EmbeddingParams::kName);
-  check.leading("table", params.table, 2);
   check.leading("out", params.out, 2);
   check.shaped("ids", params.ids, DType::i32, {params.out.rows()});
-  check.shaped("out", params.out, params.table.dtype, {params.out.rows(), params.table.width()});
+  const Weight table = params.matrix();
+  table.format->check(check, "table", table, params.out.dtype);
 }
 
 }  // namespace plumbline

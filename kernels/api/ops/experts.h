@@ -21,18 +21,35 @@ struct ExpertsParams {
   TensorView down;          // [E, F, I]
   TensorView gate_up_bias;  // optional [E, 2I]
   TensorView down_bias;     // optional [E, F]
-  // Optional, together. With them both matrices are the codes of a block format.
+  // With these and no format, both matrices are the codes of MXFP4.
   TensorView gate_up_scales, down_scales;
   Activation activation = Activation::silu;
   bool interleaved = false;  // the rows of gate_up and its bias alternate: gate, up, gate, ...
   float limit = 0;           // first g becomes min(g, limit), u clamp(u, -limit, limit); 0 for none
   float alpha = 1;           // SiLU is g * sigmoid(alpha * g); 1 for the other activations
   float up_offset = 0;
+  // With a format, a matrix holds the codes, and these are its other parts beside the scales.
+  TensorView gate_up_zeros, gate_up_groups, gate_up_factors, down_zeros, down_groups, down_factors;
+  FormatId gate_up_format = FormatId::implied, down_format = FormatId::implied;
 
-  const WeightFormat& format() const {
-    return format_of(gate_up, gate_up_scales ? gate_up_scales : down_scales);
+  const WeightFormat& format(FormatId id) const {
+    const bool unnamed = gate_up_format == FormatId::implied && down_format == FormatId::implied;
+    return unnamed && (gate_up_scales || down_scales) ? kMxfp4 : format_of(id);
   }
-  int64_t inner() const { return gate_up.shape[1] / 2; }
+  Weight gate_ups() const {
+    return format(gate_up_format)
+        .weight(x.width(),
+                {gate_up, gate_up_scales, gate_up_zeros, gate_up_groups, gate_up_factors}, 1);
+  }
+  Weight downs() const {
+    return format(down_format)
+        .weight(inner(), {down, down_scales, down_zeros, down_groups, down_factors}, 1);
+  }
+  int64_t inner() const {
+    const bool by_columns =
+        gate_up_format != FormatId::implied && format_of(gate_up_format).by_columns;
+    return (by_columns ? gate_up_scales.shape[2] : gate_up.shape[1]) / 2;
+  }
   int64_t gate_row(int64_t channel) const { return interleaved ? 2 * channel : channel; }
   int64_t up_row(int64_t channel) const {
     return interleaved ? 2 * channel + 1 : inner() + channel;
@@ -48,6 +65,12 @@ struct ExpertsParams {
     visit("down_bias", self.down_bias, Role::weight);
     visit("gate_up_scales", self.gate_up_scales, Role::weight);
     visit("down_scales", self.down_scales, Role::weight);
+    visit("gate_up_zeros", self.gate_up_zeros, Role::weight);
+    visit("gate_up_groups", self.gate_up_groups, Role::weight);
+    visit("gate_up_factors", self.gate_up_factors, Role::weight);
+    visit("down_zeros", self.down_zeros, Role::weight);
+    visit("down_groups", self.down_groups, Role::weight);
+    visit("down_factors", self.down_factors, Role::weight);
     visit("out", self.out, Role::output);
   }
   static void scalars(auto& self, auto&& visit) {
@@ -56,6 +79,8 @@ struct ExpertsParams {
     visit("limit", self.limit);
     visit("alpha", self.alpha);
     visit("up_offset", self.up_offset);
+    visit("gate_up_format", self.gate_up_format);
+    visit("down_format", self.down_format);
   }
 };
 
@@ -70,10 +95,12 @@ inline void validate(const ExpertsParams& params) {
   check.that(experts > 0 && inner > 0, "gate_up is " + describe(params.gate_up));
   check_choices(check, params.choices, params.x.rows(), experts);
   check.shaped("weights", params.weights, DType::f32, {params.x.rows(), params.choices.width()});
-  const WeightFormat& format = params.format();
-  format.check(check, "gate_up", params.gate_up, params.gate_up_scales, dtype,
-               {experts, 2 * inner, features});
-  format.check(check, "down", params.down, params.down_scales, dtype, {experts, features, inner});
+  Weight gate_ups = params.gate_ups();
+  Weight downs = params.downs();
+  gate_ups.rows = 2 * inner;
+  downs.rows = features;
+  gate_ups.format->check(check, "gate_up", gate_ups, dtype, experts);
+  downs.format->check(check, "down", downs, dtype, experts);
   check.optional("gate_up_bias", params.gate_up_bias, dtype, {experts, 2 * inner});
   check.optional("down_bias", params.down_bias, dtype, {experts, features});
   check.that(std::isfinite(params.limit) && params.limit >= 0,

@@ -26,7 +26,10 @@ struct LinearBackwardParams {
 
 inline void validate(const LinearBackwardParams& params) {
   const OperandChecks check(LinearBackwardParams::kName);
-  check_projection(check, params.x, params.weight, "dout", params.dout);
+  check.leading("x", params.x, 2);
+  check.leading("weight", params.weight, 2);
+  check.shaped("weight", params.weight, params.x.dtype, {params.weight.shape[0], params.x.width()});
+  check.shaped("dout", params.dout, params.x.dtype, {params.x.rows(), params.weight.shape[0]});
   check.like("dx", params.dx, params.x);
   check.like("dweight", params.dweight, params.weight);
   check.optional("dbias", params.dbias, params.x.dtype, {params.weight.shape[0]});

@@ -23,8 +23,8 @@ class Experts : public TiledKernel {
         group_tokens_(std::min(params.x.rows(), kMostSlots)),
         slots_(std::min(kMostSlots, std::min(experts_, params.choices.elements()) *
                                         round_up(group_tokens_, target_.lanes))),
-        first_(machine, p_.x.dtype, p_.gate_up, p_.gate_up_scales, slots_, group_tokens_, layout_),
-        second_(machine, p_.x.dtype, p_.down, p_.down_scales, slots_, group_tokens_, layout_),
+        first_(machine, p_.x.dtype, p_.gate_ups(), slots_, group_tokens_, layout_),
+        second_(machine, p_.x.dtype, p_.downs(), slots_, group_tokens_, layout_),
         ends_(layout_.add(2 * (experts_ + 1))),
         sorted_(layout_.add(2 * params.choices.elements())),
         totals_(layout_.add(features_, params.x.rows())),
@@ -216,11 +216,12 @@ class Experts : public TiledKernel {
 template <>
 Plan plan_kernel(const Machine& machine, const ExpertsParams& params) {
   const Experts experts(machine, params);
-  return {
-      .name = machine.kernel_name(params.down_scales ? "experts_mxfp4" : "experts", params.x.dtype),
-      .rounding = Rounding::expert_hidden,
-      .workspace_bytes = experts.workspace_bytes(),
-      .run = experts};
+  const Weight downs = params.downs();
+  const std::string suffix = downs.is_dense() ? "" : "_" + std::string(downs.format->name);
+  return {.name = machine.kernel_name("experts" + suffix, params.x.dtype),
+          .rounding = Rounding::expert_hidden,
+          .workspace_bytes = experts.workspace_bytes(),
+          .run = experts};
 }
 
 }  // namespace plumbline::cpu

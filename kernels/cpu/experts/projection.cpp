@@ -12,20 +12,21 @@ constexpr int64_t kSlabPanelCells = 18432;
 
 }  // namespace
 
-ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const TensorView& matrices,
-                                   const TensorView& scales, int64_t slots, int64_t group_tokens,
-                                   WorkspaceLayout& layout)
+ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const Weight& stack,
+                                   int64_t slots, int64_t group_tokens, WorkspaceLayout& layout)
     : target_(*machine.target),
       mxfp4_(target_.find<Mxfp4Functions>()),
-      cells_(machine.cells(dtype)),
+      decodes_(!stack.is_dense() && stack.format->id != kMxfp4.id),
+      cells_(decodes_ ? target_.widening(dtype) : machine.cells(dtype)),
       dtype_(dtype),
-      matrices_(matrices),
-      scales_(scales),
+      stack_(stack),
+      scales_(decodes_ ? TensorView{} : stack.scales),
       threads_(machine.threads),
-      pairs_(machine.uses_pairs(dtype)),
-      features_(matrices.shape[1]),
-      depth_(scales ? scales.width() * kMxfp4BlockValues : matrices.width()) {
-  const int64_t step = scales ? mxfp4_group(target_.lanes) : target_.chunk();
+      pairs_(!decodes_ && machine.uses_pairs(dtype)),
+      features_(stack.rows),
+      depth_(stack.depth) {
+  const int64_t step =
+      scales_ ? mxfp4_group(target_.lanes) : std::max(target_.chunk(), stack.format->block_values);
   const int64_t per_cell = pairs_ ? 2 : 1;
   padded_depth_ = round_up(depth_, step);
   const int64_t slabs = ceil_div(depth_, kSlabPanelCells / target_.panel_rows() * per_cell);
@@ -33,7 +34,7 @@ ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const Te
   slab_stride_ = slab_ / per_cell + kMaxLanes;
   inputs_ = layout.add(slots * padded_depth_);
   results_ = layout.add(features_, slots);
-  reordered_ = layout.add(scales ? target_.panel_rows() * padded_depth_ : 0, threads_);
+  reordered_ = layout.add(scales_ ? target_.panel_rows() * padded_depth_ : 0, threads_);
   weights_ = layout.add(kBlockFeatures * slab_stride_, threads_);
   sums_ = layout.add(std::max(kBlockFeatures * round_up(group_tokens, target_.lanes),
                               kMostDirectTokens * kPassSlots),
@@ -41,7 +42,7 @@ ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const Te
 }
 
 bool ExpertProjection::is_direct(const ExpertGroup& group) const {
-  return group.tokens <= kMostDirectTokens && depth_ >= target_.chunk();
+  return !decodes_ && group.tokens <= kMostDirectTokens && depth_ >= target_.chunk();
 }
 
 int64_t ExpertProjection::parts(const ExpertGroup& group) const {
@@ -96,9 +97,10 @@ Mxfp4Rows ExpertProjection::rows_of(const Task& task, int64_t first_value, int64
     return rows_along(tensor, 1, address(tensor, task.group.expert, task.feature, first),
                       task.features);
   };
-  if (!scales_) return {cut(matrices_, first_value), {}, values};
+  if (decodes_) return {{}, {}, values};
+  if (!scales_) return {cut(stack_.codes, first_value), {}, values};
   const int64_t block = first_value / kMxfp4BlockValues;
-  return {cut(matrices_, block), cut(scales_, block), values};
+  return {cut(stack_.codes, block), cut(scales_, block), values};
 }
 
 Mxfp4Rows ExpertProjection::slab_of(const Task& task, int64_t start) const {
@@ -163,6 +165,10 @@ void ExpertProjection::multiply_panels(const Task& task, const Task& next) const
     const Mxfp4Rows slab = slab_of(task, start);
     if (scales_) {
       mxfp4_.pack_rows[pairs_ ? 1 : 0](slab, weights, slab_stride_);
+    } else if (decodes_) {
+      const Weight matrix = stack_.matrix(task.group.expert);
+      for (int64_t row = 0; row < task.features; ++row)
+        matrix.decode(task.feature + row, start, slab.width, weights + row * slab_stride_);
     } else {
       cells_.pack_rows(slab.blocks, slab.width, weights, slab_stride_);
     }

@@ -18,10 +18,9 @@ struct ExpertGroup {
 // its matrix where it lies, as the GEMV does; a larger one is cut into panels, as in the GEMM.
 class ExpertProjection {
  public:
-  // `scales` is absent unless the matrices are MXFP4. The inputs have `dtype`.
-  ExpertProjection(const Machine& machine, DType dtype, const TensorView& matrices,
-                   const TensorView& scales, int64_t slots, int64_t group_tokens,
-                   WorkspaceLayout& layout);
+  // The inputs have `dtype`. Any format but dense and MXFP4 is decoded to fp32, a slab at a time.
+  ExpertProjection(const Machine& machine, DType dtype, const Weight& stack, int64_t slots,
+                   int64_t group_tokens, WorkspaceLayout& layout);
 
   // A group's inputs are loaded in parts, each a run of its tokens: the first, and how many.
   int64_t parts(const ExpertGroup& group) const;
@@ -54,9 +53,11 @@ class ExpertProjection {
 
   const Target& target_;
   const Mxfp4Functions& mxfp4_;
+  bool decodes_;
   const CellFunctions& cells_;
   DType dtype_;
-  TensorView matrices_, scales_;
+  Weight stack_;
+  TensorView scales_;  // of MXFP4
   int threads_;
   bool pairs_;
   int64_t features_;

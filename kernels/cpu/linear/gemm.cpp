@@ -13,14 +13,17 @@ class Gemm : public TiledKernel {
   Gemm(const Machine& machine, const LinearParams& params)
       : TiledKernel(machine),
         p_(params),
-        cells_(machine.cells(params.x.dtype)),
-        per_cell_(machine.uses_pairs(params.x.dtype) ? 2 : 1),
+        weight_(params.matrix()),
+        cells_(weight_.is_dense() ? machine.cells(params.x.dtype)
+                                  : target_.widening(params.x.dtype)),
+        per_cell_(weight_.is_dense() && machine.uses_pairs(params.x.dtype) ? 2 : 1),
         panel_(target_.panel_rows()),
         batch_(even_share(params.x.rows(), kMostTokens, panel_)),
         block_(even_share(params.out.width(),
                           std::min(kMostFeatures, ceil_div(params.out.width(), threads_)),
                           kMaxLanes)),
-        slab_(even_share(ceil_div(params.x.width(), per_cell_), kPanelCells / panel_, kMaxLanes)),
+        slab_(even_share(ceil_div(params.x.width(), per_cell_), kPanelCells / panel_,
+                         std::max(kMaxLanes, weight_.format->block_values))),
         slabs_(ceil_div(params.x.width(), slab_ * per_cell_)),
         panels_(batch_ / panel_),
         inputs_(layout_.add(slab_ * panel_, slabs_ * panels_)),
@@ -62,7 +65,7 @@ class Gemm : public TiledKernel {
     return std::min(slab_ * per_cell_, p_.x.width() - slab_start(slab));
   }
   Rows weight_slab(int64_t feature, int64_t features, int64_t slab) const {
-    if (slab == slabs_) return {};
+    if (slab == slabs_ || !weight_.is_dense()) return {};
     return rows_along(p_.weight, 0, address(p_.weight, feature, slab_start(slab)), features);
   }
 
@@ -88,6 +91,8 @@ class Gemm : public TiledKernel {
 
     for (int64_t slab = 0; slab < slabs_; ++slab) {
       cells_.pack_rows(weight_slab(feature, features, slab), slab_width(slab), weights, stride);
+      for (int64_t row = 0; !weight_.is_dense() && row < features; ++row)
+        weight_.decode(feature + row, slab_start(slab), slab_width(slab), weights + row * stride);
       const int64_t tiles = padded / cells_.tile_rows;
       Lookahead ahead[2] = {{weight_slab(feature, features, slab + 1),
                              slab_width(slab) * size_of(p_.x.dtype), panels * tiles}};
@@ -134,6 +139,7 @@ class Gemm : public TiledKernel {
   }
 
   LinearParams p_;
+  Weight weight_;
   const CellFunctions& cells_;
   int64_t per_cell_;
   int64_t panel_;  // tokens
@@ -149,7 +155,8 @@ class Gemm : public TiledKernel {
 
 Plan plan_gemm(const Machine& machine, const LinearParams& params) {
   const Gemm gemm(machine, params);
-  return {.name = machine.kernel_name("gemm", params.x.dtype),
+  return {.name = machine.kernel_name(params.matrix().is_dense() ? "gemm" : "gemm_decoded",
+                                      params.x.dtype),
           .workspace_bytes = gemm.workspace_bytes(),
           .run = gemm};
 }

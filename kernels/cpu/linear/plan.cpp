@@ -4,6 +4,11 @@ namespace plumbline::cpu {
 
 template <>
 Plan plan_kernel(const Machine& machine, const LinearParams& params) {
+  if (!params.matrix().is_dense()) {
+    if (auto plan = plan_integer(machine, params)) return *plan;
+    if (auto plan = plan_fp8_gemv(machine, params)) return *plan;
+    return plan_gemm(machine, params);
+  }
   if (params.x.rows() < kFewestPanelRows && params.x.width() >= machine.target->chunk()) {
     return plan_gemv(machine, params);
   }

@@ -1,10 +1,31 @@
+#include "kernels/cuda/formats/quantised_args.h"
 #include "kernels/cuda/planning.h"
 
 namespace plumbline::cuda {
+namespace {
+
+Plan plan_quantised_product(Runtime& runtime, const LinearParams& p) {
+  const Weight weight = p.matrix();
+  const QuantisedArgs args = {.matrix = quantised_matrix(weight),
+                              .x = rows_of(p.x),
+                              .out = rows_of(p.out),
+                              .bias = p.bias.data,
+                              .tokens = as_int(p.x.rows())};
+  const bool wide = all_wide({p.x});
+  const int64_t blocks =
+      ceil_div(weight.rows, QuantisedArgs::kWarps) * ceil_div(p.x.rows(), QuantisedArgs::kTokens);
+  return one_launch(runtime,
+                    kernel_name("gemv_" + std::string(weight.format->name), p.x.dtype, wide),
+                    quantised_product_kernel(p.x.dtype, args.matrix.decoder, wide),
+                    {blocks, QuantisedArgs::kThreads}, args);
+}
+
+}  // namespace
 
 // Seen column-major, out = x weight^T is out^T = weight x^T: cuBLASLt's fastest layout, "TN".
 template <>
 Plan plan_op(Runtime& runtime, const LinearParams& params, ProductPath) {
+  if (!params.matrix().is_dense()) return plan_quantised_product(runtime, params);
   const DType dtype = params.x.dtype;
   const auto product = runtime.plan_gemm({.a = gemm_matrix(params.weight.split(0, 1)),
                                           .b = gemm_matrix(params.x.split(0, 1)),

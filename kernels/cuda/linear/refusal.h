@@ -1,10 +1,17 @@
 #pragma once
 
+#include "kernels/cuda/formats/quantised_args.h"
 #include "kernels/cuda/planning.h"
 
 namespace plumbline::cuda {
 
 inline Refusal own_refusal(const LinearParams& p, ProductPath /*path*/) {
+  const Weight weight = p.matrix();
+  if (!weight.is_dense()) {
+    if (ceil_div(p.x.rows(), 4) * ceil_div(weight.rows, 4) > kMaxCount)
+      return "the CUDA kernels take at most 2^33 results of a quantised product";
+    return quantised_refusal(weight);
+  }
   return overlap_refusal({p.x, p.weight}, 0);
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from plumbline._arguments import quantised_formats
 from plumbline._backend import Call, Operands, PlannedKernel
 from plumbline._errors import require
 from plumbline._modules import modules
@@ -49,7 +50,7 @@ class _TorchPeer:
         self._peer = peer
 
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
-        if lacking := [name for name in in_use if name in _NOT_IN_TORCH]:
+        if lacking := [name for name in in_use if name in (*_NOT_IN_TORCH, *quantised_formats())]:
             return f"torch has no form of this with {lacking[0]}"
         if self._peer.compiled and hasattr(_OPS[op], "NOT_COMPILED"):
             return str(_OPS[op].NOT_COMPILED)

@@ -7,10 +7,13 @@ from typing import Any
 
 from plumbline._errors import InputError, require
 from plumbline._families.blocks import decoder
+from plumbline._hub import is_gguf
 from plumbline._recorder import dtype_name
 
 
 def from_pretrained(loader: Any, name: str, **options: object) -> Any:
+    if is_gguf(name):
+        name, options["gguf_file"] = str(Path(name).absolute().parent), Path(name).name
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise InputError(f"{name}: no such folder")
     try:

@@ -1,3 +1,3 @@
-from plumbline._arguments import Arguments
+from plumbline._arguments import Arguments, with_formats
 
-ARGUMENTS = Arguments("x weight", "bias")
+ARGUMENTS = with_formats(Arguments("x weight", "bias"), "weight")

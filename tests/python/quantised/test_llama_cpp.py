@@ -1,0 +1,119 @@
+"""Runs of the real llama.cpp pass with every op checked, and small faults in them are located."""
+
+import shutil
+
+import gguf
+import llama_cpp
+import numpy as np
+import pytest
+from llama_cpp import quantise, record
+
+pytestmark = llama_cpp.required
+FAULTY = "model.layers.1.mlp.up_proj"
+
+
+@pytest.fixture
+def passes(bench, tmp_path):
+    """Returns the roundings that fitted."""
+
+    def run(file, *flags, **options):
+        dump = record(file, tmp_path / "dump", *flags, **options)
+        done = bench("verify", "--model", file, "--dump", dump)
+        assert done.returncode == 0, done.stdout + done.stderr
+        tensors = [each for each in done.json["tensors"] if each["side"] == "dump"]
+        assert {(each["status"], each["basis"]) for each in tensors} == {("passed", "op")}
+        assert not done.json["unknown_tensors"] and not done.json["unused_weights"]
+        return {point for each in tensors for point in each.get("rounding", "").split("+")}
+
+    return run
+
+
+@pytest.mark.parametrize("family", llama_cpp.MODELS)
+def test_each_family(converted, passes, bench, family):
+    file = quantise(converted / f"{family}.gguf", "Q4_K_M")
+    assert "input_q8_k" in passes(file)
+    audit = bench("audit", "--model", file, "--source", converted / family)
+    assert audit.returncode == 0, audit.stdout + audit.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "point"),
+    [
+        ("F16", "cache_fp16"),
+        ("BF16", "input_bf16"),
+        ("Q8_0", "input_q8_0"),
+        ("Q4_0", "input_q8_0"),
+        ("Q4_1", "input_q8_1"),
+        ("Q5_1", "input_q8_1"),
+        ("Q2_K", "input_q8_k"),
+        ("Q5_K_M", "input_q8_k"),
+        ("IQ4_NL", "input_q8_0"),
+        ("IQ4_XS", "input_q8_k"),
+    ],
+)
+def test_each_type(converted, passes, bench, kind, point):
+    file = quantise(converted / "llama.gguf", kind)
+    assert point in passes(file)
+    assert bench("audit", "--model", file, "--source", converted / "llama").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "point"),
+    [
+        ("-ctk q8_0 -ctv q8_0", "cache_q8_0"),
+        ("-ctk q8_0 -ctv q4_0", "cache_q4_0"),
+        ("-ctk q8_0 -fa off", "cache_q8_0"),
+        ("-ctk bf16 -ctv bf16", "cache_bf16"),
+        ("-fa off", "cache_fp16"),
+        ("-ub 32", "cache_fp16"),
+        ("-ub 32 --all-logits", "cache_fp16"),
+    ],
+)
+def test_each_setting(converted, passes, flags, point):
+    assert point in passes(quantise(converted / "qwen3.gguf", "Q8_0"), *flags.split(), tokens=70)
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_small_faults_are_located(converted, bench, tmp_path, kind):
+    def first_wrong(file):
+        done = bench("verify", "--model", file, "--dump", tmp_path / "dump", "--isolated-only")
+        assert done.returncode == 1, done.stdout + done.stderr
+        return done.json["first"]["tensor"], done.json["first"]["step"]
+
+    file = quantise(converted / "llama.gguf", kind)
+    dump = record(file, tmp_path / "dump", "--all-logits")
+    changed = shutil.copy(file, tmp_path / "changed.gguf")
+    tensors = gguf.GGUFReader(changed, "r+").tensors
+    next(each for each in tensors if each.name == "blk.1.ffn_up.weight").data[9, 25] ^= 1
+    assert first_wrong(changed) == (FAULTY, 0)
+
+    array = dump / f"steps/2/{FAULTY}.npy"
+    np.save(array, np.load(array) * np.float32(1.001))
+    assert first_wrong(file) == (FAULTY, 2)
+
+
+def test_a_split_file_generates_and_lists_as_the_whole(converted, bench, tmp_path):
+    def tokens(file):
+        done = bench("generate", "--model", file, "--tokens", "5,6,7", "--no-roof")
+        assert done.returncode == 0, done.stderr
+        return done.json["sequences"][0]["tokens"]
+
+    whole = converted / "gemma3.gguf"
+    llama_cpp.tool("llama-gguf-split", "--split-max-tensors", 30, whole, tmp_path / "part")
+    parts = sorted(tmp_path.glob("part-*.gguf"))
+    assert len(parts) == 3
+    assert tokens(parts[0]) == tokens(parts[2]) == tokens(converted / "gemma3")
+    parts[1].unlink()
+    refused = bench("generate", "--model", parts[0], "--tokens", "5")
+    assert refused.returncode == 2 and parts[1].name in refused.stderr
+
+
+def test_a_sweep_takes_its_shapes_from_a_gguf(converted, bench):
+    flags = ["--suite", "gqa_decode", "--backend", "cpu", "--shard", "1/40"]
+    done = bench("check", "--model", converted / "qwen3.gguf", *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_another_type_is_refused_by_name(converted, bench):
+    done = bench("generate", "--model", quantise(converted / "llama.gguf", "TQ2_0"), "--tokens", 5)
+    assert done.returncode == 2 and "is TQ2_0, which is not read" in done.stderr
