@@ -45,7 +45,7 @@ constexpr std::array kCommands = {
             "verify.json verify.html"},
     Command{"diff", "Two dumps side by side, without weights", "diff hf.h5 mine.h5", diff_command},
     Command{"audit", "Compare a GGUF's settings and weights with its source's",
-            "audit --model smol-Q4_K_M.gguf --source SmolLM2-135M", audit_command},
+            "audit --model smol.gguf --source SmolLM2-135M", audit_command},
     Command{"generate", "Run a whole model: tokens, speed, memory and share of the roof",
             "generate --model SmolLM2-135M --tokens 1,4093,198 --max-new-tokens 64",
             generate_command},

@@ -48,7 +48,7 @@ std::optional<Weight> StoredWeights::quantised(const std::string& name,
     } catch (const std::invalid_argument& error) {
       reject(error.what());
     }
-    part("weight_shape");
+    used_.insert(path + "weight_shape");
     return weight;
   }
   return std::nullopt;

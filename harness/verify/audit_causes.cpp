@@ -69,7 +69,9 @@ class WrongRows {
   std::optional<AuditFinding> offset() const {
     const double mean = (values_ - due_).mean();
     const double shift = std::round(mean);
-    if (shift == 0 || !fits(due_ + shift)) return std::nullopt;
+    // The converter rounded either before the shift or after it.
+    const bool shifted = fits(due_ + shift) || (own_.over_budget(values_ - shift, due_) <= 1).all();
+    if (shift == 0 || !shifted) return std::nullopt;
     return AuditFinding{{}, "norm_offset", fmt::format("it acts as the source's {:+}", shift)};
   }
 

@@ -11,3 +11,5 @@ target_compile_features(llama-record PRIVATE cxx_std_17)
 target_compile_options(llama-record PRIVATE -Wall -Wextra -Wno-deprecated-declarations)
 target_include_directories(llama-record PRIVATE ../../harness/io)
 target_link_libraries(llama-record PRIVATE llama CLI11::CLI11)
+# An installed libllama has no path to its ggml, and the loader passes only an RPATH on.
+target_link_options(llama-record PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)

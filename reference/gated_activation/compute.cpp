@@ -97,7 +97,7 @@ std::vector<Expected> compute(const GatedActivationParams& op, const Request& re
                                       [&](double s) { return format.known_rounding_variance(s); });
     out.emulated = up * activated.unaryExpr([&](double s) { return format.round(s); });
   }
-  if (request.rounds(Rounding::activation_steps) && op.activation != Activation::relu) {
+  if (request.rounds(Rounding::activation_steps) && op.activation != Activation::relu && !tabled) {
     for (int64_t i = 0; i < gate.size(); ++i) {
       const GateError error =
           stepwise_gate_error(op.activation, gate(i), activated(i), request.format());

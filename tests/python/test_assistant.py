@@ -26,11 +26,6 @@ def folders(tmp_path_factory):
     }
 
 
-@pytest.fixture
-def bench(command, build):
-    return lambda *arguments: command(*arguments, program=[build / "bin/bench"])
-
-
 def load(folder):
     return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
 

@@ -18,11 +18,6 @@ for setting in [
 
 
 @pytest.fixture
-def bench(command, build):
-    return lambda *arguments: command(*arguments, program=[build / "bin/bench"])
-
-
-@pytest.fixture
 def add_suite(tmp_path):
     (tmp_path / "add.toml").write_text(
         'version = 1\nworkload = "add"\n[axes]\ndtype = "fp32"\ntokens = 16\nhidden = 4096'

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/formats/quantised_args.h"
+#include "kernels/cuda/linear/quantised_args.h"
 #include "kernels/cuda/planning.h"
 
 namespace plumbline::cuda {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/formats/quantised_args.h"
+#include "kernels/cuda/linear/quantised_args.h"
 #include "kernels/cuda/planning.h"
 
 namespace plumbline::cuda {

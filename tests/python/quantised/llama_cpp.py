@@ -21,13 +21,20 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 15e4,
+    "factor": 32.0,
+    "original_max_position_embeddings": 4096,
+    "truncate": True,
+}
 # What llama.cpp takes for granted, or needs for whole blocks.
 MODELS = {
     "llama": {"rope_parameters": LLAMA3_ROPE, "attention_bias": True},
     "qwen2": {"use_sliding_window": False},
     "qwen3": {},
     "qwen3_moe": {"mlp_only_layers": [], "moe_intermediate_size": 96},
-    "gpt_oss": {},
+    "gpt_oss": {"rope_parameters": YARN},
     "gemma2": {"query_pre_attn_scalar": 64},
     "gemma3": {
         "query_pre_attn_scalar": 64,

@@ -1,10 +1,13 @@
 """Each decoder gives the bits that its format's own library gives. A lookup has no budget."""
 
+import functools
+
 import compressed
 import gguf
 import numpy as np
 import pytest
 import torch
+from compressed_tensors.compressors.nvfp4 import base as nvfp4
 
 import plumbline
 
@@ -17,7 +20,7 @@ def assert_decodes_to(values, name, codes, **parts):
     operands |= {"ids": torch.arange(len(values)), "table": codes, "table_format": name}
     plumbline.assert_matches(values, "embedding", **operands)
     off = values.clone()
-    off[5, 77] = torch.nextafter(off[5, 77], torch.tensor(torch.inf))
+    off.view(torch.int32)[5, values[5].abs().argmax()] ^= 1
     assert not plumbline.judge(off, "embedding", **operands).ok
 
 
@@ -47,7 +50,10 @@ def test_gguf_blocks_of_random_bytes(name):
         ("NVFP4A16", "nvfp4"),
     ],
 )
-def test_compressed_tensors(scheme, name):
+def test_compressed_tensors(scheme, name, monkeypatch):
+    # It would otherwise round NVFP4's values to bf16.
+    unpack = functools.partial(nvfp4.unpack_fp4_from_uint8, dtype=torch.float32)
+    monkeypatch.setattr(nvfp4, "unpack_fp4_from_uint8", unpack)
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(DEPTH, ROWS, bias=False))
     compressor = compressed.compress(model, scheme)

@@ -4,7 +4,7 @@
 // blocks' fields; they are aligned to two bytes only.
 
 #include "kernels/cuda/device/cache.cuh"
-#include "kernels/cuda/formats/quantised_args.h"
+#include "kernels/cuda/linear/quantised_args.h"
 
 namespace plumbline::cuda {
 

@@ -2,7 +2,7 @@
 // lies, for up to four tokens.
 
 #include "kernels/cuda/device/reduce.cuh"
-#include "kernels/cuda/formats/quantised_runs.cuh"
+#include "kernels/cuda/linear/quantised_runs.cuh"
 
 namespace plumbline::cuda {
 namespace {
