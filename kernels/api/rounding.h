@@ -84,20 +84,22 @@ enum class Rounding : uint64_t {
   coarser_keys = 1ULL << 51,
   // A quantised cache, after llama.cpp's Hadamard rotation
   rotated_cache = 1ULL << 52,
+  // A quantised K, with each RoPE pair side by side
+  interleaved_keys = 1ULL << 53,
   // attention: q to K's type, or to Q8_0 if that has blocks
-  query_like_keys = 1ULL << 53,
+  query_like_keys = 1ULL << 54,
   // attention: the softmax weights, to V's 16-bit type
-  probabilities_like_values = 1ULL << 54,
+  probabilities_like_values = 1ULL << 55,
   // attention: the running sum of V, to fp16 after each key
-  fp16_value_sum = 1ULL << 55,
+  fp16_value_sum = 1ULL << 56,
   // GELU's argument and result, to fp16
-  activation_table = 1ULL << 56,
+  activation_table = 1ULL << 57,
   // Any op may run in fp16, and a product rounds its operands to it
-  autocast_fp16 = 1ULL << 57,
+  autocast_fp16 = 1ULL << 58,
   // The same, in bf16
-  autocast_bf16 = 1ULL << 58,
+  autocast_bf16 = 1ULL << 59,
   // The points from input_fp16 on count as noise, and are not reproduced
-  requantising_noise = 1ULL << 59,
+  requantising_noise = 1ULL << 60,
 };
 
 constexpr Rounding operator|(Rounding a, Rounding b) {
@@ -191,6 +193,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"any_cache", Rounding::any_cache},
     {"coarser_keys", Rounding::coarser_keys},
     {"rotated_cache", Rounding::rotated_cache},
+    {"interleaved_keys", Rounding::interleaved_keys},
     {"query_like_keys", Rounding::query_like_keys},
     {"probabilities_like_values", Rounding::probabilities_like_values},
     {"fp16_value_sum", Rounding::fp16_value_sum},

@@ -76,8 +76,8 @@ class LlamaRecorder {
     const auto keys = find(params.type_k);
     const auto values = find(params.type_v);
     const bool has_gpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU) != nullptr;
-    return "eager input_by_weight rotated_cache query_like_keys probabilities_like_values "
-           "fp16_value_sum activation_table " +
+    return "eager input_by_weight rotated_cache interleaved_keys query_like_keys "
+           "probabilities_like_values fp16_value_sum activation_table " +
            keys->second + " " + values->second + (keys > values ? " coarser_keys" : "") +
            (has_gpu ? " fp16_accumulator" : "");
   }

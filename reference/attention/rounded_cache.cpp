@@ -9,8 +9,9 @@ namespace {
 constexpr int64_t kLeastRotation = 64;
 
 // By the orthonormal Hadamard matrix, which is its own inverse. An engine does so in fp32, and
-// `roundings` counts those that each result is taken to have, at the run's typical size.
-void rotate_runs(Inexact& rows, int64_t size, double roundings) {
+// `roundings` counts those that each result is taken to have, at the run's typical size. Errors
+// that are `joint`, as those of a block whose scale is near a tie, may all meet in one result.
+void rotate_runs(Inexact& rows, int64_t size, double roundings, bool joint = false) {
   Matrix hadamard(size, size);
   for (int64_t i = 0; i < hadamard.size(); ++i) {
     const bool odd = std::popcount(static_cast<uint64_t>((i / size) & (i % size))) % 2 == 1;
@@ -19,9 +20,20 @@ void rotate_runs(Inexact& rows, int64_t size, double roundings) {
   if (rows.variance.size() == 0) rows.variance = Matrix::Zero(rows.value.rows(), rows.value.cols());
   Eigen::Map<Matrix> runs(rows.value.data(), rows.value.size() / size, size);
   Eigen::Map<Matrix> variances(rows.variance.data(), runs.rows(), size);
-  const Column mixed = (variances + roundings * kNu * runs.square()).rowwise().mean();
-  variances.colwise() = mixed;
+  Column mixed = variances.rowwise().mean();
+  if (joint) mixed = mixed.max(variances.sqrt().rowwise().sum().square() / (3 * size));
+  variances.colwise() = mixed + roundings * kNu * runs.square().rowwise().mean();
   runs = product(runs, hadamard);
+}
+
+// Channels i and i + D/2 become neighbours.
+void interleave(Inexact& rows) {
+  const int64_t dim = rows.value.cols();
+  Indices order(dim);
+  for (int64_t i = 0; i < dim; ++i) order[i] = i / 2 + i % 2 * (dim / 2);
+  for (Matrix* part : {&rows.value, &rows.variance}) {
+    if (part->size() > 0) *part = Matrix((*part)(index_range(0, part->rows()), order));
+  }
 }
 
 }  // namespace
@@ -56,8 +68,12 @@ RoundedCache::RoundedCache(const AttentionParams& given, const Request& asked)
     q.variance *= square(op.scale);
     op.scale = 1;
   }
+  // The scores are the same in any order of the channels, and any basis.
+  if (asked.rounds(Rounding::interleaved_keys) && dim % 2 == 0) {
+    interleave(q);
+    interleave(k);
+  }
   if (rotates(*types.keys)) {
-    // The scores are the same in either basis.
     const int64_t size = dim & -dim;
     rotate_runs(q, size, static_cast<double>(size));
     rotate_runs(k, size, static_cast<double>(size));
@@ -69,8 +85,10 @@ RoundedCache::RoundedCache(const AttentionParams& given, const Request& asked)
   if (rotates(*types.values)) rotate_runs(v, kLeastRotation, kLeastRotation);
   requantise(*types.values, asked, v);
   // The engine turns its output back, with the errors of the sum over the keys.
-  if (rotates(*types.values))
-    rotate_runs(v, kLeastRotation, static_cast<double>(kLeastRotation + op.slots()));
+  if (rotates(*types.values)) {
+    rotate_runs(v, kLeastRotation, static_cast<double>(kLeastRotation + op.slots()),
+                !asked.rounds(Rounding::requantising_noise));
+  }
   replace("q", std::move(q));
   replace("k", std::move(k));
   replace("v", std::move(v));

@@ -7,6 +7,7 @@
 
 #include "reference/experts/split.h"
 #include "reference/gated_activation/activation.h"
+#include "reference/linear/operands.h"
 #include "reference/reference.h"
 #include "reference/weights.h"
 
@@ -158,9 +159,10 @@ class ExpertsReference {
     Matrix output;  // before the routing weight
   };
 
-  // The rows of x through one expert's matrix.
+  // The rows of x through one expert's matrix. `met` gets their variance once they are requantised.
   Expected project(const TensorView& x, const TensorView& x_variance, const Indices& rows,
-                   const Weight& matrix, const TensorView& biases, int64_t expert) const {
+                   const Weight& matrix, const TensorView& biases, int64_t expert,
+                   Matrix* met = nullptr) const {
     LinearParams linear{.x = x,
                         .bias = biases ? biases.slice(0, expert, 1) : biases,
                         .out = TensorView::dense(nullptr, request_.dtype, {x.rows(), matrix.rows})};
@@ -170,6 +172,7 @@ class ExpertsReference {
     request.tokens = rows;
     request.input_variance = &variances;
     request.rank_starts.clear();
+    if (met != nullptr) *met = ProductOperands(linear, request).x().variance;
     return std::move(compute_op(linear, request)[0]);
   }
 
@@ -205,7 +208,8 @@ class ExpertsReference {
 
     const Weight down = op_.downs().matrix(expert);
     Expected outer = project(view_of(hidden), budgeted ? view_of(variance) : TensorView{},
-                             index_range(0, hidden.rows()), down, op_.down_bias, expert);
+                             index_range(0, hidden.rows()), down, op_.down_bias, expert,
+                             emulates ? &group.hidden_variance : nullptr);
     if (split_) {
       Indices places;
       Column weights(count);
@@ -228,9 +232,7 @@ class ExpertsReference {
       add_term_budget(n, j, outer, row);
       if (emulates) out_.emulated.row(n) += used_weight(n, j) * outer.value.row(count + row);
     }
-    if (!emulates) return;
-    group.hidden_variance = variance.topRows(count);
-    group.output = outer.value.topRows(count);
+    if (emulates) group.output = outer.value.topRows(count);
   }
 
   double used_weight(int64_t n, int64_t j) const {
@@ -272,9 +274,11 @@ class ExpertsReference {
     }
     for (int64_t row = 0; row < count; ++row) {
       const auto [n, j] = group.places[row];
+      if (group.hidden_variance.size() > 0) {
+        out_.shared_variance(n) += square(weights_(n, j)) *
+                                   (reach.row(row).square() * group.hidden_variance.row(row)).sum();
+      }
       out_.shared_variance(n) +=
-          square(weights_(n, j)) *
-              (reach.row(row).square() * group.hidden_variance.row(row)).sum() +
           weight_variance_(n, j) * square((test_weights.row(row) * group.output.row(row)).sum());
     }
   }

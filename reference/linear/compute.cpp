@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 
 #include "reference/all_reduce/split_sums.h"
@@ -56,6 +57,15 @@ Matrix largest_prefix(const Matrix& x, const Matrix& weight) {
   return largest;
 }
 
+// Each row's runs of `size` values, as rows of their own.
+Eigen::Map<const Matrix> runs_of(const Matrix& rows, int64_t size) {
+  return {rows.data(), rows.size() / size, size};
+}
+
+Matrix by_row(const Column& of_runs, int64_t rows) {
+  return Eigen::Map<const Matrix>(of_runs.data(), rows, of_runs.size() / rows);
+}
+
 class LinearBudget {
  public:
   LinearBudget(const ProductOperands& operands, const Request& request)
@@ -70,6 +80,10 @@ class LinearBudget {
       if (!(variance.col(i) == 0).all()) varying_.push_back(i);
     }
     x_variance_ = variance(index_range(0, variance.rows()), varying_);
+    if (!operands.has_offsets()) return;
+    run_ = std::gcd(x_.cols(), 32);
+    x_sums_ = by_row(runs_of(x_, run_).rowwise().sum(), x_.rows());
+    x_square_sums_ = by_row(runs_of(x_squared_, run_).rowwise().sum(), x_.rows());
   }
 
   // For the output columns from `first` on, whose weight rows and bias are given.
@@ -114,6 +128,8 @@ class LinearBudget {
       variance += square(format.roundoff) * size.square();
       bound += format.roundoff / 2 * (r.rowwise() - bias).abs();
     }
+    if (run_ > 0 && request_.detail != Detail::rough)
+      variance += variance_of_offsets(weight_squared);
     if (rows.variance.size() > 0) variance += products(x_squared_, rows.variance);
     if (x_variance_.size() > 0) {
       variance += out.shared.middleCols(first, weight.rows()) =
@@ -141,6 +157,15 @@ class LinearBudget {
     return dot_rows(Matrix(left.rowwise().sum()), Matrix(right.rowwise().mean()));
   }
 
+  // Unsigned codes and their offsets may be summed apart, a run at a time, and cancel only at the
+  // end. An offset is about as large as its run's largest value.
+  Matrix variance_of_offsets(const Matrix& weight_squared) const {
+    const Matrix squares =
+        by_row(runs_of(weight_squared, run_).rowwise().maxCoeff(), weight_squared.rows());
+    return 4 * kNu * static_cast<double>(squares.cols() + 2) *
+           (dot_rows(x_square_sums_, squares) + dot_rows(x_sums_, Matrix(squares.sqrt())).square());
+  }
+
   // The first rank adds the bias, perhaps after rounding its product.
   Matrix variance_of_ranks(const Matrix& weight, const Row& bias) const {
     std::vector<Matrix> parts = rank_products(x_, weight, request_.rank_starts);
@@ -154,6 +179,8 @@ class LinearBudget {
   Matrix x_squared_;
   Indices varying_;  // the columns of x that have a variance: after requantising, only a few
   Matrix x_variance_;
+  int64_t run_ = 0;                // if the weight may have offsets
+  Matrix x_sums_, x_square_sums_;  // of each run
   Magnitudes x_magnitudes_;
   bool rounds_scaled_;
   const Request& request_;

@@ -19,6 +19,8 @@ class ProductOperands {
   Inexact weight_rows(int64_t first, int64_t count) const;
   // Whether the engine multiplies by scales, which it may do in its dtype.
   bool has_scales() const { return has_scales_; }
+  // Whether it may take the codes as unsigned, and apply their zero to a sum of the inputs.
+  bool has_offsets() const { return !weight_.is_dense() && weight_.format->bits < 8; }
 
   // Under input_q8_1 a block's offset meets a rounded sum of the inputs, and not their own. This is
   // what that adds to the products with those rows; empty otherwise.

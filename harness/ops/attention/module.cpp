@@ -57,6 +57,10 @@ std::vector<Rounding> cache_fittings(Rounding declared) {
     if (has_any(caches[i], cache_q8_0 | cache_q4_0))
       caches.insert(caches.begin() + static_cast<int64_t>(i), caches[i] | rotated_cache);
   }
+  for (size_t i = caches.size(); has(declared, interleaved_keys) && i-- > 0;) {
+    if (reference::CacheTypes(caches[i]).keys->block > 0)
+      caches.insert(caches.begin() + static_cast<int64_t>(i) + 1, caches[i] | interleaved_keys);
+  }
   return caches;
 }
 

@@ -42,7 +42,7 @@ Routine toy_linear(Rounding rounding, int64_t splits, bool sums_in_16_bits = fal
     const DType dtype = op.out.dtype;
     const auto read = [&](const TensorView& tensor, int64_t row) {
       std::vector<float> values = float_row(tensor, row);
-      if (has(rounding, Rounding::tf32))
+      if (has(rounding, Rounding::tf32) && dtype == DType::f32)
         std::ranges::transform(values, values.begin(), cut_to_tf32);
       return values;
     };
@@ -111,7 +111,7 @@ SpecimenSet linear_specimens() {
               }),
       {{"accumulated in 16 bits", "rounding"}, toy_linear(Rounding::none, 32, true)},
       {{"TF32, undeclared", "rounding"}, toy_linear(Rounding::tf32, 4)},
-      with_int8_input({"int8 input truncated", "output_scale"}, true),
+      with_int8_input({"int8 input truncated", "rounding"}, true),
       misdecoded(
           {"neighbouring codes swapped", "nibble_order"},
           [](const SplitWeight& w) { return w.with_levels_from([](int64_t k) { return k ^ 1; }); },

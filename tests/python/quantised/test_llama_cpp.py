@@ -24,7 +24,8 @@ def passes(bench, tmp_path):
         # llama.cpp has no tensors of its own for some steps of Gemma 4's.
         if "gemma4" not in file.name:
             assert {(each["status"], each["basis"]) for each in tensors} == {("passed", "op")}
-        assert not done.json["unknown_tensors"] and not done.json["unused_weights"]
+            assert not done.json["unknown_tensors"]
+        assert not done.json["unused_weights"]
         return {point for each in tensors for point in each.get("rounding", "").split("+")}
 
     return run
@@ -71,8 +72,10 @@ def test_each_type(converted, passes, bench, kind, point):
         ("-ub 32 --all-logits", "cache_fp16"),
     ],
 )
-def test_each_setting(converted, passes, flags, point):
-    assert point in passes(quantise(converted / "qwen3.gguf", "Q8_0"), *flags.split(), tokens=70)
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_each_setting(converted, passes, family, flags, point):
+    file = quantise(converted / f"{family}.gguf", "Q8_0")
+    assert point in passes(file, *flags.split(), tokens=70)
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
