@@ -27,6 +27,8 @@ struct Request {
   // Of an op that ends a block split among ranks: the first of each rank's channels, of those that
   // the op sums over.
   Indices rank_starts;
+  // The inputs are small changes, so a few digits of a product's value are enough.
+  bool of_changes = false;
 
   bool rounds(Rounding point) const { return has(rounding, point); }
   Format format() const { return Format::of(dtype); }
@@ -80,5 +82,12 @@ struct Expected {
   // better overwrites shared_variance.
   void finish();
 };
+
+// A braced list would copy it.
+inline std::vector<Expected> only(Expected output) {
+  std::vector<Expected> outputs;
+  outputs.push_back(std::move(output));
+  return outputs;
+}
 
 }  // namespace plumbline::reference

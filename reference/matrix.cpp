@@ -1,29 +1,66 @@
 #include "reference/matrix.h"
 
+#include "reference/number.h"
 #include "reference/product/product.h"
 #include "reference/storage.h"
+#include "reference/vector_loops.h"
 
 namespace plumbline::reference {
 namespace {
 
-auto fastest_multiply() {
+constexpr int64_t kWorthThreads = 1 << 16;
+
+const Products& fastest_products() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512dq")) return multiply_avx512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return multiply_avx2;
+  if (__builtin_cpu_supports("avx512dq")) return kProducts_avx512;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return kProducts_avx2;
 #endif
-  return multiply_baseline;
+  return kProducts_baseline;
 }
 
 Matrix multiplied(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b,
                   bool transposed) {
-  static const auto multiply = fastest_multiply();
   Matrix result(a.rows(), transposed ? b.rows() : b.cols());
-  multiply({a.data(), a.rows(), a.cols(), a.outerStride()},
-           {b.data(), b.rows(), b.cols(), b.outerStride()}, transposed, result.data());
+  fastest_products().wide({a.data(), a.rows(), a.cols(), a.outerStride()},
+                          {b.data(), b.rows(), b.cols(), b.outerStride()}, transposed,
+                          result.data());
   return result;
 }
 
+// Returns what it divided by: a power of two, or 1 for a row of zeros or with no finite size.
+PLUMBLINE_VECTOR_LOOPS double narrow_row(const double* values, int64_t count, float* narrow) {
+  double largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < count; ++i) largest = greater(largest, std::abs(values[i]));
+  const double scale = std::isnormal(largest) ? std::ldexp(1, std::ilogb(largest)) : 1;
+  const double inverse = 1 / scale;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) narrow[i] = static_cast<float>(values[i] * inverse);
+  return scale;
+}
+
 }  // namespace
+
+NarrowRows::NarrowRows(const Matrix& rows) : values(rows.rows(), rows.cols()), scales(rows.rows()) {
+#pragma omp parallel for if (rows.size() > kWorthThreads)
+  for (int64_t i = 0; i < rows.rows(); ++i)
+    scales(i) = narrow_row(&rows(i, 0), rows.cols(), &values(i, 0));
+}
+
+Matrix dot_rows(const NarrowRows& a, const NarrowRows& b) {
+  decltype(NarrowRows::values) result(a.values.rows(), b.values.rows());
+  const int64_t depth = a.values.cols();
+  fastest_products().narrow({a.values.data(), result.rows(), depth, depth},
+                            {b.values.data(), result.cols(), depth, depth}, true, result.data());
+  return (result.cast<double>().colwise() * a.scales).rowwise() * b.scales.transpose();
+}
+
+Matrix zeros(int64_t rows, int64_t columns) {
+  Matrix matrix(rows, columns);
+#pragma omp parallel for if (matrix.size() > kWorthThreads)
+  for (int64_t i = 0; i < rows; ++i) matrix.row(i).setZero();
+  return matrix;
+}
 
 Indices index_range(int64_t first, int64_t count, int64_t step) {
   Indices indices(count);
@@ -42,6 +79,7 @@ Indices rows_of_tokens(std::span<const int64_t> tokens, int64_t heads) {
 
 Matrix load_rows(const TensorView& tensor, std::span<const int64_t> rows) {
   Matrix values(rows.size(), tensor.width());
+#pragma omp parallel for if (values.size() > kWorthThreads)
   for (int64_t i = 0; i < values.rows(); ++i) load_row(tensor, rows[i], &values(i, 0));
   return values;
 }
@@ -51,6 +89,7 @@ Matrix load_all(const TensorView& tensor) {
 }
 
 void store_rows(const TensorView& tensor, std::span<const int64_t> rows, const Matrix& values) {
+#pragma omp parallel for if (values.size() > kWorthThreads)
   for (int64_t i = 0; i < values.rows(); ++i) store_row(tensor, rows[i], &values(i, 0));
 }
 

@@ -17,6 +17,9 @@ inline constexpr double kSmallestNormal = 0x1p-126;  // hardware may flush anyth
 inline constexpr double kTf32Step = 0x1p-10;         // TF32 operands may be cut, not rounded
 
 constexpr double square(double x) { return x * x; }
+// As std::max and std::min, but by value, which a SIMD loop needs.
+constexpr double greater(double a, double b) { return a < b ? b : a; }
+constexpr double lesser(double a, double b) { return b < a ? b : a; }
 
 // A binary floating-point format, seen from fp64.
 struct Format {
@@ -44,15 +47,16 @@ struct Format {
   // The gap from |x| to the next number above it.
   double ulp(double x) const {
     const double power = std::bit_cast<double>(std::bit_cast<uint64_t>(x) & 0x7ff0000000000000);
-    return std::max(2 * roundoff * power, smallest_gap);
+    return greater(2 * roundoff * power, smallest_gap);
   }
 
   // To nearest, ties to even, as if the exponent had no upper end. An overflow is no rounding, and
   // has no place in a budget.
   double nearest(double x) const {
-    if (!std::isfinite(x)) return x;
-    const double gap = ulp(x);
-    return std::rint(x / gap) * gap;
+    // Beside this, fp64's own gap is the format's.
+    const double shift = 0x1.8p52 * ulp(x);
+    const double rounded = std::copysign((x + shift) - shift, x);
+    return std::abs(x) < lesser(shift / 4, 0x1p900) ? rounded : x;
   }
 
   // What storing x leaves.
@@ -66,7 +70,7 @@ struct Format {
   // Where x is known exactly its rounding error is too, and may exceed the average.
   double known_rounding_variance(double x) const {
     const double error = nearest(x) - x;
-    return std::max(rounding_variance(x), std::isfinite(error) ? square(error) : 0);
+    return greater(rounding_variance(x), std::isfinite(error) ? square(error) : 0);
   }
 };
 
@@ -76,7 +80,7 @@ struct Grid {
   Format compute;
   Format storage;
 
-  double ulp(double x) const { return std::max(compute.ulp(x), storage.ulp(x)); }
+  double ulp(double x) const { return greater(compute.ulp(x), storage.ulp(x)); }
   double round(double x) const { return storage.nearest(compute.nearest(x)); }
   bool storage_rounds(double x) const { return storage.ulp(x) > compute.ulp(x); }
 };

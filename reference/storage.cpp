@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reference/number.h"
+#include "reference/vector_loops.h"
 
 namespace plumbline::reference {
 namespace {
@@ -85,16 +86,28 @@ double value_at(const std::byte* bytes) {
   }
 }
 
+template <class T>
+[[gnu::always_inline]] inline void widen(const std::byte* bytes, int64_t count, double* values) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * sizeof(T));
+}
+
+// Whether the dtype is one that is worth SIMD.
+PLUMBLINE_VECTOR_LOOPS bool widen_floats(DType dtype, const std::byte* bytes, int64_t count,
+                                         double* values) {
+  if (dtype == DType::f64) std::memcpy(values, bytes, count * sizeof(double));
+  if (dtype == DType::f32) widen<float>(bytes, count, values);
+  if (dtype == DType::f16) widen<Eigen::half>(bytes, count, values);
+  if (dtype == DType::bf16) widen<Eigen::bfloat16>(bytes, count, values);
+  return is_float(dtype);
+}
+
 void load_run(const TensorView& tensor, int64_t offset, int64_t count, double* values) {
   const int64_t stride = tensor.strides[tensor.rank - 1];
   const std::byte* bytes = tensor.bytes_at(offset);
+  if (stride == 1 && widen_floats(tensor.dtype, bytes, count, values)) return;
   with_element_type(tensor.dtype, [=]<class T>(T) {
-    if (stride != 1) {
-      for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * stride * sizeof(T));
-      return;
-    }
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * sizeof(T));
+    for (int64_t i = 0; i < count; ++i) values[i] = value_at<T>(bytes + i * stride * sizeof(T));
   });
 }
 
@@ -104,6 +117,10 @@ void store_run(const TensorView& tensor, int64_t offset, int64_t count, const Va
   const Format format = Format::of(tensor.dtype);
   std::byte* bytes = tensor.bytes_at(offset);
   with_element_type(tensor.dtype, [&]<class T>(T element) {
+    if (std::is_same_v<T, Value> && stride == 1) {
+      std::memcpy(bytes, values, count * sizeof(T));
+      return;
+    }
     for (int64_t i = 0; i < count; ++i) {
       if constexpr (sizeof(T) == 2 && std::is_same_v<Value, double>) {
         // Eigen narrows through float, which would round twice.
@@ -145,7 +162,7 @@ void store_row(const TensorView& tensor, int64_t row, const float* values) {
 void convert(const TensorView& from, const TensorView& to) {
   const bool same_bytes =
       from.dtype == to.dtype && from.strides[from.rank - 1] == 1 && to.strides[to.rank - 1] == 1;
-#pragma omp parallel if (from.elements() > 1 << 18)
+#pragma omp parallel if (from.elements() > 1 << 16)
   {
     std::vector<double> values(from.width());
 #pragma omp for

@@ -48,6 +48,8 @@ struct OpModule {
   // each set that an engine may have taken. The tightest and likeliest come first.
   Rounding fitted_points = Rounding::none;
   std::function<std::vector<Rounding>(const OwnOp& op, Rounding declared)> fittings;
+  // Points that its budget is known not to depend on.
+  std::function<Rounding(const OwnOp& op)> idle_points;
 
   // The ids that its diagnosis can name: its own, and those that are described elsewhere.
   std::vector<CauseName> causes;

@@ -17,6 +17,7 @@ class HostTensors {
   TensorView allocate(DType dtype, const std::vector<int64_t>& shape);
   // Zeroed, with the dtype, shape and strides of `layout`.
   TensorView allocate(TensorView layout);
+  void keep(std::shared_ptr<void> owner) { buffers_.push_back(std::move(owner)); }
 
  private:
   std::vector<std::shared_ptr<void>> buffers_;

@@ -1,6 +1,7 @@
 #include "harness/verify/verify.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
@@ -111,6 +112,9 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
 }
 
 int publish_verify(const VerifyFlags& flags) {
+  // Each op frees what the next needs again, and the system would take it back in between.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   const std::optional<VerifyResult> reported = run_verify(flags);
   if (!reported) return kExitOk;
   const VerifyResult& result = *reported;

@@ -27,15 +27,7 @@ class Examination {
         judges_(verdicts) {}
 
   // A result for the `requested` tokens. One for another operand is passed over.
-  void add(const reference::Expected& expected, const reference::Indices& requested) {
-    if (expected.operand != operand_) return;
-    const reference::Matrix actual = actual_(expected);
-    const reference::Indices tokens = expected.tokens(requested);
-    for (int64_t i = 0; i < std::ssize(tokens); ++i) {
-      const std::optional<Place> at = place_ ? place_(tokens[i]) : Place{.token = tokens[i]};
-      if (at) judges_[at->verdict].add(expected, actual, i, at->token, at->repeats);
-    }
-  }
+  void add(const reference::Expected& expected, const reference::Indices& requested);
   Verdict verdict(size_t index = 0) const { return judges_[index].verdict(); }
 
   // What diagnose() takes, once the verdict is wrong.

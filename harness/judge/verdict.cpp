@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/base/text.h"
+#include "reference/vector_loops.h"
 
 namespace plumbline {
 namespace {
@@ -21,11 +22,16 @@ constexpr double kDeviations = 6;
 constexpr double kLeastSignal = 1e-60;
 
 // `size` may be `expected` for free, and `allowance` more.
-double share_of_limit(double size, double expected, double allowance) {
-  if (size <= expected) return 0;
-  if (size <= expected + allowance) return (size - expected) / allowance;
-  const double times = size / (expected + allowance);
-  return std::isnan(times) ? kInfinity : times;
+inline double share_of_limit(double size, double expected, double allowance) {
+  const bool within = size <= expected + allowance;
+  const double share =
+      (within ? size - expected : size) / (within ? allowance : expected + allowance);
+  return size <= expected ? 0 : share < kInfinity ? share : kInfinity;
+}
+
+inline double element_share(const reference::Grid& grid, double y, double r, double allowance) {
+  const double share = share_of_limit(std::abs(y - r), grid.ulp(y) / 2, allowance);
+  return y == r ? 0 : std::abs(y - r) < kInfinity ? share : kInfinity;
 }
 
 double element_allowance(const Expected& expected, int64_t row, int64_t channel) {
@@ -41,10 +47,8 @@ void raise_to(Verdict& verdict, double error_over_budget, const char* test, cons
 }  // namespace
 
 double element_over_budget(const Expected& expected, int64_t row, int64_t channel, double actual) {
-  const double r = expected.value(row, channel);
-  if (!std::isfinite(actual) || !std::isfinite(r)) return actual == r ? 0 : kInfinity;
-  return share_of_limit(std::abs(actual - r), expected.grid.ulp(actual) / 2,
-                        element_allowance(expected, row, channel));
+  return element_share(expected.grid, actual, expected.value(row, channel),
+                       element_allowance(expected, row, channel));
 }
 
 void Judge::Sums::add(const Sums& other) {
@@ -72,37 +76,68 @@ void Judge::Sums::test(const char* scope, Verdict& verdict) const {
            "bias of ", scope);
 }
 
+PLUMBLINE_VECTOR_LOOPS Judge::Sums Judge::sums_of(const Expected& expected, int64_t row,
+                                                  const double* actual, double* shares) {
+  const reference::Grid grid = expected.grid;
+  const double slope_floor = expected.slope_floor;
+  const int64_t width = expected.value.cols();
+  const double* value = &expected.value(row, 0);
+  const double* variance = &expected.variance(row, 0);
+  const double* shared = &expected.shared(row, 0);
+  const double* bound = &expected.bound(row, 0);
+  const double* spread = &expected.spread(row, 0);
+  const double* weight = &expected.weight(row, 0);
+  const bool emulates = expected.emulated.size() > 0;
+  const double* emulated = emulates ? &expected.emulated(row, 0) : value;
+  double count = 0, squares = 0, dependence = 0, bias = 0, lowered = 0, raised = 0;
+  double emulated_bias = 0, bias_bound = 0, bias_variance = 0;
+#pragma omp simd reduction(+ : count, squares, dependence, bias, lowered, raised, emulated_bias, bias_bound, bias_variance)
+  for (int64_t i = 0; i < width; ++i) {
+    const double y = actual[i];
+    const double r = value[i];
+    const double b = bound[i];
+    shares[i] = element_share(grid, y, r, b + kDeviations * std::sqrt(variance[i]));
+    const auto if_finite = [&](double term) { return std::abs(y - r) < kInfinity ? term : 0; };
+    const double own_weight = weight[i];
+    const double w = std::abs(r) > kLeastSignal ? own_weight : 0;
+    const double move = std::copysign(b + kDeviations * std::sqrt(shared[i]), r);
+    count += if_finite(1);
+    squares += if_finite(square(reference::greater(std::abs(y - r) - b, 0)) / spread[i]);
+    dependence += if_finite(shared[i] / spread[i]);
+    bias += if_finite(w * (y - r));
+    lowered += if_finite(w * (grid.round(r - move) - (r - move)));
+    raised += if_finite(w * (grid.round(r + move) - (r + move)));
+    emulated_bias += if_finite(w * (grid.round(emulated[i]) - r));
+    bias_bound += if_finite(std::abs(w) * (b + slope_floor * std::abs(r)));
+    bias_variance += if_finite(square(w) * (spread[i] - shared[i]));
+  }
+  return {count,
+          squares,
+          1 + dependence,
+          bias,
+          lowered,
+          raised,
+          emulates ? emulated_bias : 0,
+          bias_bound,
+          expected.shared_variance(row) + bias_variance};
+}
+
 Judge::Sums Judge::add_row(const Expected& expected, const Matrix& actual, int64_t row,
                            int64_t token) {
-  Sums sums{.bias_variance = expected.shared_variance(row)};
-  for (int64_t i = 0; i < actual.cols(); ++i) {
-    const double y = actual(row, i);
+  reference::Row shares(actual.cols());
+  const Sums sums = sums_of(expected, row, &actual(row, 0), shares.data());
+  if (const double share = shares.maxCoeff(); share > worst_element_) {
+    const int64_t i = std::find(shares.begin(), shares.end(), share) - shares.begin();
     const double r = expected.value(row, i);
-    const double share = element_over_budget(expected, row, i, y);
-    if (share > worst_element_) {
-      worst_element_ = share;
-      verdict_.worst = {token, row % expected.heads,
-                        i,     y,
-                        r,     expected.grid.ulp(r) / 2 + element_allowance(expected, row, i)};
-    }
-    if (!std::isfinite(y) || !std::isfinite(r)) {
-      verdict_.non_finite += y != r ? 1 : 0;
-      continue;
-    }
-    const double b = expected.bound(row, i);
-    const double w = std::abs(r) > kLeastSignal ? expected.weight(row, i) : 0;
-    const double spread = expected.spread(row, i);
-    sums.count += 1;
-    sums.squares += square(std::max(std::abs(y - r) - b, 0.0)) / spread;
-    sums.dependence += expected.shared(row, i) / spread;
-    sums.bias += w * (y - r);
-    const double move = std::copysign(b + kDeviations * std::sqrt(expected.shared(row, i)), r);
-    sums.lowered_bias += w * (expected.grid.round(r - move) - (r - move));
-    sums.raised_bias += w * (expected.grid.round(r + move) - (r + move));
-    if (expected.emulated.size() > 0)
-      sums.emulated_bias += w * (expected.grid.round(expected.emulated(row, i)) - r);
-    sums.bias_bound += std::abs(w) * (b + expected.slope_floor * std::abs(r));
-    sums.bias_variance += square(w) * (spread - expected.shared(row, i));
+    worst_element_ = share;
+    verdict_.worst = {token, row % expected.heads,
+                      i,     actual(row, i),
+                      r,     expected.grid.ulp(r) / 2 + element_allowance(expected, row, i)};
+  }
+  if (sums.count < static_cast<double>(actual.cols())) {
+    const auto y = actual.row(row);
+    const auto r = expected.value.row(row);
+    verdict_.non_finite += (y != r && !(y.isFinite() && r.isFinite())).count();
   }
   verdict_.elements += actual.cols();
   return sums;
@@ -111,11 +146,9 @@ Judge::Sums Judge::add_row(const Expected& expected, const Matrix& actual, int64
 void Judge::add(const Expected& expected, const Matrix& actual, int64_t index, int64_t token,
                 double repeats) {
   if (expected.scores.size() > 0) {
-    const Verdict row = judge_choices(expected, index, actual.row(index), token);
-    const int64_t elements = verdict_.elements + row.elements;
-    if (row.error_over_budget > verdict_.error_over_budget) verdict_ = row;
-    verdict_.elements = elements;
-    return;
+    Judge row;
+    row.verdict_ = judge_choices(expected, index, actual.row(index), token);
+    return add(row);
   }
   heads_.resize(expected.heads);
   for (int64_t head = 0; head < expected.heads; ++head) {
@@ -130,6 +163,13 @@ void Judge::add(const Expected& expected, const Matrix& actual, int64_t index, i
 void Judge::add(const Judge& other) {
   heads_.resize(std::max(heads_.size(), other.heads_.size()));
   for (size_t head = 0; head < other.heads_.size(); ++head) heads_[head].add(other.heads_[head]);
+  // Choices have no elements, and their worst goes with the verdict.
+  if (other.heads_.empty() && other.verdict_.error_over_budget > verdict_.error_over_budget) {
+    const int64_t elements = verdict_.elements;
+    verdict_ = other.verdict_;
+    verdict_.elements += elements;
+    return;
+  }
   raise_to(verdict_, other.verdict_.error_over_budget, other.verdict_.test.c_str(), "");
   if (other.worst_element_ > worst_element_) {
     worst_element_ = other.worst_element_;

@@ -42,6 +42,9 @@ class Judge {
     void test(const char* scope, Verdict& verdict) const;
   };
 
+  // Writes each element's share of its budget.
+  static Sums sums_of(const reference::Expected& expected, int64_t row, const double* actual,
+                      double* shares);
   Sums add_row(const reference::Expected& expected, const reference::Matrix& actual, int64_t row,
                int64_t token);
 

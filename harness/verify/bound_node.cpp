@@ -97,8 +97,10 @@ reference::Expected BoundNode::evaluate(const Piece& piece, reference::Request r
 
 std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_step) const {
   // Few enough rows to bound the memory, and enough to repay reading the weights.
-  const auto most = static_cast<size_t>(
+  const auto usual = static_cast<size_t>(
       std::clamp<int64_t>((1 << 21) / walk_.graph().output_of(node_).features(), 32, 256));
+  const size_t count = std::max<size_t>((rows.size() + usual / 2) / usual, 1);
+  const size_t most = (rows.size() + count - 1) / count;
   const Timeline& timeline = walk_.timeline();
   const auto rounding_at = [&](int64_t row) {
     return walk_.settings().rounding_in(timeline.step_of(row));

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <list>
 #include <map>
 
 #include "harness/base/rounding_names.h"
+#include "harness/verify/backend_run.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
-#include "harness/verify/ranked_verify.h"
 #include "harness/verify/rounding_fitter.h"
 #include "harness/verify/span_judge.h"
 #include "reference/storage.h"
@@ -32,6 +33,8 @@ class IsolatedPass {
     index_ = index;
     inputs_ = known_inputs();
     recordings_ = read_outputs(job_.dump, walk_, node());
+    for (const auto& backend : job_.backends)
+      runs_.emplace_back(job_, walk_, node(), finite_steps(), *backend);
     {
       const BoundNode bound(walk_, node());
       Ensemble output =
@@ -44,7 +47,8 @@ class IsolatedPass {
       if (node().rules().is_sum) rebuild_sum(bound, output);
       walk_.set(node().output(), std::move(output));
     }
-    for (const auto& backend : job_.backends) judge_backend(*backend);
+    for (const BackendRun& run : runs_) judge_backend(run);
+    runs_.clear();
     known_[node().output()] = known_output();
     walk_.finish_node(index);
   }
@@ -79,6 +83,10 @@ class IsolatedPass {
       if (holds(step)) steps.push_back(step);
     }
     return steps;
+  }
+
+  std::vector<size_t> finite_steps() const {
+    return steps_where([&](size_t step) { return inputs_[step] != Known::not_finite; });
   }
 
   std::vector<Known> known_inputs() const {
@@ -185,11 +193,29 @@ class IsolatedPass {
     }
   }
 
+  // Judges the back ends too, where the reference would give the same for them.
+  FittedVerdicts judge_recordings(const BoundNode& bound) {
+    const auto steps = steps_where([&](size_t step) { return judged_by_op(step); });
+    const bool plain =
+        steps == finite_steps() && !recordings_.empty() &&
+        std::ranges::count(recordings_, DType::f64, &Recording::storage) == std::ssize(recordings_);
+    std::vector<Recording> recordings = recordings_;
+    std::vector<BackendRun*> sharing;
+    for (BackendRun& run : runs_) {
+      if (!plain || !run.shares_reference_with(walk_)) continue;
+      sharing.push_back(&run);
+      recordings.push_back(run.output.recording);
+    }
+    FittedVerdicts fitted =
+        fitter_.judge(walk_, bound, walk_.settings().rounding, steps, recordings);
+    for (size_t i = 0; i < sharing.size(); ++i)
+      sharing[i]->verdicts = fitted.verdicts[recordings_.size() + i];
+    return fitted;
+  }
+
   void judge_dump(const BoundNode& bound, const std::vector<std::vector<SpanJudge>>& span_judges) {
     if (!value().recordable) return;
-    const auto [verdicts, roundings, had_choice] =
-        fitter_.judge(walk_, bound, walk_.settings().rounding,
-                      steps_where([&](size_t step) { return judged_by_op(step); }), recordings_);
+    const auto [verdicts, roundings, had_choice] = judge_recordings(bound);
     for (size_t step = 0; step < timeline_.steps.size(); ++step) {
       const size_t before = result_.checks.size();
       for (size_t r = 0; r < recordings_.size(); ++r) {
@@ -238,29 +264,14 @@ class IsolatedPass {
       first.also = "the sum " + graph_.values[*sum].name + ", which the dump does not record";
   }
 
-  void judge_backend(Backend& backend) {
-    WalkSettings settings = walk_.settings();
-    settings.rank_starts = job_.ranked != nullptr ? job_.ranked->rank_starts() : RankStarts{};
-    settings.widening = Widening::as_the_model;
-    ReferenceWalk inputs(graph_, timeline_, walk_.weights(), settings);
-    for (const Binding& input : node().inputs) {
-      if (!known_.contains(input.value)) continue;
-      Ensemble rounded;
-      rounded.members = {copy_as(walk_.dtype_of(input.value), walk_.value(input.value).members[0],
-                                 rounded.storage)};
-      inputs.set(input.value, std::move(rounded));
-    }
-    const BoundNode bound(inputs, node());
-    const auto steps = steps_where([&](size_t step) { return inputs_[step] != Known::not_finite; });
-    BackendOutput output;
-    try {
-      output = job_.ranked != nullptr ? job_.ranked->run_node(inputs, bound, steps, backend)
-                                      : run_node(inputs, bound, steps, backend);
-    } catch (const std::exception& error) {
-      return add_errored(check_of(job_, index_, steps.at(0)), backend, error, result_);
-    }
-    const FittedVerdicts fitted = backend_fitters_[&backend].judge(inputs, bound, output.rounding,
-                                                                   steps, {&output.recording, 1});
+  void judge_backend(const BackendRun& run) {
+    const auto& [backend, inputs, bound, output, error, shared] = run;
+    const std::vector<size_t> steps = finite_steps();
+    if (error) return add_errored(check_of(job_, index_, steps.at(0)), backend, *error, result_);
+    const FittedVerdicts fitted =
+        shared.empty() ? backend_fitters_[&backend].judge(inputs, bound, output.rounding, steps,
+                                                          {&output.recording, 1})
+                       : FittedVerdicts{{shared}, std::vector(shared.size(), output.rounding)};
     const std::vector<Verdict>& verdicts = fitted.verdicts[0];
     for (const size_t step : steps) {
       TensorCheck& check = result_.checks.emplace_back(check_of(job_, index_, step));
@@ -289,6 +300,7 @@ class IsolatedPass {
   size_t index_ = 0;
   std::vector<Known> inputs_;
   std::vector<Recording> recordings_;
+  std::list<BackendRun> runs_;
 };
 
 }  // namespace

@@ -87,6 +87,7 @@ Ensemble as_input(const Recording& recording, const ReferenceWalk& walk, ValueId
 
   const reference::Grid grid{reference::Format::of(walk.dtype_of(id)),
                              reference::Format::of(recording.storage)};
+#pragma omp parallel for if (recording.data.elements() > 1 << 15)
   for (int64_t row = 0; row < recording.data.rows(); ++row) {
     reference::Row values = reference::load_rows(recording.data, {&row, 1});
     values = values.isFinite().select(values, 0);

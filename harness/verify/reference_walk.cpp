@@ -5,6 +5,7 @@
 
 #include "harness/verify/node_verdict.h"
 #include "reference/reference.h"
+#include "reference/vector_loops.h"
 
 namespace plumbline {
 namespace {
@@ -12,47 +13,60 @@ namespace {
 using reference::Indices;
 using reference::Matrix;
 
-Matrix by_token(const Matrix& rows, int64_t tokens) {
-  return Eigen::Map<const Matrix>(rows.data(), tokens, rows.size() / tokens);
+Matrix by_token(Matrix rows, int64_t tokens) {
+  rows.resize(tokens, rows.size() / tokens);  // which keeps the values, as their number stays
+  return rows;
 }
 
 // Uniform noise as wide as the op's own errors and the rounding of its output.
-void add_noise(Matrix& values, const reference::Expected& budget,
-               const std::function<Random(int64_t token)>& noise_of) {
-  const int64_t width = budget.heads * values.cols();
-#pragma omp parallel for if (values.size() > 1 << 16)
-  for (int64_t token = 0; token < values.size() / width; ++token) {
-    Random random = noise_of(token);
-    for (int64_t i = token * width; i < (token + 1) * width; ++i) {
-      double& value = values(i);
-      const double draw = random.uniform();
-      const double inner = 3 * budget.variance(i) + reference::square(budget.bound(i));
-      if (inner == 0 && budget.grid.round(value) == value) continue;
-      value += std::sqrt(inner + reference::square(budget.grid.ulp(value) / 2)) * draw;
-    }
+PLUMBLINE_VECTOR_LOOPS void add_noise(const reference::Expected& budget, int64_t first,
+                                      int64_t count, Random random, double* values) {
+  reference::Row draws(count);
+  for (double& draw : draws) draw = random.uniform();
+  const reference::Grid grid = budget.grid;
+  const double* variance = &budget.variance(first);
+  const double* bound = &budget.bound(first);
+  const double* draw = draws.data();
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const double value = values[i];
+    const double inner = 3 * variance[i] + reference::square(bound[i]);
+    const double noisy =
+        value + std::sqrt(inner + reference::square(grid.ulp(value) / 2)) * draw[i];
+    const double if_exact = grid.round(value) == value ? value : noisy;
+    values[i] = inner == 0 ? if_exact : noisy;
   }
 }
 
 // The node's output for each member after the first, before noise.
-void emulate(const BoundNode& node, const Piece& piece, reference::Request request,
-             std::vector<Matrix>& outputs) {
+std::vector<Matrix> emulate(const BoundNode& node, const Piece& piece, reference::Request request,
+                            const Matrix& truth, size_t count) {
+  std::vector<Matrix> outputs(count);
   if (!node.node().rules().is_projection) {
-    for (size_t i = 0; i < outputs.size(); ++i)
-      outputs[i] = reference::evaluate(node.op(i + 1, piece.step), request)[0].value;
-    return;
+#pragma omp parallel for if (truth.size() > 1 << 13)
+    for (size_t i = 0; i < count; ++i)
+      outputs[i] = std::move(reference::evaluate(node.op(i + 1, piece.step), request)[0].value);
+    return outputs;
   }
-  // As one product, which reads the weights once.
+  // As one product, which reads the weights once, of how far each is from the first.
   Op op = node.op(0, piece.step);
   const int64_t rows = std::ssize(piece.rows);
-  Matrix x(std::ssize(outputs) * rows, operand(op, "x").width());
+  const Matrix exact = reference::load_rows(operand(op, "x"), piece.tokens);
+  Matrix changes(std::ssize(outputs) * rows, exact.cols());
+#pragma omp parallel for if (changes.size() > 1 << 13)
   for (int64_t i = 0; i < std::ssize(outputs); ++i) {
-    x.middleRows(i * rows, rows) =
-        reference::load_rows(operand(node.op(i + 1, piece.step), "x"), piece.tokens);
+    changes.middleRows(i * rows, rows) =
+        reference::load_rows(operand(node.op(i + 1, piece.step), "x"), piece.tokens) - exact;
   }
-  operand(op, "x") = reference::view_of(x);
-  request.tokens = reference::index_range(0, x.rows());
-  const Matrix all = std::move(reference::evaluate(op, request)[0].value);
-  for (int64_t i = 0; i < std::ssize(outputs); ++i) outputs[i] = all.middleRows(i * rows, rows);
+  operand(op, "x") = reference::view_of(changes);
+  operand(op, node.node().rules().output_bias) = {};
+  request.tokens = reference::index_range(0, changes.rows());
+  request.of_changes = true;
+  const Matrix moved = std::move(reference::evaluate(op, request)[0].value);
+#pragma omp parallel for if (changes.size() > 1 << 13)
+  for (int64_t i = 0; i < std::ssize(outputs); ++i)
+    outputs[i] = truth + moved.middleRows(i * rows, rows);
+  return outputs;
 }
 
 }  // namespace
@@ -107,21 +121,27 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
       settings_.emulations > 0 ? reference::Detail::rough : reference::Detail::value};
   request.rank_starts = rank_starts(node.node());
   request.rounding = as_noise(request.rounding);
-  const reference::Expected truth = evaluate_edit(edit, {}, request);
-  std::vector<Matrix> members = {by_token(truth.value, std::ssize(piece.rows))};
+  reference::Expected truth = evaluate_edit(edit, {}, request);
 
   const bool inputs_known = std::ranges::all_of(node.node().inputs, [&](const Binding& input) {
     return !values_.contains(input.value) || value(input.value).members.size() == 1;
   });
   request.detail = reference::Detail::value;
-  std::vector<Matrix> emulated(settings_.emulations, truth.value);
-  if (!inputs_known && !emulated.empty()) emulate(node, piece, request, emulated);
-  for (size_t member = 1; member <= settings_.emulations; ++member) {
-    Matrix& values = emulated[member - 1];
-    add_noise(values, truth, [&](int64_t token) {
-      return settings_.noise(node.node().output(), member, piece.rows[token]);
-    });
-    members.push_back(by_token(values, std::ssize(piece.rows)));
+  std::vector<Matrix> members =
+      inputs_known || settings_.emulations == 0
+          ? std::vector(settings_.emulations, truth.value)
+          : emulate(node, piece, request, truth.value, settings_.emulations);
+  members.insert(members.begin(), std::move(truth.value));
+  const int64_t tokens = std::ssize(piece.rows);
+  for (Matrix& member : members) member = by_token(std::move(member), tokens);
+  const int64_t width = members[0].cols();
+#pragma omp parallel for if (tokens * width > 1 << 13)
+  for (int64_t token = 0; token < tokens; ++token) {
+    for (size_t member = 1; member < members.size(); ++member) {
+      add_noise(truth, token * width, width,
+                settings_.noise(node.node().output(), member, piece.rows[token]),
+                &members[member](token, 0));
+    }
   }
   return members;
 }
@@ -130,14 +150,19 @@ void ReferenceWalk::advance(size_t index, const Indices& rows, const PieceVisito
                             const StepMutation& mutation) {
   const BoundNode node(*this, graph_.nodes[index]);
   const ValueId id = node.node().output();
-  Ensemble output = is_read_later(id, index) ? blank(id) : Ensemble{};
-  for (const Piece& piece : node.pieces(rows, mutation.apply != nullptr)) {
-    const std::vector<Matrix> members =
-        compute(node, piece, piece.step >= mutation.step ? mutation.apply : nullptr);
+  const std::vector<Piece> pieces = node.pieces(rows, mutation.apply != nullptr);
+  const bool at_once = pieces.size() == 1 && std::ssize(rows) == timeline_.rows;
+  Ensemble output = is_read_later(id, index) && !at_once ? blank(id) : Ensemble{};
+  for (const Piece& piece : pieces) {
+    const auto members = std::make_shared<std::vector<Matrix>>(
+        compute(node, piece, piece.step >= mutation.step ? mutation.apply : nullptr));
     for (size_t member = 0; member < output.members.size(); ++member) {
-      reference::store_rows(output.members[member], piece.rows, members[member]);
+      reference::store_rows(output.members[member], piece.rows, (*members)[member]);
     }
-    if (visit) visit(piece, members);
+    if (visit) visit(piece, *members);
+    if (!at_once) continue;
+    output.storage.keep(members);
+    for (const Matrix& member : *members) output.members.push_back(reference::view_of(member));
   }
   set(id, std::move(output));
 }

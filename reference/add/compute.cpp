@@ -11,7 +11,7 @@ std::vector<Expected> compute(const AddParams& op, const Request& request) {
     out.variance = request.load_variance("a", request.tokens, width) +
                    request.load_variance("b", request.tokens, width);
   }
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

@@ -49,7 +49,7 @@ std::vector<Expected> compute(const AllReduceParams& op, const Request& request)
   for (int64_t rank = 0; rank < ranks; ++rank)
     out.value += parts.emplace_back(load_rows(op.parts.slice(1, rank, 1), request.tokens));
   if (request.detail != Detail::value) out.variance = running_sum_variance(parts, request);
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

@@ -17,7 +17,7 @@ std::vector<Expected> compute(const EmbeddingParams& op, const Request& request)
       request.rounds(Rounding::dequantised)) {
     out.bound = request.format().roundoff * out.value.abs();
   }
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

@@ -296,7 +296,7 @@ class ExpertsReference {
 
 template <>
 std::vector<Expected> compute(const ExpertsParams& op, const Request& request) {
-  return {ExpertsReference(op, request).finish()};
+  return only(ExpertsReference(op, request).finish());
 }
 
 }  // namespace plumbline::reference

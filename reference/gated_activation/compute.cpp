@@ -54,9 +54,9 @@ namespace {
 constexpr double kSteepestSlope = 1.13;  // of any of the activations
 
 // As ggml looks GELU up: by its argument in fp16, inside +-10. The entries were computed in fp32.
-Inexact from_table(const GatedActivationParams& op, const Request& request, const Matrix& gate) {
+Inexact from_table(const GatedActivationParams& op, const Request& request, Inexact argument) {
   const Quantiser& half = *quantiser_of(Rounding::input_fp16);
-  Inexact argument{gate, request.load_variance("gate", request.tokens, gate.cols())};
+  const Matrix gate = argument.value;
   requantise(half, request, argument);
   Inexact entry{argument.value.unaryExpr([&](double g) { return activate(op.activation, g); }),
                 (kU * gate).square()};
@@ -66,48 +66,60 @@ Inexact from_table(const GatedActivationParams& op, const Request& request, cons
   return entry;
 }
 
+bool rounds_steps(const GatedActivationParams& op, const Request& request) {
+  return request.rounds(Rounding::activation_steps) && op.activation != Activation::relu;
+}
+
+// Fills in a row of `out`.
+void gate_row(const GatedActivationParams& op, const Request& request, int64_t row, Expected& out) {
+  const Indices token = {request.tokens[row]};
+  const Matrix gate = load_rows(op.gate, token);
+  const Matrix up = load_rows(op.up, token);
+  const Matrix gate_variance = request.load_variance("gate", token, gate.cols());
+  const bool tabled =
+      request.rounds(Rounding::activation_table) && op.activation == Activation::gelu_tanh;
+  const Inexact activation =
+      tabled ? from_table(op, request, {gate, gate_variance})
+             : Inexact{gate.unaryExpr([&](double g) { return activate(op.activation, g); })};
+  const Matrix& activated = activation.value;
+  out.value.row(row) = activated * up;
+  if (request.detail == Detail::value) return;
+
+  auto variance = out.variance.row(row);
+  auto bound = out.bound.row(row);
+  variance = 16 * kNu * out.value.row(row).square() +
+             square(kSteepestSlope) * up.square() * gate_variance +
+             activated.square() * request.load_variance("up", token, gate.cols());
+  bound = up.abs() * gate.binaryExpr(activated, [&](double g, double s) {
+    return activation_bound(op.activation, g, s);
+  });
+  if (activation.variance.size() > 0) variance += up.square() * activation.variance;
+  const Format format = request.format();
+  if (request.rounds(Rounding::activation)) {
+    variance += up.square() *
+                activated.unaryExpr([&](double s) { return format.known_rounding_variance(s); });
+    out.emulated.row(row) = up * activated.unaryExpr([&](double s) { return format.round(s); });
+  }
+  if (!rounds_steps(op, request) || tabled) return;
+  for (int64_t i = 0; i < gate.size(); ++i) {
+    const GateError error = stepwise_gate_error(op.activation, gate(i), activated(i), format);
+    variance(i) += square(gate(i) * up(i)) * error.variance;
+    bound(i) += std::abs(gate(i) * up(i)) * error.bound;
+  }
+}
+
 }  // namespace
 
 template <>
 std::vector<Expected> compute(const GatedActivationParams& op, const Request& request) {
-  const int64_t width = op.out.width();
-  const Matrix gate = load_rows(op.gate, request.tokens);
-  const Matrix up = load_rows(op.up, request.tokens);
-  const bool tabled =
-      request.rounds(Rounding::activation_table) && op.activation == Activation::gelu_tanh;
-  const Inexact looked_up = tabled ? from_table(op, request, gate) : Inexact{};
-  const Matrix activated =
-      tabled ? looked_up.value
-             : gate.unaryExpr([&](double g) { return activate(op.activation, g); });
-  Expected out("out", request.tokens, 1, width, request);
-  out.value = activated * up;
-  if (request.detail == Detail::value) return {std::move(out)};
-
-  out.variance =
-      16 * kNu * out.value.square() +
-      square(kSteepestSlope) * up.square() * request.load_variance("gate", request.tokens, width) +
-      activated.square() * request.load_variance("up", request.tokens, width);
-  out.bound = up.abs() * gate.binaryExpr(activated, [&](double g, double s) {
-    return activation_bound(op.activation, g, s);
-  });
-  if (looked_up.variance.size() > 0) out.variance += up.square() * looked_up.variance;
-  if (request.rounds(Rounding::activation)) {
-    const Format format = request.format();
-    out.variance += up.square() * activated.unaryExpr(
-                                      [&](double s) { return format.known_rounding_variance(s); });
-    out.emulated = up * activated.unaryExpr([&](double s) { return format.round(s); });
-  }
-  if (request.rounds(Rounding::activation_steps) && op.activation != Activation::relu && !tabled) {
-    for (int64_t i = 0; i < gate.size(); ++i) {
-      const GateError error =
-          stepwise_gate_error(op.activation, gate(i), activated(i), request.format());
-      out.variance(i) += square(gate(i) * up(i)) * error.variance;
-      out.bound(i) += std::abs(gate(i) * up(i)) * error.bound;
-    }
-    // A 16-bit gate takes few values, and each has the same error wherever it occurs.
-    out.slope_floor = request.format().roundoff / 6;
-  }
-  return {std::move(out)};
+  Expected out("out", request.tokens, 1, op.out.width(), request);
+  if (request.detail != Detail::value && request.rounds(Rounding::activation))
+    out.emulated.resizeLike(out.value);
+  // A 16-bit gate takes few values, and each has the same error wherever it occurs.
+  if (rounds_steps(op, request)) out.slope_floor = request.format().roundoff / 6;
+#pragma omp parallel for if (out.value.size() > 1 << 13)
+  for (int64_t row = 0; row < out.value.rows(); ++row) gate_row(op, request, row, out);
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

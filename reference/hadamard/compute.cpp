@@ -19,7 +19,7 @@ std::vector<Expected> compute(const HadamardParams& op, const Request& request) 
   Expected out("out", request.tokens, 1, width, request);
   for (int64_t first = 0; first < width; first += op.order)
     out.value.middleCols(first, op.order) = product(x.middleCols(first, op.order), rotation);
-  if (request.detail == Detail::value) return {std::move(out)};
+  if (request.detail == Detail::value) return only(std::move(out));
 
   // Butterflies round log2(order) times, but a matrix product rounds once for each term, and where
   // x has one sign its partial sums rise to half of all the terms before they cancel.
@@ -33,7 +33,7 @@ std::vector<Expected> compute(const HadamardParams& op, const Request& request) 
   const Format held =
       request.rounds(Rounding::scale_steps) ? request.format() : Format::of(DType::f32);
   out.bound = 2 * (std::abs(held.round(factor) / factor - 1) + kU) * out.value.abs();
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

@@ -10,6 +10,8 @@
 namespace plumbline::reference {
 namespace {
 
+constexpr int64_t kRowsForNarrowing = 16;  // that repay narrowing the weight
+
 // What decides whether a long fp32 sum's roundings all point one way, from a sample of each row's
 // non-zero entries.
 struct Magnitudes {
@@ -71,10 +73,15 @@ class LinearBudget {
   LinearBudget(const ProductOperands& operands, const Request& request)
       : x_(operands.x().value),
         x_squared_(x_.square()),
-        x_magnitudes_(x_),
+        x_magnitudes_(request.detail == Detail::rough ? Matrix() : x_),
         rounds_scaled_(operands.has_scales() && request.rounds(Rounding::dequantised) &&
                        size_of(request.dtype) == 2),
         request_(request) {
+    if (request.detail == Detail::rough) {
+      x_norms_ = x_squared_.rowwise().sum();
+    } else if (x_.rows() >= kRowsForNarrowing) {
+      narrow_squares_.emplace(x_squared_);
+    }
     const Matrix& variance = operands.x().variance;
     for (int64_t i = 0; i < variance.cols(); ++i) {
       if (!(variance.col(i) == 0).all()) varying_.push_back(i);
@@ -96,7 +103,9 @@ class LinearBudget {
     auto variance = out.variance.middleCols(first, weight.rows());
     auto bound = out.bound.middleCols(first, weight.rows());
 
-    Matrix terms = products(x_squared_, weight_squared);
+    Matrix terms = narrow_squares_
+                       ? dot_rows(*narrow_squares_, NarrowRows(weight_squared))
+                       : products(x_norms_.size() > 0 ? x_norms_ : x_squared_, weight_squared);
     terms.rowwise() += bias.square();
     const Matrix size = (r.square() + terms).sqrt();
 
@@ -177,6 +186,8 @@ class LinearBudget {
 
   const Matrix& x_;
   Matrix x_squared_;
+  std::optional<NarrowRows> narrow_squares_;
+  Matrix x_norms_;   // each row's sum of squares, if the budget is rough
   Indices varying_;  // the columns of x that have a variance: after requantising, only a few
   Matrix x_variance_;
   int64_t run_ = 0;                // if the weight may have offsets
@@ -197,6 +208,9 @@ std::vector<Expected> compute(const LinearParams& op, const Request& request) {
   std::optional<LinearBudget> budget;
   if (request.detail != Detail::value) budget.emplace(operands, request);
 
+  std::optional<NarrowRows> changes;
+  if (request.of_changes && x.rows() >= kRowsForNarrowing) changes.emplace(x);
+
   std::vector<Expected> outputs;
   Expected& out = outputs.emplace_back("out", request.tokens, 1, features, request);
   // Finding a scale and applying it takes a few fp32 roundings, which all the features share.
@@ -207,7 +221,10 @@ std::vector<Expected> compute(const LinearParams& op, const Request& request) {
     const Inexact weight = operands.weight_rows(first, count);
     const Inexact offsets = operands.offset_terms(first, count);
     const Row bias = operands.bias().segment(first, count);
-    out.value.middleCols(first, count) = dot_rows(x, weight.value).rowwise() + bias;
+    out.value.middleCols(first, count) =
+        (changes ? dot_rows(*changes, NarrowRows(weight.value)) : dot_rows(x, weight.value))
+            .rowwise() +
+        bias;
     if (offsets.value.size() > 0) out.value.middleCols(first, count) += offsets.value;
     if (!budget) continue;
     budget->add(weight, bias, first, out);

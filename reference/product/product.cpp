@@ -1,4 +1,4 @@
-// The build names the function, and renames Eigen's namespace, so that the linker cannot take one
+// The build names the table, and renames Eigen's namespace, so that the linker cannot take one
 // instruction set's templates for another's.
 
 #include "reference/product/product.h"
@@ -7,8 +7,11 @@
 
 namespace plumbline::reference {
 
-void PLUMBLINE_MULTIPLY(const RowMajor& a, const RowMajor& b, bool transposed, double* out) {
-  using Dense = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+namespace {
+
+template <class T>
+void multiply(const RowMajor<T>& a, const RowMajor<T>& b, bool transposed, T* out) {
+  using Dense = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Strided = Eigen::Map<const Dense, Eigen::Unaligned, Eigen::OuterStride<>>;
   const Strided left(a.data, a.rows, a.columns, Eigen::OuterStride<>(a.stride));
   const Strided right(b.data, b.rows, b.columns, Eigen::OuterStride<>(b.stride));
@@ -19,5 +22,9 @@ void PLUMBLINE_MULTIPLY(const RowMajor& a, const RowMajor& b, bool transposed, d
     result.noalias() = left * right;
   }
 }
+
+}  // namespace
+
+const Products PLUMBLINE_PRODUCTS = {multiply<double>, multiply<float>};
 
 }  // namespace plumbline::reference

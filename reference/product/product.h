@@ -2,18 +2,24 @@
 
 #include <cstdint>
 
-// Eigen's fp64 matrix product, which is most of the reference's time, built for each instruction
-// set.
+// Eigen's matrix product, which is most of the reference's time, built for each instruction set.
 namespace plumbline::reference {
 
+template <class T>
 struct RowMajor {
-  const double* data;
+  const T* data;
   int64_t rows, columns, stride;
 };
 
-// Each writes a b, or a b^T, to dense rows.
-void multiply_baseline(const RowMajor& a, const RowMajor& b, bool transposed, double* out);
-void multiply_avx2(const RowMajor& a, const RowMajor& b, bool transposed, double* out);
-void multiply_avx512(const RowMajor& a, const RowMajor& b, bool transposed, double* out);
+// Writes a b, or a b^T, to dense rows.
+template <class T>
+using Multiply = void (*)(const RowMajor<T>& a, const RowMajor<T>& b, bool transposed, T* out);
+
+struct Products {
+  Multiply<double> wide;
+  Multiply<float> narrow;
+};
+
+extern const Products kProducts_baseline, kProducts_avx2, kProducts_avx512;
 
 }  // namespace plumbline::reference

@@ -40,7 +40,7 @@ std::vector<Expected> compute(const RouteWeightsParams& op, const Request& reque
       out.shared(n, j) = out.variance(n, j);
     }
   }
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

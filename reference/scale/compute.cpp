@@ -13,7 +13,7 @@ std::vector<Expected> compute(const ScaleParams& op, const Request& request) {
   const Matrix scaled = weighted * factor;
   Expected out("out", request.tokens, 1, width, request);
   out.value = cap > 0 ? Matrix(cap * (scaled / cap).tanh()) : scaled;
-  if (request.detail == Detail::value) return {std::move(out)};
+  if (request.detail == Detail::value) return only(std::move(out));
 
   const Format format = request.format();
   const bool eager = request.rounds(Rounding::scale_steps);
@@ -29,7 +29,7 @@ std::vector<Expected> compute(const ScaleParams& op, const Request& request) {
   const double shift =
       kU + (eager && factor != 0 ? std::abs(format.round(factor) / factor - 1) : 0);
   out.bound = 2 * shift * scaled.abs();
-  if (cap == 0) return {std::move(out)};
+  if (cap == 0) return only(std::move(out));
 
   if (op.weight || factor != 1) out.variance += step_variance(scaled);
   const Matrix slope = 1 - (out.value / cap).square();
@@ -37,7 +37,7 @@ std::vector<Expected> compute(const ScaleParams& op, const Request& request) {
                  square(cap) * step_variance(out.value / cap);
   // A tanh made of exp has an absolute error.
   out.bound = slope * out.bound + 4 * kU * cap;
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

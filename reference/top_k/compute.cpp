@@ -35,7 +35,7 @@ std::vector<Expected> compute(const TopKParams& op, const Request& request) {
     scores = scores.max(scores.maxCoeff() - kUnderflow);
     out.score_slack.row(n) += ranking_slack(scores, request);
   }
-  return {std::move(out)};
+  return only(std::move(out));
 }
 
 }  // namespace plumbline::reference

@@ -209,6 +209,12 @@ OpModule make_module<LinearParams>() {
               },
           .fitted_points = kProductRounding,
           .fittings = linear_fittings,
+          .idle_points =
+              [](const LinearParams& op) {
+                using enum Rounding;
+                return kEagerRounding & ~(op.bias ? before_bias : none) &
+                       ~(op.matrix().is_dense() ? none : dequantised | scale_steps);
+              },
           .causes = {{"bias_dropped", "No bias"},
                      {"nibble_order", "A quantised weight's codes unpacked in another order"},
                      {"zero_point", "Another zero point, or its offsets left out or negated"},
