@@ -61,7 +61,8 @@ CLI::Validator seconds_up_to(double most) {
 }
 
 void add_model_flag(CLI::App& app, std::string& model) {
-  app.add_option("--model", model, "A Hugging Face folder, or the hub name of a downloaded model")
+  app.add_option("--model", model,
+                 "A Hugging Face folder, a GGUF, or the hub name of a downloaded model")
       ->type_name("DIR")
       ->required();
 }
@@ -111,7 +112,8 @@ void CaseFlags::add_to(CLI::App& app) {
       ->type_name("NAME|FILE");
   app.add_option("--set", overrides.sets, "Replace an axis: kv_len=512,2k or kv_len=128..32768*4")
       ->type_name("KEY=VALUES");
-  app.add_option("--model", model, "Take the geometry from a preset, a folder or a config.json")
+  app.add_option("--model", model,
+                 "Take the geometry from a preset, a folder, a config.json or a GGUF")
       ->type_name("MODEL");
   app.add_option("--filter", overrides.filter, "Keep the cases whose name matches")
       ->type_name("REGEX");

@@ -1,4 +1,3 @@
-# cmake -S recorders/llama_cpp -B build-recorder -DCMAKE_PREFIX_PATH=/where/llama.cpp/is/installed
 cmake_minimum_required(VERSION 3.25)
 project(plumbline_llama_cpp LANGUAGES C CXX)
 
