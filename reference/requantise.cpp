@@ -66,7 +66,8 @@ class BlockQuantiser {
     }
     const double low = kept_.nearest(exact * (1 - reach));
     const double high = kept_.nearest(exact * (1 + reach));
-    return {exact, (low + high) / 2, std::abs(high - low) / 2, slack};
+    // A tie here moves a whole block. Counted twice, 32 equal terms move by under three deviations.
+    return {exact, (low + high) / 2, std::abs(high - low), slack};
   }
 
   const Quantiser& form_;

@@ -113,6 +113,16 @@ Column stacked(const std::vector<SoftmaxBudget>& rows, double SoftmaxBudget::*fi
   return column;
 }
 
+// Where a code of q is near a tie, it moves all the scores at once, and the keys do not average it.
+void add_query_ties(const AttentionParams& op, const TensorView& q_variance,
+                    const QueryBlock& block, const Matrix& p, Expected& out) {
+  const Matrix variance = load_rows(q_variance, block.rows) * square(op.scale);
+  if ((variance == 0).all()) return;
+  const Matrix moves = p * against_keys(variance, keys_of(op), block, squared).sqrt();
+  out.bound += over_values(moves, values_of(op), block, magnitude) +
+               out.value.abs().colwise() * moves.rowwise().sum();
+}
+
 void add_output_budget(const AttentionParams& op, const Request& request, const QueryBlock& block,
                        const Matrix& p, const std::vector<SoftmaxBudget>& budgets, Expected& out) {
   const Matrix& r = out.value;
@@ -149,6 +159,9 @@ void add_output_budget(const AttentionParams& op, const Request& request, const 
   // Repeated tokens repeat V's errors, so they are bounded, not averaged.
   if (const TensorView variance = request.variance_of("v"))
     out.bound += over_values(p, {variance}, block, half_width);
+  if (request.rounds(Rounding::query_like_keys) && request.variance_of("q") &&
+      !request.rounds(Rounding::requantising_noise))
+    add_query_ties(op, request.variance_of("q"), block, p, out);
   if (request.rounds(Rounding::fp16_value_sum) && block.keys.size() > 0) {
     add_fp16_value_sum(
         p, values_of(op).load(block.batch, block.keys.begin, block.keys.size(), block.kv_head),

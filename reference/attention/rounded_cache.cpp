@@ -84,9 +84,10 @@ RoundedCache::RoundedCache(const AttentionParams& given, const Request& asked)
 
   if (rotates(*types.values)) rotate_runs(v, kLeastRotation, kLeastRotation);
   requantise(*types.values, asked, v);
-  // The engine turns its output back, with the errors of the sum over the keys.
+  // The engine turns its output back, with the errors of the sum over the keys. V's errors are
+  // bounded at the root of 3 deviations, and these may reach 6.
   if (rotates(*types.values)) {
-    rotate_runs(v, kLeastRotation, static_cast<double>(kLeastRotation + op.slots()),
+    rotate_runs(v, kLeastRotation, 12 * static_cast<double>(kLeastRotation + op.slots()),
                 !asked.rounds(Rounding::requantising_noise));
   }
   replace("q", std::move(q));

@@ -11,12 +11,10 @@ Plan plan_quantised_product(Runtime& runtime, const LinearParams& p) {
                               .out = rows_of(p.out),
                               .bias = p.bias.data,
                               .tokens = as_int(p.x.rows())};
-  const bool wide = all_wide({p.x});
   const int64_t blocks =
       ceil_div(weight.rows, QuantisedArgs::kWarps) * ceil_div(p.x.rows(), QuantisedArgs::kTokens);
-  return one_launch(runtime,
-                    kernel_name("gemv_" + std::string(weight.format->name), p.x.dtype, wide),
-                    quantised_product_kernel(p.x.dtype, args.matrix.decoder, wide),
+  return one_launch(runtime, kernel_name("gemv_" + std::string(weight.format->name), p.x.dtype),
+                    quantised_product_kernel(p.x.dtype, args.matrix.decoder),
                     {blocks, QuantisedArgs::kThreads}, args);
 }
 

@@ -7,9 +7,10 @@
 namespace plumbline::cuda {
 namespace {
 
-template <class C>
-PLUMBLINE_DEVICE void multiply_quantised_row(const QuantisedArgs& args, Decoder decoder) {
-  using T = typename C::Element;
+template <class T, Decoder kDecoder>
+__global__ void __launch_bounds__(QuantisedArgs::kThreads)
+    quantised_product(const __grid_constant__ QuantisedArgs args) {
+  using C = Chunk<T, true>;
   using Args = QuantisedArgs;
   const int blocks = steps_over(args.matrix.rows, Args::kWarps);
   const int row = block_index() % blocks * Args::kWarps + thread_index() / kWarpLanes;
@@ -19,7 +20,7 @@ PLUMBLINE_DEVICE void multiply_quantised_row(const QuantisedArgs& args, Decoder 
   if (row >= args.matrix.rows) return;
   float sums[Args::kTokens] = {};
   for (int k = lane * Args::kRun; k < args.matrix.depth; k += kWarpLanes * Args::kRun) {
-    const DecodedRun weights = decode_run(args.matrix, decoder, row, k);
+    const DecodedRun weights = decode_run(args.matrix, kDecoder, row, k);
 #pragma unroll
     for (int token = 0; token < Args::kTokens; ++token) {
       if (token >= tokens) continue;
@@ -40,19 +41,6 @@ PLUMBLINE_DEVICE void multiply_quantised_row(const QuantisedArgs& args, Decoder 
   }
 }
 
-template <class T, Decoder kDecoder>
-__global__ void __launch_bounds__(QuantisedArgs::kThreads)
-    quantised_product(const __grid_constant__ QuantisedArgs args) {
-  multiply_quantised_row<Chunk<T, true>>(args, kDecoder);
-}
-
-// For inputs that are not aligned.
-template <class T>
-__global__ void __launch_bounds__(QuantisedArgs::kThreads)
-    quantised_scalar_product(const __grid_constant__ QuantisedArgs args) {
-  multiply_quantised_row<Chunk<T, false>>(args, args.matrix.decoder);
-}
-
 // An id is clamped to the table, so that a bad one cannot reach outside it.
 template <class T>
 __global__ void __launch_bounds__(QuantisedArgs::kThreads)
@@ -69,13 +57,13 @@ __global__ void __launch_bounds__(QuantisedArgs::kThreads)
 
 }  // namespace
 
-Entry<QuantisedArgs> quantised_product_kernel(DType dtype, Decoder decoder, bool wide) {
+Entry<QuantisedArgs> quantised_product_kernel(DType dtype, Decoder decoder) {
   return with_element(dtype, [&]<class T>(T) {
     const Entry<QuantisedArgs> by_decoder[] = {
         &quantised_product<T, Decoder::q8_0>, &quantised_product<T, Decoder::q4_0>,
         &quantised_product<T, Decoder::q5_0>, &quantised_product<T, Decoder::q4_k>,
         &quantised_product<T, Decoder::q6_k>, &quantised_product<T, Decoder::fp8>};
-    return wide ? by_decoder[static_cast<int>(decoder)] : &quantised_scalar_product<T>;
+    return by_decoder[static_cast<int>(decoder)];
   });
 }
 

@@ -32,7 +32,7 @@ struct QuantisedArgs {
   const int32_t* ids;
   int tokens;
 };
-Entry<QuantisedArgs> quantised_product_kernel(DType dtype, Decoder decoder, bool wide);
+Entry<QuantisedArgs> quantised_product_kernel(DType dtype, Decoder decoder);
 Entry<QuantisedArgs> quantised_lookup_kernel(DType dtype);
 
 std::optional<std::string> quantised_refusal(const Weight& weight);

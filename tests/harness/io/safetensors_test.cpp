@@ -83,8 +83,8 @@ TEST_F(SafetensorsTest, NamesWhatIsWrongWithAFile) {
 }
 
 TEST_F(SafetensorsTest, NamesWhatIsWrongWithATensor) {
-  EXPECT_THAT(with_entry(R"("dtype": "F8_E4M3", "shape": [8], "data_offsets": [0, 8])"),
-              HasSubstr("'w' is F8_E4M3"));
+  EXPECT_THAT(with_entry(R"("dtype": "F8_E5M2", "shape": [8], "data_offsets": [0, 8])"),
+              HasSubstr("'w' is F8_E5M2"));
   EXPECT_THAT(with_entry(R"("dtype": "F32", "shape": [3], "data_offsets": [0, 8])"),
               HasSubstr("does not take 8 bytes"));
   // 2^62 + 2 elements of four bytes wrap around to eight bytes.
