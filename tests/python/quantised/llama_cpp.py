@@ -12,6 +12,7 @@ FOLDER = Path(__file__).parents[3] / "build-llama-cpp"
 RECORDER = Path(os.environ.get("PLUMBLINE_LLAMA_RECORD", FOLDER / "recorder/llama-record"))
 required = pytest.mark.skipif(not RECORDER.exists(), reason="llama.cpp is not installed")
 
+TOKENS = tuple(3 + 7 * i % 90 for i in range(70))
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "head_dim": 64}
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -63,8 +64,11 @@ def save_models(folder):
         if "text_config" in own:
             changed = {"text_config": own["text_config"] | changed}
         tiny_models.save(name, folder / name, **changed)
-    script = Path(__file__).with_name("convert.py")
-    run(sys.executable, script, FOLDER / "source", *(folder / name for name in MODELS))
+    convert(*(folder / name for name in MODELS))
+
+
+def convert(*folders):
+    run(sys.executable, Path(__file__).with_name("convert.py"), FOLDER / "source", *folders)
 
 
 def quantise(file, kind):
@@ -74,7 +78,6 @@ def quantise(file, kind):
     return quantised
 
 
-def record(file, dump, *flags, tokens=20):
-    ids = ",".join(str(3 + 7 * i % 90) for i in range(tokens))
-    run(RECORDER, "-m", file, "-o", dump, "--tokens", ids, "-n", 2, *flags)
+def record(file, dump, *flags, tokens=TOKENS[:20]):
+    run(RECORDER, "-m", file, "-o", dump, "--tokens", ",".join(map(str, tokens)), "-n", 2, *flags)
     return dump

@@ -6,6 +6,7 @@ import gguf
 import llama_cpp
 import numpy as np
 import pytest
+import transformers
 from llama_cpp import quantise, record
 
 pytestmark = llama_cpp.required
@@ -75,7 +76,19 @@ def test_each_type(converted, passes, bench, kind, point):
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 def test_each_setting(converted, passes, family, flags, point):
     file = quantise(converted / f"{family}.gguf", "Q8_0")
-    assert point in passes(file, *flags.split(), tokens=70)
+    assert point in passes(file, *flags.split(), tokens=llama_cpp.TOKENS)
+
+
+def test_a_trained_model_with_a_quantised_cache(root, passes, tmp_path):
+    """Its outliers and attention sinks make much of the few codes that lie near a tie."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    transformers.AutoModelForCausalLM.from_pretrained(name).save_pretrained(tmp_path / "model")
+    llama_cpp.convert(tmp_path / "model")
+    text = " ".join((root / "LICENSE").read_text().split())
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text).input_ids[:150]
+    flags = ["-ctk", "q8_0", "-ctv", "q8_0", "-ub", 128]
+    fitted = passes(quantise(tmp_path / "model.gguf", "Q4_K_M"), *flags, tokens=tokens)
+    assert {"input_q8_0", "input_q8_k", "rotated_cache", "interleaved_keys"} <= fitted
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
