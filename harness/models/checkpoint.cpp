@@ -91,6 +91,10 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
     if (!std::ranges::all_of(stored, &Weight::is_dense))
       packed->pack(checkpoint.graph, id, std::move(stored));
   }
+  if (has_readers && std::ranges::none_of(checkpoint.graph.values, &Value::is_packed)) {
+    files->notes.push_back(
+        fmt::format("config.json says '{}', but no weight is quantised", config->quantisation));
+  }
   for (const FormatModule& module : format_modules()) {
     if (files->quantisation && module.input_rounding != nullptr)
       checkpoint.rounding =

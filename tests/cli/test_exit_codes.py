@@ -85,6 +85,10 @@ COMMANDS = {
         ],
         ["died.h5 layers.h5 --json layers.h5"],
     ),
+    "audit": (
+        [("--source is required", "--model model")],
+        ["--model run --source model --json model/config.json"],
+    ),
     "generate": (
         [
             ("needs a prompt", "--model model"),

@@ -102,7 +102,8 @@ def test_a_missing_weight_is_not_made_up(folder, tmp_path):
 
 
 def test_export_needs_no_compiled_module(command, root):
-    outcome = command("export", "--model", "x", "--out", "y", package=root / "python")
+    model = root / "data/fixtures/llama-6x2"
+    outcome = command("export", "--model", model, "--out", "y", package=root / "python")
     assert (outcome.returncode, "export needs --prompt" in outcome.stderr) == (2, True)
     outcome = command("list", package=root / "python")
     assert (outcome.returncode, "compiled module" in outcome.stderr) == (2, True)

@@ -271,7 +271,7 @@ def test_images_are_refused_by_name(saved, dump, verify):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"quant_method": "awq"}, "'awq'"),
+        ({"quant_method": "bitsandbytes"}, "'bitsandbytes'"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "'modelopt NVFP4'"),
         ({"quant_method": "mxfp4"}, "'mxfp4'"),  # read for gpt-oss's experts alone
     ],

@@ -33,7 +33,8 @@ def test_plain_functions_get_only_what_they_name():
 
 def test_the_torch_peer_is_right():
     result = plumbline.check("torch", "moe")
-    assert {case["status"] for case in result.cases} == {"passed"}, result
+    statuses = {("weights" in case["params"], case["status"]) for case in result.cases}
+    assert statuses == {(False, "passed"), (True, "unsupported")}, result
 
 
 def as_gguf(blocks):

@@ -15,6 +15,7 @@ class IntegerLinear : public TiledKernel {
         product_(product),
         depth_(params.x.width()),
         direct_(params.x.rows() < kFewestTiledTokens),
+        vnni_(!direct_ && machine.target->lanes == kIntegerPanelRows && has_vnni()),
         batch_(round_up(ceil_div(params.x.rows(), ceil_div(params.x.rows(), kMostTokens)),
                         direct_ ? 1 : kIntegerTileTokens)),
         inputs_(layout_.add(batch_ * round_up(chunks_in_row(depth_), kSlabChunks) *
@@ -24,6 +25,7 @@ class IntegerLinear : public TiledKernel {
         sums_(layout_.add(batch_ * (direct_ ? kDirectFeatures : kIntegerPanelRows), threads_)) {}
 
   bool is_direct() const { return direct_; }
+  bool uses_vnni() const { return vnni_; }
 
   void operator()(void* workspace) const {
     const int64_t features = p_.out.width();
@@ -88,7 +90,8 @@ class IntegerLinear : public TiledKernel {
       std::fill_n(sums, batch_ * stride, 0.0F);
       for (int64_t chunk = 0; chunk < chunks_in_row(depth_); chunk += kSlabChunks) {
         product_.pack(rows, depth_, chunk, panel);
-        product_.multiply(panel, depth_, chunk, input(batch, 0, chunk), batch.tokens, sums);
+        (vnni_ ? product_.multiply_vnni : product_.multiply)(
+            panel, depth_, chunk, input(batch, 0, chunk), batch.tokens, sums);
       }
     }
     float bias[kDirectFeatures];
@@ -103,7 +106,7 @@ class IntegerLinear : public TiledKernel {
   LinearParams p_;
   const IntegerProduct& product_;
   int64_t depth_;
-  bool direct_;
+  bool direct_, vnni_;
   int64_t batch_;  // tokens
   WorkspaceLayout::Array inputs_, rows_, panels_, sums_;
 };
@@ -117,7 +120,8 @@ std::optional<Plan> plan_integer(const Machine& machine, const LinearParams& par
     return std::nullopt;
   const IntegerLinear kernel(machine, params, *product);
   return Plan{.name = std::string(kernel.is_direct() ? "gemv_" : "gemm_") +
-                      std::string(format.name) + "_avx2_" + std::string(name_of(params.x.dtype)),
+                      std::string(format.name) + (kernel.uses_vnni() ? "_vnni_" : "_avx2_") +
+                      std::string(name_of(params.x.dtype)),
               .rounding = Rounding::input_int8_block,
               .workspace_bytes = kernel.workspace_bytes(),
               .run = kernel};

@@ -1,6 +1,7 @@
 """PyTorch runs that round a product's operands, and the checkpoints that they come from."""
 
 import json
+import shutil
 
 import compressed
 import h5py
@@ -109,6 +110,13 @@ def test_experts_that_are_stored_one_by_one(passes_until_scaled, tmp_path):
 def quantise_config(folder, **settings):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
+
+
+def test_floats_under_a_quantised_config_are_read_with_a_note(source, bench, tmp_path):
+    folder = shutil.copytree(source, tmp_path / "model")
+    quantise_config(folder, quant_method="awq", bits=4)
+    done = bench("audit", "--model", folder, "--source", source)
+    assert done.returncode == 0 and "no weight is quantised" in done.stderr
 
 
 @pytest.mark.parametrize(

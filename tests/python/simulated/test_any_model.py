@@ -47,7 +47,7 @@ def test_an_honest_model_passes_and_a_fault_is_located(kind, auto, dtype, option
     model = tiny_model(kind, dtype, getattr(transformers, f"AutoModelFor{auto}"), **own)
     honest = verified(model, dump, **options)
     assert (honest["verdict"], honest["first"]) == ("pass", None)
-    assert len(honest["step_tokens"]) == 1 + options.get("decode_steps", 0)
+    assert {t["step"] for t in honest["tensors"]} == set(range(1 + options.get("decode_steps", 0)))
     path = inner_weights(model, honest)[-2]
     with scaled(model, path):
         plumbline.export(model, options.get("prompts", TOKENS), dump)

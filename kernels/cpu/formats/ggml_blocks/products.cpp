@@ -4,6 +4,7 @@
 #include <hwy/base.h>
 
 #include <cmath>
+#include <cstring>
 
 #include "kernels/cpu/formats/ggml_blocks/integer_product.h"
 #include "kernels/cpu/tensor_access.h"
@@ -18,19 +19,8 @@ HWY_PUSH_ATTRIBUTES("avx2,fma,f16c")
 namespace plumbline::cpu::avx2_chunks {
 namespace {
 
-// Where a block's group lies among a chunk's scales.
 template <class F>
-constexpr int slot_of(int block, int group) {
-  return F::kGroup == 32 ? block : block / 4 * 8 + group * 4 + block % 4;
-}
-
-constexpr int64_t first_value(int64_t depth, int64_t chunk) {
-  return std::min(chunk * kChunkValues, depth - kChunkValues);
-}
-
-constexpr int repeated_blocks(int64_t depth, int64_t chunk) {
-  return static_cast<int>((chunk * kChunkValues - first_value(depth, chunk)) / 32);
-}
+constexpr CodeForm kFormOf = {F::kGroup, F::kSigned, F::kOffsets};
 
 template <class F>
 constexpr int64_t bytes_of(int64_t values) {
@@ -78,10 +68,10 @@ void quantise_chunk(const float* row, int64_t depth, int64_t chunk, InputChunk& 
     const __m128i groups[2] = {_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)};
     const __m128i whole = _mm_add_epi16(groups[0], groups[1]);
     for (int group = 0; group < 32 / F::kGroup; ++group) {
-      const int32_t zeros = _mm_cvtsi128_si32(
-          _mm_mullo_epi16(F::kGroup == 32 ? whole : groups[group], _mm_set1_epi16(-F::kZero)));
-      std::memcpy(out.zeros[slot_of<F>(block, group)], &zeros, sizeof zeros);
-      out.scales[slot_of<F>(block, group)] = scale;
+      const int32_t zeros = _mm_cvtsi128_si32(_mm_mullo_epi16(
+          F::kGroup == 32 ? whole : groups[group], _mm_set1_epi16(F::kSigned ? -1 : -F::kZero)));
+      std::memcpy(out.zeros[kFormOf<F>.slot(block, group)], &zeros, sizeof zeros);
+      out.scales[kFormOf<F>.slot(block, group)] = scale;
     }
     out.sums[block] =
         scale * static_cast<float>(_mm_cvtsi128_si32(_mm_madd_epi16(whole, _mm_set1_epi16(1))));
@@ -248,7 +238,7 @@ template <class F>
 inline void multiply_group(const IntegerPanel::Chunk& panel, const InputChunk* input, int block,
                            int group, float* sums) {
   constexpr int kTokens = kIntegerTileTokens;
-  const int slot = slot_of<F>(block, group);
+  const int slot = kFormOf<F>.slot(block, group);
   const int first = (32 * block + 16 * group) / 4;
   __m256i lanes[kTokens][2];
 #pragma GCC unroll 8
@@ -311,9 +301,33 @@ template <class F>
   }
 }
 
+}  // namespace
+}  // namespace plumbline::cpu::avx2_chunks
+
+HWY_POP_ATTRIBUTES
+HWY_PUSH_ATTRIBUTES("avx512f,avx512vnni")
+
+#include "kernels/cpu/formats/ggml_blocks/vnni_panel.h"
+
+namespace plumbline::cpu::avx2_chunks {
+namespace {
+
+inline void add_byte_products(PanelWords& sums, const PanelWords& codes, const int8_t* inputs) {
+  sums = reinterpret_cast<PanelWords>(_mm512_dpbusd_epi32(
+      reinterpret_cast<__m512i>(sums), reinterpret_cast<__m512i>(codes),
+      _mm512_set1_epi32(read_as<int32_t>(reinterpret_cast<const std::byte*>(inputs)))));
+}
+
+template <class F>
+[[gnu::flatten]] void multiply_vnni(const IntegerPanel& panel, int64_t depth, int64_t first,
+                                    const InputChunk* input, int64_t tokens, float* sums) {
+  multiply_panel_vnni<kFormOf<F>, add_byte_products>(panel, depth, first, input, tokens, sums);
+}
+
 template <class F>
 constexpr std::pair<FormatId, IntegerProduct> kEntry = {
-    F::kFormat.id, {quantise_chunk<F>, dot_rows<F>, pack_panel<F>, multiply_panel<F>}};
+    F::kFormat.id,
+    {quantise_chunk<F>, dot_rows<F>, pack_panel<F>, multiply_panel<F>, multiply_vnni<F>}};
 
 constexpr std::array kProducts = {kEntry<Q8_0>, kEntry<Q4_0>, kEntry<Q5_0>, kEntry<Q4_K>,
                                   kEntry<Q6_K>};
@@ -334,6 +348,14 @@ const IntegerProduct* integer_product([[maybe_unused]] const WeightFormat& forma
   }
 #endif
   return nullptr;
+}
+
+bool has_vnni() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
 }
 
 }  // namespace plumbline::cpu
