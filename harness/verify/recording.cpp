@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "harness/judge/verdict.h"
 #include "reference/storage.h"
@@ -10,7 +9,8 @@
 namespace plumbline {
 
 bool Recording::has_steps_through(size_t last) const {
-  return std::ranges::count(std::views::take(has_step, last + 1), false) == 0;
+  return std::ranges::find(has_step, false) - has_step.begin() >=
+         std::min<int64_t>(last + 1, std::ssize(has_step));
 }
 
 bool Recording::is_finite(const Timeline& timeline, size_t step) const {

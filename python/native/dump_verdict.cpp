@@ -35,7 +35,7 @@ struct DumpFile {
 
   // Each one's shape, and its float dtype or an empty text for integers.
   nb::dict arrays() const {
-    const nb::dict listed;
+    nb::dict listed;
     for (const auto& [name, array] : store->arrays) {
       if (array.type.kind == ElementType::Kind::other) continue;
       const std::optional<DType> dtype = array.type.float_dtype();

@@ -86,7 +86,7 @@ std::pair<std::string, std::string> generate_with_text(const std::vector<std::st
 // that are weights.
 template <class... Kinds>
 nb::dict fields_of(const std::variant<Kinds...>&) {
-  const nb::dict ops;
+  nb::dict ops;
   const auto add = [&](auto op) {
     nb::list inputs, scalars, outputs, weights;
     op.tensors(op, [&](std::string_view name, const TensorView&, Role role) {

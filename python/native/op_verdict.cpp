@@ -32,7 +32,8 @@ TensorView view_from(const std::string& name, const TensorFacts& facts) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): torch's address of it
   TensorView view{.data = reinterpret_cast<void*>(address), .rank = static_cast<int>(shape.size())};
   while (name_of(view.dtype) != dtype) {
-    if (view.dtype == DType::f8) throw InputError("no built-in op takes " + name + " as " + dtype);
+    if (view.dtype == DType::f8)
+      throw InputError(fmt::format("no built-in op takes {} as {}", name, dtype));
     view.dtype = static_cast<DType>(static_cast<int>(view.dtype) + 1);
   }
   std::ranges::copy(shape, view.shape.begin());
@@ -41,7 +42,7 @@ TensorView view_from(const std::string& name, const TensorFacts& facts) {
 }
 
 nb::dict spelled(const Finding& finding) {
-  const nb::dict dict;
+  nb::dict dict;
   dict["passed"] = finding.passed;
   dict["blunt"] = finding.blunt;
   dict["error_over_budget"] = finding.error_over_budget;

@@ -18,7 +18,8 @@ Format format_of_probabilities(const Request& request) {
   if (!request.rounds(Rounding::probabilities_like_values)) return own;
   const Quantiser* values = CacheTypes(request.rounding).values;
   if (values == nullptr || size_of(values->codes) != 2) return own;
-  return std::ranges::max({own, Format::of(values->codes)}, {}, &Format::roundoff);
+  const Format held = Format::of(values->codes);
+  return held.roundoff > own.roundoff ? held : own;
 }
 
 // Equal numbers round alike, so their errors add up instead of cancelling. For each key: how many
