@@ -9,6 +9,7 @@ struct Work {
   double flops = 0;
   double bytes_read = 0;
   double bytes_written = 0;
+  bool in_integers = false;  // a kernel does some of it on the integer units, whose roof is higher
 
   double bytes() const { return bytes_read + bytes_written; }
   // Whether copy bandwidth, and not read bandwidth, is the memory roof.
@@ -18,6 +19,7 @@ struct Work {
     flops += other.flops;
     bytes_read += other.bytes_read;
     bytes_written += other.bytes_written;
+    in_integers |= other.in_integers;
     return *this;
   }
 };

@@ -99,8 +99,12 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
   report.peak_host_bytes = peak_resident_bytes();  // before the probes take theirs
   const DeviceInfo device = backend->device().info();
   RunContext& context = report.context;
-  if (device.timed && !flags.no_roof)
-    report.roofs = measure_read_roofs(backend->device(), job.dtype, kGenerateRoofSeconds);
+  const bool in_integers = device.host_memory &&
+                           std::ranges::any_of(report.generation.prefill.steps, &Work::in_integers);
+  if (device.timed && !flags.no_roof) {
+    report.roofs = measure_read_roofs(backend->device(), in_integers ? DType::i8 : job.dtype,
+                                      kGenerateRoofSeconds);
+  }
   context.timed = device.timed;
   context.threads = host_threads();
   context.devices = {device.name};

@@ -43,8 +43,11 @@ void Stepper::run(int64_t tokens, const std::function<void(const Executor::Call&
   const bool counts = std::has_single_bit(++compiled.runs);
   if (counts) compiled.per_token = {};
   step.run([&](const Executor::Call& call) {
-    if (counts && call.node->is_per_token())
+    if (counts && call.node->is_per_token()) {
       compiled.per_token += work_on_device(model_.backend.device(), call.op);
+      compiled.per_token.in_integers |=
+          has_any(call.kernel->info().rounding, kIntegerInputRounding);
+    }
     if (after) after(call);
   });
   Work work;

@@ -80,7 +80,7 @@ class OpTrial : public Trial {
   std::string kernel() const override { return info_.name; }
 
   bool multiplies_integers() const override {
-    return has_any(info_.rounding, kIntegerInputRounding | Rounding::input_by_weight);
+    return has_any(info_.rounding, kIntegerInputRounding);
   }
 
   int64_t state_bytes() const override {

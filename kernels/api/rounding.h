@@ -129,7 +129,7 @@ inline constexpr Rounding kFittedRounding =
 inline constexpr Rounding kInputRounding =
     points_between(Rounding::input_fp16, Rounding::input_by_weight);
 inline constexpr Rounding kIntegerInputRounding =
-    points_between(Rounding::input_int8, Rounding::input_q8_k);
+    points_between(Rounding::input_int8, Rounding::input_q8_k) | Rounding::input_by_weight;
 inline constexpr Rounding kCacheRounding =
     points_between(Rounding::cache_fp16, Rounding::cache_q4_0);
 inline constexpr Rounding kAutocastRounding = Rounding::autocast_fp16 | Rounding::autocast_bf16;

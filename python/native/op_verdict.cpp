@@ -1,5 +1,6 @@
 // A built-in op's budget on the user's own tensors, and on those of the self-test.
 
+#include <fmt/format.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
