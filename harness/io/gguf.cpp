@@ -234,11 +234,17 @@ JsonObject Gguf::add_file(const std::filesystem::path& path) {
   const std::string_view data = header.take(header.left());
   std::ranges::sort(extents, {}, &Extent::offset);
   uint64_t end = 0;
-  for (const auto& [name, offset, size] : extents) {
+  const Extent* before = nullptr;
+  for (const Extent& extent : extents) {
+    const auto& [name, offset, size] = extent;
     if (offset > data.size() || size > data.size() - offset)
       header.reject("truncated: tensor '" + name + "' ends past the end of the file");
     if (offset < end || offset % alignment != 0)
       header.reject("damaged: tensor '" + name + "' is not aligned, or overlaps another");
+    // llama.cpp refuses a gap too. It means that a type or a shape was changed.
+    if (before != nullptr && before->bytes > 0 && offset - end >= alignment)
+      header.reject("damaged: tensor '" + before->name + "' is shorter than its place in the file");
+    before = &extent;
     end = offset + size;
     entries_[name].data = data.data() + offset;
   }

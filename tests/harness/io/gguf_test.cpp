@@ -83,6 +83,9 @@ TEST_F(GgufTest, RefusesWhatAHeaderCannotHold) {
   EXPECT_THAT(with(matrix("w", 4, 1, 0, -32ULL)), HasSubstr("past the end"));
   EXPECT_THAT(with(matrix("w", 33, 1, 8, 0)), HasSubstr("not whole blocks"));
   EXPECT_THAT(with(matrix("v", 9, 1, 0, 0), matrix("w", 4, 1, 0, 32)), HasSubstr("overlaps"));
+  EXPECT_THAT(opening(padded(start(2, 0) + matrix("v", 16, 1, 1, 0) + matrix("w", 4, 1, 0, 64)) +
+                      data + data),
+              HasSubstr("'v' is shorter than its place"));
   EXPECT_THAT(with(matrix("w", 4, 1, 0, 0), matrix("w", 4, 1, 0, 32)), HasSubstr("twice"));
   EXPECT_THAT(with(matrix("w", 256, 1, 16, 0)), HasSubstr("IQ2_XXS, which is not read"));
 }
