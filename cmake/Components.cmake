@@ -12,7 +12,7 @@ function(plumbline_folder_sources target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   if(arg_GLUE)
     # Code with no hot loop compiles several times faster unoptimised.
-    target_compile_options(${target} PRIVATE -O0)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   endif()
 endfunction()
 

@@ -1,25 +1,35 @@
-# Turns PLUMBLINE_CUDA off unless a recent enough CUDA Toolkit is there. The emulated back ends need
-# none, and a sanitizer build uses only them.
+# The emulated back ends need only nvcc, from the CUDA Toolkit or from scripts/setup; without one,
+# CMAKE_CUDA_COMPILER stays unset. The GPU back ends need the Toolkit, or PLUMBLINE_CUDA goes off.
 option(PLUMBLINE_CUDA "Build the GPU back ends if the CUDA Toolkit is found" ON)
 
 set(oldest_cuda 12.5)
-if(PLUMBLINE_CUDA AND NOT PLUMBLINE_SANITIZE)
-  find_package(CUDAToolkit ${oldest_cuda} QUIET)
+find_package(CUDAToolkit ${oldest_cuda} QUIET)
+if(CUDAToolkit_FOUND)
+  set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE})
+else()
+  file(GLOB nvcc ${PROJECT_SOURCE_DIR}/build-cuda-compiler/nvidia/*/bin/nvcc)
 endif()
-if(CUDAToolkit_FOUND AND TARGET CUDA::cublasLt)
+if(nvcc)
   # An nvcc that rejects the host's compiler must not stop the rest from building.
-  set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+  set(ENV{CUDACXX} ${nvcc})
   include(CheckLanguage)
   check_language(CUDA)
 endif()
-if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER)
-  message(STATUS "Building without the GPU back ends: they need a working CUDA ${oldest_cuda}+")
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "Building without CUDA back ends: no nvcc ${oldest_cuda}+ works; see scripts/setup")
+  unset(CMAKE_CUDA_COMPILER CACHE)
   set(PLUMBLINE_CUDA OFF)
   return()
 endif()
+if(PLUMBLINE_SANITIZE OR NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt)
+  message(STATUS "Building the emulated CUDA back ends, and not the GPU's")
+  set(PLUMBLINE_CUDA OFF)
+endif()
 
+# The PTX of each is for the emulator, and sm_80's also for GPUs later than Hopper.
 set(CMAKE_CUDA_ARCHITECTURES 80)
 enable_language(CUDA)
+set(CMAKE_CUDA_ARCHITECTURES "80;90a")
 # CMake 3.25.1 does not know that nvcc has C++20.
 if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
@@ -28,3 +38,9 @@ if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+# Kernels link with the real runtime or with the emulator's.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xfatbin=-compress-all>")
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--compress-mode=size>)
+endif()

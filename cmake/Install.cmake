@@ -12,8 +12,12 @@ function(plumbline_export name include_folder)
   install(EXPORT ${name} NAMESPACE plumbline:: DESTINATION ${package_folder})
 endfunction()
 
-install(TARGETS cpu_plugin LIBRARY DESTINATION lib/plumbline)
 install(FILES ${PLUMBLINE_STANDALONE_HEADERS} DESTINATION include)
+# The build tree is a prefix too, in which nvcc looks for a .cu plugin's headers.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+foreach(header ${PLUMBLINE_STANDALONE_HEADERS})
+  configure_file(${header} ${PROJECT_BINARY_DIR}/include COPYONLY)
+endforeach()
 plumbline_export(plugin include)
 
 # A wheel's `bench` is the Python package, and it carries no static libraries.

@@ -1,6 +1,16 @@
-# Our CPU kernels as a plugin, which a later build can take as its --baseline. ggml/ is a project of
-# its own, built against the user's ggml.
-add_library(cpu_plugin MODULE cpu_plugin.cpp)
-target_link_libraries(cpu_plugin PRIVATE plumbline_harness)
-target_link_options(cpu_plugin PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:--as-needed)
-set_target_properties(cpu_plugin PROPERTIES PREFIX "" OUTPUT_NAME cpu-plugin)
+# Our kernels as plugins, which a later build can take as its --baseline. ggml/ is a project of its
+# own, built against the user's ggml.
+function(plumbline_baseline name)
+  add_library(${name}_plugin MODULE ${name}_plugin.cpp)
+  target_link_libraries(${name}_plugin PRIVATE plumbline_harness ${ARGN})
+  target_link_options(${name}_plugin PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic
+                      LINKER:--as-needed)
+  set_target_properties(${name}_plugin PROPERTIES PREFIX "" OUTPUT_NAME ${name}-plugin
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${name}_plugin LIBRARY DESTINATION lib/plumbline)
+endfunction()
+
+plumbline_baseline(cpu)
+if(PLUMBLINE_CUDA)
+  plumbline_baseline(cuda plumbline_cuda_backend plumbline_cuda_gpu)
+endif()

@@ -61,6 +61,7 @@ jobs:
       - run: scripts/test
       - run: .venv/bin/python scripts/honest-dumps --seed "$GITHUB_RUN_NUMBER"
       - run: build/bin/bench check --suite all --backend cuda-emulated,cublaslt-emulated,cublaslt-expanded-emulated
+      - run: scripts/check-emulator
 
   floors:
     runs-on: ubuntu-24.04

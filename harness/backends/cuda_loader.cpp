@@ -15,16 +15,19 @@ std::filesystem::path cuda_module_path(bool emulated) {
   return module_path(emulated ? "cuda-emulated.so" : "cuda.so");
 }
 
-// With the driver's own C functions, so that it needs no toolkit.
+void* open_driver() { return dlopen("libcuda.so.1", RTLD_NOW); }
+
+// The driver's own C functions need no toolkit.
+template <class... Args>
+int call_driver(const char* name, Args... args) {
+  return reinterpret_cast<int (*)(Args...)>(dlsym(open_driver(), name))(args...);
+}
+
 std::optional<std::string> driver_absence() {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
-  if (driver == nullptr) return fmt::format("no NVIDIA driver is installed ({})", dlerror());
-  const auto call = [&]<class... Args>(const char* name, Args... args) {
-    return reinterpret_cast<int (*)(Args...)>(dlsym(driver, name))(args...);
-  };
-  if (const int status = call("cuInit", 0U); status != 0) {
+  if (open_driver() == nullptr) return fmt::format("no NVIDIA driver is installed ({})", dlerror());
+  if (const int status = call_driver("cuInit", 0U); status != 0) {
     const char* text = nullptr;
-    call("cuGetErrorString", status, &text);
+    call_driver("cuGetErrorString", status, &text);
     return fmt::format("the NVIDIA driver says: {} (error {})", text != nullptr ? text : "failed",
                        status);
   }
@@ -38,7 +41,22 @@ std::optional<cuda::Arch> parse_cuda_arch(const std::string& arch) {
   throw InputError(unknown_name("CUDA architecture", arch, {"80", "90a"}));
 }
 
+cuda::Arch arch_for_plugins(const std::string& arch) {
+  return parse_cuda_arch(plugin_arch(arch)).value();
+}
+
 }  // namespace
+
+std::function<void()> before_gpu_module = [] {};
+
+std::string gpu_arch() {
+  constexpr int kMajor = 75, kMinor = 76;
+  if (driver_absence()) return "80";
+  int major = 0, minor = 0;
+  call_driver("cuDeviceGetAttribute", &major, kMajor, 0);
+  call_driver("cuDeviceGetAttribute", &minor, kMinor, 0);
+  return fmt::format("{}{}{}", major, minor, major == 9 ? "a" : "");
+}
 
 std::optional<std::string> gpu_absence() {
   if (auto reason = driver_absence()) return reason;
@@ -49,13 +67,30 @@ std::optional<std::string> gpu_absence() {
 
 const CudaModule& cuda_module(bool emulated) {
   if (const auto reason = emulated ? std::nullopt : gpu_absence()) {
-    throw InputError(
-        fmt::format("no GPU can be used: {}. The -emulated back ends need none", *reason));
+    throw InputError(fmt::format(
+        "no GPU can be used: {}. --emulate and the -emulated back ends need none", *reason));
   }
+  if (!std::filesystem::exists(cuda_module_path(emulated))) {
+    throw InputError("Plumbline was built without nvcc, which scripts/setup fetches");
+  }
+  if (!emulated) before_gpu_module();
   void* library = dlopen(cuda_module_path(emulated).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "plumbline_cuda_module");
   if (entry == nullptr) throw InputError(fmt::format("cannot load CUDA back ends: {}", dlerror()));
   return *reinterpret_cast<decltype(&plumbline_cuda_module)>(entry)();
+}
+
+Device& emulated_plugin_device(const std::string& arch) {
+  return cuda_module(true).plugin_device(arch_for_plugins(arch));
+}
+
+void* open_emulated_library(const std::filesystem::path& library, const std::string& arch) {
+  emulated_plugin_device(arch);  // a library may ask about the chip as it loads
+  try {
+    return cuda_module(true).open_library(library);
+  } catch (const NotEmulated& refusal) {
+    throw InputError(refusal.what());
+  }
 }
 
 std::vector<std::shared_ptr<Backend>> open_cuda_backends(const std::string& name,

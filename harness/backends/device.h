@@ -5,23 +5,33 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/api/dtype.h"
+#include "kernels/emulator/counts.h"
+#include "kernels/emulator/errors.h"
 
 namespace plumbline {
+
+using emulator::KernelCounts;
+// Unlike any other exception from a device, these two leave it fit for the next case.
+using EmulatedFault = emulator::Fault;
+using NotEmulated = emulator::Refusal;
 
 struct DeviceInfo {
   std::string name;
   int64_t memory_bytes = 0;  // what can be allocated now
   int64_t last_level_cache_bytes = 0;
-  bool host_memory = false;  // the device's kernels can use any host pointer
-  bool timed = true;         // false for an emulator, whose time would mean nothing
+  bool host_memory = false;   // the device's kernels can use any host pointer
+  bool timed = true;          // false for an emulator, whose time would mean nothing
+  std::string emulated_arch;  // "80" or "90a"
 };
 
 struct TimeSample {
   double seconds = 0;
   bool throttled = false;
+  bool waited_for_host = false;  // the device began before all the work was queued
 };
 
 enum class Roof : uint8_t { read_bandwidth, copy_bandwidth, peak_rate };
@@ -48,6 +58,9 @@ class Device {
   virtual void upload(void* device, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* device, int64_t bytes) = 0;
 
+  // A device that checks accesses lets kernels touch only this part of its allocation.
+  virtual void confine(const void* /*memory*/, int64_t /*bytes*/, std::string_view /*name*/) {}
+
   // A cudaStream_t on a GPU.
   virtual void* stream() { return nullptr; }
   // Waits for the whole device, and throws if any work on it failed.
@@ -55,6 +68,11 @@ class Device {
 
   // The time that the work takes which `enqueue` puts on the stream. Calls `enqueue` once.
   virtual TimeSample time(const std::function<void()>& enqueue) = 0;
+  // What an emulator has in place of a time. Calls `work` once.
+  virtual std::vector<KernelCounts> count(const std::function<void()>& work) {
+    work();
+    return {};
+  }
   // `dtype` matters to the peak rate only.
   virtual std::vector<RoofProbe> probes(Roof roof, DType dtype) = 0;
 

@@ -91,10 +91,12 @@ std::shared_ptr<Backend> with_fallback(const std::shared_ptr<Backend>& primary,
 
   const DeviceInfo device = primary->device().info();
   const std::string name = !fallback.empty() ? fallback : device.host_memory ? "cpu" : "cuda";
-  const std::shared_ptr<Backend> rest = open_backends(name).front();
-  if (rest->device().info().name != device.name) {
-    throw InputError(fmt::format("the fallback {} runs on {}, but {} runs on {}", name,
-                                 rest->device().info().name, primary->name(), device.name));
+  const std::shared_ptr<Backend> rest =
+      open_backends(name, {device.emulated_arch, !device.timed}).front();
+  const DeviceInfo other = rest->device().info();
+  if (other.name != device.name && !(other.host_memory && device.host_memory)) {
+    throw InputError(fmt::format("the fallback {} runs on {}, but {} runs on {}", name, other.name,
+                                 primary->name(), device.name));
   }
   return std::make_shared<FallbackBackend>(primary, rest);
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "harness/backends/cuda_loader.h"
 #include "harness/backends/host_device.h"
 #include "harness/backends/plugin_op.h"
 #include "harness/backends/registry.h"
@@ -37,21 +38,17 @@ bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
           format_named(operand) == nullptr);
 }
 
-void throw_plugin_failure(const char* message) {
-  if (message != nullptr) throw std::runtime_error(message);
-}
-
 class PluginKernel : public Kernel {
  public:
-  PluginKernel(const PlumblineKernel& entry, const Op& op, void* stream)
-      : entry_(entry), op_(op, device_type_of(entry)) {
+  PluginKernel(const PlumblineKernel& entry, const Op& op, Device& device)
+      : entry_(entry), device_(device), op_(op, device_type_of(entry)) {
     PlumblinePlan plan{.name = entry.op, .rounding = entry.rounding};
-    if (entry.plan != nullptr) throw_plugin_failure(entry.plan(op_.get(), &plan));
+    if (entry.plan != nullptr) throw_failure(entry.plan(op_.get(), &plan));
     state_ = {plan.state, [release = entry.release](void* state) {
                 if (release != nullptr) release(state);
               }};
     if (plan.workspace_bytes < 0) throw std::runtime_error("it asks for a negative workspace");
-    call_ = {.op = op_.get(), .state = plan.state, .stream = stream};
+    call_ = {.op = op_.get(), .state = plan.state, .stream = device.stream()};
     info_ = {.name = plan.name == nullptr ? entry.op : plan.name,
              .rounding = plugin_rounding(plan.rounding),
              .workspace_bytes = plan.workspace_bytes,
@@ -66,12 +63,21 @@ class PluginKernel : public Kernel {
   void collect() override { invoke(entry_.collect, nullptr); }
 
  private:
+  // The device may know better what went wrong.
+  void throw_failure(const char* message) {
+    if (message == nullptr) return;
+    const std::string said = message;
+    device_.synchronize();
+    throw std::runtime_error(said);
+  }
+
   void invoke(const char* (*function)(const PlumblineCall*), void* workspace) {
     call_.workspace = workspace;
-    if (function != nullptr) throw_plugin_failure(function(&call_));
+    if (function != nullptr) throw_failure(function(&call_));
   }
 
   PlumblineKernel entry_;
+  Device& device_;
   MarshalledOp op_;
   std::shared_ptr<void> state_;
   PlumblineCall call_{};
@@ -80,10 +86,11 @@ class PluginKernel : public Kernel {
 
 class PluginBackend : public Backend {
  public:
-  PluginBackend(std::string name, const std::vector<PlumblineKernel>& kernels)
+  PluginBackend(std::string name, const std::vector<PlumblineKernel>& kernels,
+                const BackendOptions& options)
       : name_(std::move(name)),
         kernels_(kernels),
-        device_(open_plugin_device(kernels.front().device == kDLCUDA)) {}
+        device_(open_plugin_device(kernels.front().device == kDLCUDA, options)) {}
 
   std::string name() const override { return name_; }
   Device& device() override { return *device_; }
@@ -109,7 +116,7 @@ class PluginBackend : public Backend {
   }
 
   std::unique_ptr<Kernel> plan(const Op& op) override {
-    return std::make_unique<PluginKernel>(*find(name_of(op)), op, device_->stream());
+    return std::make_unique<PluginKernel>(*find(name_of(op)), op, *device_);
   }
 
  private:
@@ -149,8 +156,9 @@ std::vector<std::string> optional_operands_in_use(const Op& op) {
   return names;
 }
 
-std::shared_ptr<Device> open_plugin_device(bool cuda) {
+std::shared_ptr<Device> open_plugin_device(bool cuda, const BackendOptions& options) {
   if (!cuda) return {std::shared_ptr<void>(), &host_device()};
+  if (options.emulate) return {std::shared_ptr<void>(), &emulated_plugin_device(options.cuda_arch)};
   const std::shared_ptr<Backend> owner = open_backends("cuda").front();
   return {owner, &owner->device()};
 }
@@ -175,8 +183,9 @@ void validate_plugin_kernels(const std::vector<PlumblineKernel>& kernels) {
 }
 
 std::shared_ptr<Backend> make_plugin_backend(const std::string& name,
-                                             const std::vector<PlumblineKernel>& kernels) {
-  return std::make_shared<PluginBackend>(name, kernels);
+                                             const std::vector<PlumblineKernel>& kernels,
+                                             const BackendOptions& options) {
+  return std::make_shared<PluginBackend>(name, kernels, options);
 }
 
 }  // namespace plumbline

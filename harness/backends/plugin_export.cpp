@@ -3,13 +3,18 @@
 #include <exception>
 
 #include "harness/backends/plugin_op.h"
+#include "kernels/api/formats/format_table.h"
 
 namespace plumbline {
 namespace {
 
-std::shared_ptr<Backend>& exported_backend() {
-  static std::shared_ptr<Backend> backend;
-  return backend;
+std::shared_ptr<Backend> (*make_exported)() = nullptr;
+void (*use_exported_stream)(void* stream) = nullptr;
+
+// Made inside a call, where a failure can be returned.
+const std::shared_ptr<Backend>& exported_backend() {
+  static const std::shared_ptr<Backend> kBackend = make_exported();
+  return kBackend;
 }
 
 struct ExportedPlan {
@@ -57,6 +62,7 @@ const char* exported_plan(const PlumblineOp* op, PlumblinePlan* plan) {
 }
 
 Kernel& exported_kernel(const PlumblineCall* call) {
+  if (use_exported_stream != nullptr) use_exported_stream(call->stream);
   return *static_cast<ExportedPlan*>(call->state)->kernel;
 }
 
@@ -79,22 +85,28 @@ void exported_release(void* state) { delete static_cast<ExportedPlan*>(state); }
 
 }  // namespace
 
-const PlumblinePlugin* export_as_plugin(const char* name, std::shared_ptr<Backend> (*make)()) {
+const PlumblinePlugin* export_as_plugin(const char* name, std::shared_ptr<Backend> (*make)(),
+                                        void (*use_stream)(void* stream)) {
   static const std::vector<std::string> kOps = op_names();
   static std::vector<PlumblineKernel> kernels;
   static PlumblinePlugin plugin;
   if (!kernels.empty()) return &plugin;
-  exported_backend() = make();
+  make_exported = make;
+  use_exported_stream = use_stream;
+  static std::string accepts = "* page_table q_lens int8 fp8 wide_residual";
+  for (const WeightFormat* format : std::span(kWeightFormats).subspan(1))
+    accepts.append(" ").append(format->name);
   for (const std::string& op : kOps) {
     kernels.push_back({.backend = name,
                        .op = op.c_str(),
                        .run = exported_run,
-                       .accepts = "* page_table q_lens int8 fp8 wide_residual",
+                       .accepts = accepts.c_str(),
                        .refuse = exported_refuse,
                        .plan = exported_plan,
                        .prepare = exported_prepare,
                        .collect = exported_collect,
                        .release = exported_release});
+    kernels.back().device = use_stream != nullptr ? kDLCUDA : kDLCPU;
   }
   plugin = {PLUMBLINE_PLUGIN_VERSION, static_cast<int32_t>(kernels.size()), kernels.data()};
   return &plugin;

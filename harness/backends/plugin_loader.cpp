@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "harness/backends/cuda_compiler.h"
+#include "harness/backends/cuda_loader.h"
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/registry.h"
 #include "harness/base/input_error.h"
@@ -15,15 +17,23 @@ namespace {
 using KernelsByBackend = std::map<std::string, std::vector<PlumblineKernel>>;
 
 ScriptLoader& script_loader() {
-  static ScriptLoader loader = [](const std::filesystem::path&) -> std::vector<std::string> {
+  static ScriptLoader loader = [](const auto&, const auto&) -> std::vector<std::string> {
     throw InputError("a Python plugin needs `python -m plumbline` in place of `bench`");
   };
   return loader;
 }
 
+std::filesystem::path library_of(const std::filesystem::path& file, const BackendOptions& options) {
+  if (file.extension() != ".cu") return file;
+  if (options.compiled.contains(file)) return options.compiled.at(file);
+  return compile_cuda(file, options.emulate ? plugin_arch(options.cuda_arch) : gpu_arch());
+}
+
 // The library is never closed: threads that it started may still be running its code.
-KernelsByBackend read_plugin(const std::filesystem::path& library) {
-  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+KernelsByBackend read_plugin(const std::filesystem::path& file, const BackendOptions& options) {
+  const std::filesystem::path library = library_of(file, options);
+  void* handle = options.emulate ? open_emulated_library(library, options.cuda_arch)
+                                 : dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) throw InputError(fmt::format("cannot load it: {}", dlerror()));
   const auto entry =
       reinterpret_cast<decltype(&plumbline_plugin)>(dlsym(handle, "plumbline_plugin"));
@@ -61,11 +71,13 @@ auto with_plugin_file(const std::filesystem::path& file, const auto& use) {
   }
 }
 
-std::vector<std::string> register_plugin(const std::filesystem::path& library) {
+std::vector<std::string> register_plugin(const std::filesystem::path& library,
+                                         const BackendOptions& options) {
   std::vector<std::string> names;
-  for (const auto& backend : read_plugin(library)) {
-    register_backend({backend.first, "from " + library.string()},
-                     [backend] { return make_plugin_backend(backend.first, backend.second); });
+  for (const auto& backend : read_plugin(library, options)) {
+    register_backend({backend.first, "from " + library.string()}, [backend, options] {
+      return make_plugin_backend(backend.first, backend.second, options);
+    });
     names.push_back(backend.first);
   }
   return names;
@@ -74,24 +86,33 @@ std::vector<std::string> register_plugin(const std::filesystem::path& library) {
 }  // namespace
 
 std::vector<std::shared_ptr<Backend>> open_plugin(const std::filesystem::path& library,
-                                                  const std::string& suffix) {
+                                                  const BackendOptions& options) {
   return with_plugin_file(library, [&](const std::filesystem::path& path) {
     if (path.extension() == ".py") throw InputError("only a shared library can be a baseline");
     std::vector<std::shared_ptr<Backend>> backends;
-    for (const auto& [name, kernels] : read_plugin(path)) {
-      backends.push_back(make_plugin_backend(name + suffix, kernels));
+    for (const auto& [name, kernels] : read_plugin(path, options)) {
+      backends.push_back(make_plugin_backend(name, kernels, options));
     }
     return backends;
   });
 }
 
-std::vector<std::string> load_plugin(const std::filesystem::path& file) {
+std::vector<std::string> load_plugin(const std::filesystem::path& file,
+                                     const BackendOptions& options) {
   static std::map<std::filesystem::path, std::vector<std::string>> loaded;
   return with_plugin_file(file, [&](const std::filesystem::path& path) {
     if (!loaded.contains(path)) {
-      loaded[path] = file.extension() == ".py" ? script_loader()(path) : register_plugin(path);
+      loaded[path] = file.extension() == ".py" ? script_loader()(path, options)
+                                               : register_plugin(path, options);
     }
     return loaded.at(path);
+  });
+}
+
+void compile_plugin(const std::filesystem::path& file, BackendOptions& options) {
+  if (file.extension() != ".cu") return;
+  with_plugin_file(file, [&](const std::filesystem::path& path) {
+    options.compiled.emplace(path, library_of(path, options));
   });
 }
 

@@ -22,7 +22,8 @@ Backends built_in(const std::string&, const BackendOptions&) {
 }
 
 Backends cuda_backends(const std::string& name, const BackendOptions& options) {
-  return open_cuda_backends(name, options.cuda_arch);
+  const bool renamed = options.emulate && !name.ends_with("-emulated");
+  return open_cuda_backends(renamed ? name + "-emulated" : name, options.cuda_arch);
 }
 
 std::vector<BackendEntry>& backend_table() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@ namespace plumbline {
 
 struct BackendOptions {
   std::string cuda_arch;  // "80" or "90a" picks the emulated kernels; empty means both
+  bool emulate = false;   // whatever is written for a GPU runs on the emulator
+  std::map<std::string, std::string> compiled;  // for a .cu plugin, its library if that is built
 };
 
 struct BackendListing {

@@ -101,7 +101,10 @@ void add_backend_flags(CLI::App& app, BackendSelection& selection) {
   app.add_option("--fallback", selection.fallback,
                  "The back end for the ops of a layer that a plugin lacks")
       ->type_name("NAME");
-  app.add_option("--cuda-arch", selection.cuda_arch, "The emulated kernels; the default is both")
+  app.add_flag("--emulate", selection.options.emulate,
+               "Run what is written for a GPU on the emulator, with no GPU");
+  app.add_option("--cuda-arch", selection.options.cuda_arch,
+                 "The emulated chip; the default is both for our kernels, and 90a for a plugin's")
       ->check(CLI::IsMember({"80", "90a"}));
   app.add_option("--threads", selection.threads, "CPU threads; the default is all that it may use")
       ->check(CLI::Range(1, 1024));
@@ -163,6 +166,9 @@ void OutputFlags::publish(const RunResult& run, const BackendSelection& backends
   for (const std::string& plugin : backends.plugins)
     plugin_flags += " --plugin " + shell_word(plugin);
   if (!backends.fallback.empty()) plugin_flags += " --fallback " + shell_word(backends.fallback);
+  if (backends.options.emulate) plugin_flags += " --emulate";
+  if (!backends.options.cuda_arch.empty())
+    plugin_flags += " --cuda-arch " + backends.options.cuda_arch;
   // A closed pipe must not cost the files, nor a full disk the table.
   std::exception_ptr failure;
   try {

@@ -27,7 +27,7 @@ void add_names_flag(CLI::App& app, const std::string& flag, std::optional<std::s
 void add_timeout_flag(CLI::App& app, double& seconds);
 void add_dtype_flag(CLI::App& app, std::string& dtype);
 
-// --backend, --plugin, --fallback, --cuda-arch and --threads.
+// --backend, --plugin, --fallback, --emulate, --cuda-arch and --threads.
 void add_backend_flags(CLI::App& app, BackendSelection& selection);
 
 // --suite, --set, --model, --filter and --shard.

@@ -46,7 +46,7 @@ Sampling chosen_sampling(const GenerateFlags& flags, const GenerationConfig& con
 }  // namespace
 
 SelectedBackend only_backend(BackendSelection selection) {
-  if (selection.cuda_arch.empty()) selection.cuda_arch = "90a";
+  if (selection.options.cuda_arch.empty()) selection.options.cuda_arch = "90a";
   std::vector<SelectedBackend> selected = open_selection(selection);
   if (selection.names.empty() && selected.size() > 1) selected.erase(selected.begin());
   if (selected.size() > 1) {
@@ -120,7 +120,7 @@ void GenerateFlags::add_to(CLI::App& app) {
   add_dtype_flag(app, dtype);
   add_backend_flags(app, backends);
   app.get_option("--backend")->description("The default is cuda where a GPU answers, else cpu");
-  app.get_option("--cuda-arch")->description("The emulated kernels; the default is 90a");
+  app.get_option("--cuda-arch")->description("The emulated chip; the default is 90a");
   app.add_option("--prefill-chunk", prefill_chunk,
                  "Tokens of each prompt in one step; the default is 512 over the batch")
       ->check(whole_range(1, 1 << 16));

@@ -93,6 +93,7 @@ StagedOp::StagedOp(Backend& backend, const Op& host) : device_(backend.device())
     view.data = memory_.back().get() + kGuardBytes;
     poison(device_, view.bytes_at(0) - kGuardBytes, kGuardBytes);
     poison(device_, view.bytes_at(0) + view.span_bytes(), kGuardBytes);
+    device_.confine(view.data, view.span_bytes(), name);
     put(operand(host, name), view, role);
   });
   kernel_ = backend.plan(op_);

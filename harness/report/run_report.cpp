@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "harness/report/counts_table.h"
 #include "harness/report/reports.h"
 #include "harness/report/suite_view.h"
 #include "harness/report/text.h"
@@ -25,6 +26,11 @@ void add_suite_section(Page& page, const SuiteView& view) {
   for (Chart& chart : sweep_charts(view)) add_chart(grid, std::move(chart));
   add_table(section, results_table(view));
   for (const std::string& note : tuning_notes(view)) add_paragraph(section, note);
+  if (const Table counts = counts_table(view); !counts.rows.empty()) {
+    add_element(section, "h3", {}, "Counted on the emulator");
+    add_table(section, counts);
+    for (const std::string& note : waste_notes(view)) add_paragraph(section, note);
+  }
   for (const CaseResult* result : view.results) {
     if (!result->timing || result->timing->ops.empty()) continue;
     add_element(section, "h3", {}, "Ops of " + short_name(view, *result));
@@ -70,6 +76,10 @@ std::string run_terminal(const RunResult& run) {
     text += fmt::format("{}: {}\n{}\n", printable(view.name), printable(view.shared),
                         terminal_table(results_table(view)));
     for (const std::string& note : tuning_notes(view)) text += note + '\n';
+    if (const Table counts = counts_table(view); !counts.rows.empty()) {
+      text += "Counted on the emulator\n" + terminal_table(counts) + '\n';
+      for (const std::string& note : waste_notes(view)) text += note + '\n';
+    }
     for (const CaseResult* result : view.results) {
       if (!result->timing || result->timing->ops.empty()) continue;
       text += fmt::format("Ops of {}\n{}\n", printable(short_name(view, *result)),

@@ -259,7 +259,9 @@ std::vector<std::string> flag_explanations(const RunResult& run) {
       {"above_roof", "faster than the best probe, so the time or the roof is mismeasured"},
       {"noisy", "other work disturbed the kernel or its roof"},
       {"staging", "the time includes the kernel's prepare or collect, which each call needs"},
-      {"throttled", "the device lowered its clock during a sample"}};
+      {"throttled", "the device lowered its clock during a sample"},
+      {"launch_time",
+       "a single call synchronises or is slow to launch, so its time includes the host's"}};
   std::vector<std::string> used;
   for (const auto& meaning : meanings) {
     const auto has_flag = [&](const CaseResult& result) {

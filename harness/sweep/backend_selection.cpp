@@ -20,8 +20,9 @@ auto find_named(std::vector<SelectedBackend>& selected, const std::string& name)
 
 // Old and new pair up by name. A library of one back end needs no matching name: it pairs with the
 // last back end that is not a peer.
-void add_baseline(const std::string& path, std::vector<SelectedBackend>& selected) {
-  const Backends old = open_plugin(path);
+void add_baseline(const std::string& path, const BackendOptions& options,
+                  std::vector<SelectedBackend>& selected) {
+  const Backends old = open_plugin(path, options);
   std::vector<SelectedBackend> baselines;
   for (const auto& backend : old) {
     if (find_named(selected, backend->name()) != selected.end()) {
@@ -51,23 +52,35 @@ std::vector<SelectedBackend> open_selection(const BackendSelection& selection) {
   std::vector<std::pair<std::string, std::string>> wanted;  // a name, and the flag that gave it
   wanted.reserve(selection.names.size());
   for (const std::string& name : selection.names) wanted.emplace_back(name, "--backend " + name);
-  if (wanted.empty()) wanted.emplace_back(default_backend_name(), "");
+  if (wanted.empty()) {
+    const bool emulates_ours = selection.options.emulate && selection.plugins.empty();
+    wanted.emplace_back(emulates_ours               ? "cuda"
+                        : selection.options.emulate ? "cpu"
+                                                    : default_backend_name(),
+                        "");
+  }
   for (const std::string& path : selection.plugins) {
-    for (const std::string& name : load_plugin(path)) {
+    for (const std::string& name : load_plugin(path, selection.options)) {
       if (selection.names.empty()) wanted.emplace_back(name, "--plugin " + path);
     }
   }
   std::vector<SelectedBackend> selected;
   for (const auto& [name, flag] : wanted) {
-    for (const auto& backend : open_backends(name, {selection.cuda_arch})) {
+    for (const auto& backend : open_backends(name, selection.options)) {
       if (find_named(selected, backend->name()) == selected.end())
         selected.push_back({.backend = backend, .name = backend->name(), .asked_by = flag});
     }
   }
-  if (!selection.baseline.empty()) add_baseline(selection.baseline, selected);
-  if (!selection.fallback.empty()) open_backends(selection.fallback);  // to refuse it early
+  if (!selection.baseline.empty()) add_baseline(selection.baseline, selection.options, selected);
+  // To refuse it early.
+  if (!selection.fallback.empty()) open_backends(selection.fallback, selection.options);
   for (SelectedBackend& backend : selected) backend.fallback = selection.fallback;
   return selected;
+}
+
+void compile_plugins(BackendSelection& selection) {
+  for (const std::string& path : selection.plugins) compile_plugin(path, selection.options);
+  compile_plugin(selection.baseline, selection.options);
 }
 
 std::vector<BackendListing> list_with_plugins(const std::vector<std::string>& plugins) {

@@ -15,7 +15,7 @@ struct BackendSelection {
   std::vector<std::string> plugins;  // --plugin
   std::string baseline;              // --baseline
   std::string fallback;              // --fallback
-  std::string cuda_arch;
+  BackendOptions options;
   int64_t threads = 0;  // 0 leaves OpenMP's choice
 };
 
@@ -46,6 +46,9 @@ struct SelectedBackend {
 // The one place where the worker and the commands open back ends. Also sets the thread count.
 // Throws InputError if one is unknown or absent.
 std::vector<SelectedBackend> open_selection(const BackendSelection& selection);
+
+// So that a worker need not, each time that it starts.
+void compile_plugins(BackendSelection& selection);
 
 std::vector<BackendListing> list_with_plugins(const std::vector<std::string>& plugins);
 

@@ -128,7 +128,7 @@ class CaseRun {
       if (outcome.smallest) result.replay = case_text(*outcome.smallest);
       return;
     }
-    record_first(trial->check(), result);
+    result.counts = backend.device().count([&] { record_first(trial->check(), result); });
     result.cache_error = workload_->cache_error();
     if (request_.timed && device.timed && gets_time(entry)) {
       trial->prepare_timing();
@@ -136,11 +136,11 @@ class CaseRun {
     }
   }
 
-  void decline_last(const std::string& reason) {
+  void end_last(Status status, const std::string& reason) {
     CaseResult& result = entries_.back().result;
-    result.status = Status::unsupported;
+    result.status = status;
     result.reason = reason;
-    result.kernel.clear();
+    if (status == Status::unsupported) result.kernel.clear();
   }
 
   void time() {
@@ -253,6 +253,7 @@ class CaseRun {
     }
     if (entry.trial->times_staging()) timing.flags.emplace_back("staging");
     if (contender.throttled) timing.flags.emplace_back("throttled");
+    if (contender.waited_for_host) timing.flags.emplace_back("launch_time");
     return timing;
   }
 
@@ -276,7 +277,11 @@ std::vector<CaseResult> run_case(const CaseRequest& request,
     try {
       run.check(place, selected[place]);
     } catch (const Declined& declined) {
-      run.decline_last(declined.what());
+      run.end_last(Status::unsupported, declined.what());
+    } catch (const NotEmulated& refusal) {
+      run.end_last(Status::unsupported, refusal.what());
+    } catch (const EmulatedFault& fault) {
+      run.end_last(Status::errored, fault.what());
     }
   }
   run.time();

@@ -98,6 +98,12 @@ void case_fields(auto& result, const auto& field) {
          cache_error, gate);
 }
 
+void count_fields(auto& counts, const auto& field) {
+  FIELDS(counts, kernel, launches, blocks, global_bytes, distinct_bytes, asynchronous_bytes,
+         uncoalesced_sectors, uncoalesced_at, bank_conflicts, bank_conflicts_at, tensor_flops,
+         other_flops, threads, shared_bytes, registers, spill_bytes, occupancy);
+}
+
 void context_fields(auto& context, const auto& field) {
   FIELDS(context, date, host_name, cpu, num_cpus, threads, devices, backends, asked_for, compiler,
          version, commit, seed, command, timed, run_id, sweep_id);
@@ -116,6 +122,13 @@ void to_json(ResultJson& json, const Ratio& ratio) { ratio_fields(ratio, FieldWr
 void from_json(const ResultJson& json, Ratio& ratio) { ratio_fields(ratio, FieldReader{json}); }
 void to_json(ResultJson& json, const OpResult& op) { op_fields(op, FieldWriter{json}); }
 void from_json(const ResultJson& json, OpResult& op) { op_fields(op, FieldReader{json}); }
+
+void emulator::to_json(ResultJson& json, const KernelCounts& counts) {
+  count_fields(counts, FieldWriter{json});
+}
+void emulator::from_json(const ResultJson& json, KernelCounts& counts) {
+  count_fields(counts, FieldReader{json});
+}
 
 void to_json(ResultJson& json, const Judgement& judgement) {
   json["verdict"] = name_of(judgement.change);
@@ -164,6 +177,7 @@ void to_json(ResultJson& json, const CaseResult& result) {
   json["backend"] = result.backend;
   json["status"] = name_of(result.status);
   case_fields(result, FieldWriter{json});
+  if (!result.counts.empty()) json["counts"] = result.counts;
   if (result.timing) timing_fields(*result.timing, FieldWriter{json});
 }
 
@@ -173,6 +187,7 @@ void from_json(const ResultJson& json, CaseResult& result) {
   result.backend = reader.required("backend");
   result.status = reader.choice<Status>("status", kStatusNames);
   case_fields(result, reader);
+  reader("counts", result.counts);
   if (!reader.has("median_s")) return;
   Timing& timing = result.timing.emplace();
   timing_fields(timing, reader);

@@ -21,6 +21,11 @@ inline const char* verdict_word(bool failed, const std::optional<std::string>& s
   return failed ? "fail" : shortfall ? "not_judged" : "pass";
 }
 
+namespace emulator {
+void to_json(ResultJson& json, const KernelCounts& counts);
+void from_json(const ResultJson& json, KernelCounts& counts);
+}  // namespace emulator
+
 void to_json(ResultJson& json, const Case& c);
 void from_json(const ResultJson& json, Case& c);
 void to_json(ResultJson& json, const Judgement& judgement);

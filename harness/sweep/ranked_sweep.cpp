@@ -48,7 +48,8 @@ class SharedBackend final : public Backend, public Device {
     const auto enqueue = [this] { ranks_.lead([this] { ranks_.in_step(*enqueue_); }); };
     TimeSample slowest;
     for (const TimeSample& sample : ranks_.gather(own_.device().time(enqueue)))
-      slowest = {std::max(slowest.seconds, sample.seconds), slowest.throttled || sample.throttled};
+      slowest = {std::max(slowest.seconds, sample.seconds), slowest.throttled || sample.throttled,
+                 slowest.waited_for_host || sample.waited_for_host};
     return slowest;
   }
 

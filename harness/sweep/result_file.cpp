@@ -116,6 +116,8 @@ std::string compact_result_json(const RunResult& run) {
       {{"plumbline_version", kResultVersion}, {"context", run.context}, {"cases", run.cases}});
 }
 
+std::string counts_json(const std::vector<KernelCounts>& counts) { return json_text(counts); }
+
 RunResult parse_result(std::string_view text, const std::string& source) {
   if (text.empty()) throw InputError(source + ": the file is empty");
   require_json(source, text, "a result in JSON");

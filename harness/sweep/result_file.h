@@ -15,6 +15,9 @@ std::string result_json(const RunResult& run);
 // The same on one line and without `benchmarks`, which can be made again from `cases`.
 std::string compact_result_json(const RunResult& run);
 
+// As a case's `counts`.
+std::string counts_json(const std::vector<KernelCounts>& counts);
+
 // Throws InputError naming `source` and the cause.
 RunResult parse_result(std::string_view text, const std::string& source);
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/backends/device.h"
 #include "harness/cases/case.h"
 #include "harness/suites/selection.h"
 #include "harness/sweep/statistics.h"
@@ -64,7 +65,7 @@ struct Timing {
   Roofs roofs;
   std::string bound;  // "memory" or "compute"
   double roofline_fraction = 0;
-  std::vector<std::string> flags;  // "above_roof", "noisy", "throttled", "staging"
+  std::vector<std::string> flags;  // see flag_explanations
   std::vector<OpResult> ops;
   // Of a layer split among ranks: the sum of its other ops' times, and of its all-reduces'.
   std::optional<double> compute_s, communication_s;
@@ -96,7 +97,8 @@ struct CaseResult {
   int64_t state_bytes = 0;
   std::optional<double> cache_error;  // see Workload
   std::optional<Timing> timing;
-  std::optional<Judgement> gate;  // against --baseline
+  std::vector<KernelCounts> counts;  // of a sweep on the emulator
+  std::optional<Judgement> gate;     // against --baseline
 
   // What identifies it from run to run: the case's name, then "/backend:cpu".
   std::string name() const;

@@ -20,6 +20,7 @@ struct Contender {
   int64_t calls_per_sample = 1;
   std::vector<double> samples;  // seconds per call, one for each round
   bool throttled = false;
+  bool waited_for_host = false;
 };
 
 struct RoofReading {

@@ -16,12 +16,12 @@ namespace {
 constexpr double kLongCallSeconds = 0.01;
 constexpr double kContendedShare = 0.1;
 
-double seconds_per_call(const Contender& contender, int64_t calls, bool& throttled) {
-  const TimeSample sample = contender.device->time([&] {
+TimeSample time_per_call(const Contender& contender, int64_t calls) {
+  TimeSample sample = contender.device->time([&] {
     for (int64_t i = 0; i < calls; ++i) contender.call();
   });
-  throttled |= sample.throttled;
-  return std::max(sample.seconds / static_cast<double>(calls), 1e-12);
+  sample.seconds = std::max(sample.seconds / static_cast<double>(calls), 1e-12);
+  return sample;
 }
 
 class Sampler {
@@ -31,9 +31,8 @@ class Sampler {
       return std::clamp<int64_t>(contender.most_calls / 3 * 2, 1, calls_per_sample(seconds));
     };
     const auto trial_run = [&](int64_t calls) {
-      bool ignored = false;
       contender.enter();
-      return seconds_per_call(contender, calls, ignored);
+      return time_per_call(contender, calls).seconds;
     };
     double fastest = trial_run(1);
     for (int attempt = 0; attempt < 3 && fastest < 10 * kLongCallSeconds; ++attempt)
@@ -46,11 +45,17 @@ class Sampler {
   // The warm-up wakes this contender's threads, and lets the last one's fall asleep.
   double sample() const {
     Contender& contender = *contender_;
-    contender.enter();
-    bool ignored = false;
-    if (warm_up_calls_ > 0) seconds_per_call(contender, warm_up_calls_, ignored);
-    return contender.samples.emplace_back(
-        seconds_per_call(contender, contender.calls_per_sample, contender.throttled));
+    int64_t& calls = contender.calls_per_sample;
+    for (;; calls /= 2) {
+      contender.enter();
+      if (warm_up_calls_ > 0) time_per_call(contender, std::min(warm_up_calls_, calls));
+      const TimeSample sample = time_per_call(contender, calls);
+      // Fewer calls may all be queued before the device stops waiting for them.
+      if (sample.waited_for_host && calls > 1) continue;
+      contender.throttled |= sample.throttled;
+      contender.waited_for_host |= sample.waited_for_host;
+      return contender.samples.emplace_back(sample.seconds);
+    }
   }
 
  private:

@@ -24,6 +24,7 @@ ResultJson ask(WorkerProcess& worker, const ResultJson& request, double timeout_
 
 Supervisor::Supervisor(WorkerSettings settings) : settings_(std::move(settings)) {
   if (settings_.ranked == nullptr) {
+    compile_plugins(settings_.backends);
     start_worker();
     return;
   }

@@ -20,6 +20,7 @@ std::string sweep_fingerprint(const SweepPlan& plan, const RunContext& context) 
   const BackendSelection& selection = plan.worker.backends;
   std::string text = fmt::format("{} {} {} {} {}", context.commit, plan.seed, plan.timed,
                                  selection.threads, fmt::join(context.backends, " "));
+  if (selection.options.emulate) text += " emulated " + selection.options.cuda_arch;
   for (const Case& c : plan.cases) text += c.name();
   std::vector<std::string> libraries = selection.plugins;
   libraries.push_back(selection.baseline);

@@ -15,7 +15,8 @@ int run_worker();
 // What a supervisor and its worker tell each other. Both are one program, so a message is just a
 // list of a struct's fields.
 inline auto message_fields(BackendSelection& s) {
-  return std::tie(s.names, s.plugins, s.baseline, s.fallback, s.cuda_arch, s.threads);
+  return std::tie(s.names, s.plugins, s.baseline, s.fallback, s.options.cuda_arch,
+                  s.options.emulate, s.options.compiled, s.threads);
 }
 inline auto message_fields(BackendSummary& s) {
   return std::tie(s.name, s.baseline_of, s.peer, s.device, s.asked_by);

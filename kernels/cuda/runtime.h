@@ -1,7 +1,7 @@
 #pragma once
 
-// What launch logic needs of a device. gpu/ implements it with the CUDA runtime and emulator/ on
-// the CPU, so everything above this line is the same code for both.
+// What launch logic needs of a device. gpu/ implements it with the CUDA runtime, and the harness
+// with the emulator, so everything above this line is the same code for both.
 
 #include <array>
 #include <cstddef>
@@ -62,14 +62,13 @@ class Runtime {
 
   template <class Args>
   void launch(void (*kernel)(Args), const Grid& grid, const Args& args) {
-    enqueue({reinterpret_cast<const void*>(kernel), &args, [&] { kernel(args); }}, grid);
+    enqueue({reinterpret_cast<const void*>(kernel), &args}, grid);
   }
 
  protected:
   struct Call {
     const void* kernel;
     const void* args;
-    std::function<void()> on_host;  // one thread's work, for the emulator
   };
   virtual void enqueue(const Call& call, const Grid& grid) = 0;
 };

@@ -9,6 +9,7 @@ void bind_noise(nanobind::module_& module);
 void bind_array_verdict(nanobind::module_& module);
 void bind_dump_verdict(nanobind::module_& module);
 void bind_op_verdict(nanobind::module_& module);
+void bind_emulator(nanobind::module_& module);
 void bind_problem(nanobind::module_& module);
 
 }  // namespace plumbline

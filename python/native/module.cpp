@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include "harness/backends/cuda_loader.h"
 #include "harness/backends/plugin_backend.h"
 #include "harness/backends/registry.h"
 #include "harness/base/rounding_names.h"
@@ -26,9 +27,9 @@ namespace plumbline {
 namespace {
 
 // Looked up at each use: the harness's tables outlive the interpreter, so they hold no objects.
-nb::object call_registry(const char* function, const std::string& argument) {
+nb::object call_registry(const char* function, const auto&... arguments) {
   return call_python(
-      [&] { return nb::module_::import_("plumbline._registry").attr(function)(argument); });
+      [&] { return nb::module_::import_("plumbline._registry").attr(function)(arguments...); });
 }
 
 void register_python_backend(const std::string& name, const std::string& summary) {
@@ -116,9 +117,11 @@ void translate_input_error(const std::exception_ptr& thrown, void*) {
 NB_MODULE(_native, module) {
   using namespace plumbline;
   nb::register_exception_translator(translate_input_error);
-  set_script_loader([](const std::filesystem::path& file) {
-    return nb::cast<std::vector<std::string>>(call_registry("load_script", file));
+  set_script_loader([](const std::filesystem::path& file, const BackendOptions& options) {
+    return nb::cast<std::vector<std::string>>(
+        call_registry("load_script", file.string(), options.emulate, options.cuda_arch));
   });
+  before_gpu_module = [] { call_registry("before_gpu_module"); };
 
   module.def("main", run_command);
   module.def("run_suites", run_suites);
@@ -140,5 +143,6 @@ NB_MODULE(_native, module) {
   bind_array_verdict(module);
   bind_dump_verdict(module);
   bind_op_verdict(module);
+  bind_emulator(module);
   bind_problem(module);
 }

@@ -13,6 +13,7 @@
 #include "harness/backends/plugin_op.h"
 #include "harness/base/rounding_names.h"
 #include "harness/sweep/case_runner.h"
+#include "python/native/emulating_host.h"
 
 namespace nb = nanobind;
 
@@ -73,7 +74,10 @@ class PythonKernel : public Kernel {
 class PythonBackend : public Backend {
  public:
   explicit PythonBackend(nb::handle backend)
-      : backend_(nb::borrow(backend)), cuda_(flag("cuda")), device_(open_plugin_device(cuda_)) {}
+      : backend_(nb::borrow(backend)), cuda_(flag("cuda")), device_(open_plugin_device(cuda_)) {
+    const auto arch = nb::cast<std::string>(nb::getattr(backend_, "emulated_arch", nb::str("")));
+    if (!arch.empty()) device_ = std::make_shared<EmulatingHost>(arch);
+  }
 
   std::string name() const override { return nb::cast<std::string>(backend_.attr("name")); }
   Device& device() override { return *device_; }
@@ -155,6 +159,9 @@ void rethrow_for_harness(nb::python_error& error) {
   if (error.matches(PyExc_KeyboardInterrupt)) throw std::move(error);
   const nb::module_ errors = nb::module_::import_("plumbline._errors");
   if (error.matches(errors.attr("InputError"))) throw InputError(nb::str(error.value()).c_str());
+  if (error.matches(nb::module_::import_("plumbline._native").attr("KernelFault"))) {
+    throw EmulatedFault(nb::str(error.value()).c_str());
+  }
   const auto text = nb::cast<std::string>(errors.attr("describe")(error.value()));
   if (error.matches(PyExc_NotImplementedError)) throw Declined(text);
   throw std::runtime_error(text);

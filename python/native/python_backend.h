@@ -19,8 +19,8 @@ nanobind::dict torch_operands(const Op& op, bool cuda);
 std::shared_ptr<Backend> make_python_backend(nanobind::handle backend);
 
 // Throws a Python exception as the harness expects it: an InputError as ours, NotImplementedError
-// as Declined, and any other as one line that says where it was raised. KeyboardInterrupt stays
-// what it is.
+// as Declined, the emulator's fault as it was, and any other as one line that says where it was
+// raised. KeyboardInterrupt stays what it is.
 [[noreturn]] void rethrow_for_harness(nanobind::python_error& error);
 
 auto call_python(const auto& work) {

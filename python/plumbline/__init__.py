@@ -2,6 +2,7 @@
 
 from pathlib import Path as _Path
 
+from plumbline._emulated.emulation import emulate
 from plumbline._errors import InputError
 from plumbline._families.blocks.export import export
 from plumbline._generator import generate
@@ -17,6 +18,7 @@ __all__ = [
     "Verdict",
     "assert_matches",
     "check",
+    "emulate",
     "export",
     "generate",
     "include_dir",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from plumbline._emulated.emulation import on_emulator
 from plumbline._errors import InputError, require
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class PlannedKernel:
         rounding: str,
         bind: Callable[[], tuple[str, list[Call]]],
         stream: int | None,
+        emulated_arch: str = "",
     ) -> None:
         import torch
 
@@ -86,14 +88,16 @@ class PlannedKernel:
         self._bind = bind
         self._calls: list[Call] = []
         self._plain_tensor = torch.Tensor
-        self._on_stream: Callable[[], Any] = contextlib.nullcontext
-        if stream is not None:
-            self._on_stream = functools.partial(
+        self._on_device: Callable[[], Any] = contextlib.nullcontext
+        if emulated_arch:
+            self._on_device = functools.partial(on_emulator, emulated_arch)
+        elif stream is not None:
+            self._on_device = functools.partial(
                 torch.cuda.stream, torch.cuda.ExternalStream(stream)
             )
 
     def prepare(self) -> None:
-        with self._on_stream():
+        with self._on_device():
             first = not self._calls
             self.name, self._calls = self._bind()
             # Stand-ins, so that even the first run gets memory whose pages are already mapped.
@@ -101,7 +105,7 @@ class PlannedKernel:
                 call.result = [out.new_zeros(out.numel() + _SLACK) for out in call.outputs]
 
     def run(self) -> None:
-        with self._on_stream():
+        with self._on_device():
             for call in self._calls:
                 call.result = None  # first, so that the allocator can hand its memory out again
                 call.result = call.function()
@@ -109,7 +113,7 @@ class PlannedKernel:
                     call.settle()
 
     def collect(self) -> None:
-        with self._on_stream():
+        with self._on_device():
             for call in self._calls:
                 call.collect()
 

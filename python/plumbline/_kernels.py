@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from plumbline._arguments import FINITE, arguments_by_op
 from plumbline._backend import Call, Operands, PlannedKernel
+from plumbline._emulated.emulation import current_architecture
 from plumbline._errors import InputError, require_known
 from plumbline._layouts import Layout
 from plumbline._verdict import rounding_text
@@ -30,7 +31,7 @@ class UserKernel:
     function: Callable[..., Any]
     op: str
     backend: str
-    cuda: bool
+    device: str
     peer: bool
     rounding: str
     dtypes: Sequence[str]
@@ -101,14 +102,15 @@ class UserKernel:
         missing = [name for name in needed if name not in self.named]
         return f"it takes no {', '.join(missing)}" if missing else None
 
-    def plan(self, operands: Operands, stream: int | None) -> PlannedKernel:
+    def plan(self, operands: Operands, stream: int | None, arch: str) -> PlannedKernel:
         name = getattr(self.function, "__name__", self.op)
 
         def bind() -> tuple[str, list[Call]]:
             return name, [self._call(each) for each in self._arguments.calls(operands)]
 
         copies = self._layout is not _AS_IT_IS or self.in_place or self.prepare
-        return PlannedKernel(name, self.rounding, bind if copies else functools.cache(bind), stream)
+        binding = bind if copies else functools.cache(bind)
+        return PlannedKernel(name, self.rounding, binding, stream, arch)
 
     def _prepared(self, given: Operands) -> Any:
         """It is not timed, so of the activations it sees the shapes alone, and cannot do the op."""
@@ -158,11 +160,14 @@ class UserKernel:
 class UserBackend:
     """The kernels that share a name."""
 
-    def __init__(self, kernels: Sequence[UserKernel]) -> None:
+    def __init__(self, kernels: Sequence[UserKernel], emulate: bool, arch: str) -> None:
         self.name = kernels[0].backend
-        self.cuda, self.peer = kernels[0].cuda, kernels[0].peer
+        device, self.peer = kernels[0].device, kernels[0].peer
+        self.cuda = device == "cuda" and not emulate
+        is_emulated = device != "cpu" and not self.cuda
+        self.emulated_arch = (arch or current_architecture()) if is_emulated else ""
         self._kernels = {kernel.op: kernel for kernel in kernels}
-        if any((kernel.cuda, kernel.peer) != (self.cuda, self.peer) for kernel in kernels):
+        if any((kernel.device, kernel.peer) != (device, self.peer) for kernel in kernels):
             raise InputError(f"the kernels named '{self.name}' differ in `device` or in `peer`")
         if len(self._kernels) < len(kernels):
             raise InputError(f"two kernels for the same op are both named '{self.name}'")
@@ -177,16 +182,20 @@ class UserBackend:
         return self._kernels[op].refusal(dtype, shapes, in_use)
 
     def plan(self, op: str, operands: Operands, stream: int | None) -> PlannedKernel:
-        return self._kernels[op].plan(operands, stream)
+        return self._kernels[op].plan(operands, stream, self.emulated_arch)
 
 
 # While a plugin file runs, its kernels gather in the last of these lists.
 collectors: list[list[UserKernel]] = []
 
 
-def backends_of(kernels: Sequence[UserKernel]) -> list[UserBackend]:
+def backends_of(
+    kernels: Sequence[UserKernel], emulate: bool = False, arch: str = ""
+) -> list[UserBackend]:
+    """The last two are those of --emulate and --cuda-arch."""
     names = dict.fromkeys(kernel.backend for kernel in kernels)
-    return [UserBackend([each for each in kernels if each.backend == name]) for name in names]
+    groups = ([each for each in kernels if each.backend == name] for name in names)
+    return [UserBackend(group, emulate, arch) for group in groups]
 
 
 def _settings(parameters: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
@@ -229,7 +238,8 @@ def kernel(
     """Offers a function of torch tensors as the back end `name`'s kernel for `op`.
 
     The function gets the arguments that it names, and a case that needs another is unsupported for
-    it. `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
+    it. `device` is "cpu", "cuda", or "cuda-emulated" for CPU tensors inside `plumbline.emulate`.
+    `rounding` is "eager", "fused", "none" or a list of rounding points. A `peer` is timed
     even when wrong. `accepts` opts in to paged or quantised caches ("page_table", "q_lens", "int8",
     "fp8"), to a "wide_residual" and to weight formats, by their names; "only_finite_slots" opts out
     of NaN in unused cache slots. docs/ops.md lists each op's arguments.
@@ -243,7 +253,7 @@ def kernel(
         example = next(iter(arguments_by_op()))
         raise InputError(f'name the op, as in @plumbline.kernel("{example}")')
     require_known("op", op, arguments_by_op())
-    require_known("device", device, ("cpu", "cuda"))
+    require_known("device", device, ("cpu", "cuda", "cuda-emulated"))
     accepted = re.findall(r"\w+", dtypes) if isinstance(dtypes, str) else list(dtypes)
     for dtype in accepted:
         require_known("dtype", dtype, _DTYPES)
@@ -251,7 +261,7 @@ def kernel(
     points = rounding_text(rounding)
     if isinstance(in_place, str):
         in_place = {in_place: arguments_by_op()[op].returns.split()[0]}
-    options = (device == "cuda", peer, points, accepted, opt_ins, layout, in_place or {}, prepare)
+    options = (device, peer, points, accepted, opt_ins, layout, in_place or {}, prepare)
     settings = _settings(parameters or {})
 
     def decorate(function: Function) -> Function:

@@ -129,3 +129,49 @@ def run_problem(
 ) -> int: ...
 def cache_bytes(cuda: bool, /) -> int: ...
 def free_memory() -> int: ...
+
+class KernelFault(RuntimeError): ...
+
+class Chip:
+    arch: int
+    name: str
+    multiprocessors: int
+    shared_bytes: int
+
+def chip_of(arch: int, /) -> Chip: ...
+def machine_code_of(cubin: bytes, kernel: str, /) -> tuple[int, int]: ...
+
+class EmulatedKernel:
+    def __init__(self, arch: int, ptx: str, cubin: bytes, name: str, /) -> None: ...
+    def launch(
+        self,
+        arguments: list[bytes],
+        grid: tuple[int, int, int],
+        threads: int,
+        cluster: int,
+        shared_bytes: int,
+        cooperative: bool,
+        counted: bool,
+        find_memory: Callable[[int], tuple[int, int] | None],
+    ) -> None: ...
+
+class GlobalMemory:
+    address: int
+
+def allocate_global(size: int, name: str, /) -> GlobalMemory: ...
+def map_global(address: int, size: int, name: str, /) -> GlobalMemory: ...
+def make_tensor_map(
+    address: int,
+    type: int,
+    sizes: list[int],
+    byte_strides: list[int],
+    box: list[int],
+    swizzle: int,
+    fills_with_nan: bool,
+    /,
+) -> bytes: ...
+
+class Counting:
+    def close(self) -> None: ...
+    def json(self) -> str: ...
+    def table(self) -> str: ...

@@ -1,5 +1,6 @@
 """Tells the harness of the back ends that live in Python."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from plumbline import _kernels, _native
 from plumbline._backend import Backend, start_torch
+from plumbline._emulated.emulation import current_architecture, on_emulator, require_triton
 from plumbline._errors import InputError, describe
 from plumbline._peers.peer_table import PEERS, open_peer
 
@@ -26,7 +28,15 @@ def open_backend(name: str) -> Backend:
 
 def started(backend: Backend) -> Backend:
     start_torch(cuda=backend.cuda)
+    if getattr(backend, "emulated_arch", ""):
+        require_triton()
     return backend
+
+
+def before_gpu_module() -> None:
+    """Called by the harness. A process has one cuBLASLt, and torch works only with its own."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch")
 
 
 def _run_file(path: Path) -> None:
@@ -43,14 +53,16 @@ def _run_file(path: Path) -> None:
         raise InputError(describe(error)) from error
 
 
-def load_script(path: str) -> list[str]:
+def load_script(path: str, emulate: bool, arch: str) -> list[str]:
     """Called by the harness for `--plugin FILE.py`."""
     start_torch(cuda=False)
     _kernels.collectors.append([])
     try:
-        _run_file(Path(path))
+        # Its imports may ask which GPU there is.
+        with on_emulator(arch or current_architecture()) if emulate else contextlib.nullcontext():
+            _run_file(Path(path))
     finally:
-        backends = _kernels.backends_of(_kernels.collectors.pop())
+        backends = _kernels.backends_of(_kernels.collectors.pop(), emulate, arch)
     if not backends:
         raise InputError("it has no function decorated with @plumbline.kernel")
     for backend in backends:

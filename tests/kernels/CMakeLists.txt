@@ -2,5 +2,7 @@
 file(GLOB cuda_tools ${PROJECT_SOURCE_DIR}/build-cuda-tools/lib/python*/site-packages)
 
 add_subdirectory(cpu)
-add_subdirectory(cuda)
-add_subdirectory(emulator)
+if(CMAKE_CUDA_COMPILER)
+  add_subdirectory(cuda)
+  add_subdirectory(emulator)
+endif()

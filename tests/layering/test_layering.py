@@ -54,8 +54,6 @@ def allowed(folder, path):
     # A module uses the generic code that it plugs into, which reaches it only through a table.
     if folder.startswith("harness/") and (MODULE.match(path) or path.endswith("/op_kit.h")):
         folder = max(folder, "harness/trial", key=ORDER.index)
-    if folder == "kernels/emulator":
-        return {"kernels/api", "kernels/cuda", folder}
     if folder in BASE:
         return {"kernels/api", folder}
     layers = set(ORDER[: ORDER.index(folder) + 1])

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 import torch
@@ -114,3 +115,15 @@ def test_the_matmul_form_overflows_in_fp16_and_is_called_wrong(check):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend, "fastest", lambda forms, cuda: "matmul_folded")
         assert check("torch", "attention", **axes).failures
+
+
+def test_torch_is_loaded_before_the_gpus_module(build, tmp_path, command, monkeypatch):
+    """A process has one cuBLASLt, and torch may not work with ours. The driver is a mock."""
+    if not (build / "lib/plumbline/cuda.so").exists():
+        pytest.skip("built without the CUDA Toolkit")
+    (tmp_path / "driver.c").write_text("int cuInit(unsigned flags) { return 0; }")
+    subprocess.run(["cc", "-shared", "driver.c", "-o", "libcuda.so.1"], cwd=tmp_path, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("LD_DEBUG", "files")
+    loaded = command("--suite", "rope", "--backend", "cuda").stderr
+    assert 0 <= loaded.find("libtorch") < loaded.find("plumbline/cuda.so")

@@ -6,8 +6,8 @@ namespace plumbline {
 namespace {
 
 EmulatedDevice& emulated_device(cuda::Arch arch) {
-  static EmulatedDevice ampere(cuda::emulator::small_chip(cuda::Arch::sm80));
-  static EmulatedDevice hopper(cuda::emulator::small_chip(cuda::Arch::sm90a));
+  static EmulatedDevice ampere(cuda::small_chip(cuda::Arch::sm80));
+  static EmulatedDevice hopper(cuda::small_chip(cuda::Arch::sm90a));
   return arch == cuda::Arch::sm80 ? ampere : hopper;
 }
 
@@ -17,7 +17,12 @@ constexpr CudaModule kEmulatedModule = {
     },
     [](cuda::Wrapper wrapper, DType dtype) {
       return cuda::run_wrapper_probe(emulated_device(cuda::Arch::sm90a).runtime(), wrapper, dtype);
-    }};
+    },
+    [](cuda::Arch arch) -> Device& {
+      emulator::use_chip(cuda::whole_chip(arch));
+      return emulated_device(arch);
+    },
+    emulator::open_library};
 
 }  // namespace
 

@@ -40,7 +40,7 @@ class GpuDevice final : public CudaDevice {
 
   TimeSample time(const std::function<void()>& enqueue) override {
     const cuda::GpuTimer::Sample sample = timer_.time(enqueue, replays_);
-    return {sample.seconds, throttle_.throttled(sample.clock_ghz)};
+    return {sample.seconds, throttle_.throttled(sample.clock_ghz), sample.waited_for_host};
   }
 
   std::vector<RoofProbe> probes(Roof roof, DType dtype) override {

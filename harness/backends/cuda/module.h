@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,6 +20,10 @@ struct CudaModule {
                                    std::optional<cuda::Arch> arch);
   // See run_wrapper_probe.
   std::vector<float> (*probe)(cuda::Wrapper wrapper, DType dtype);
+
+  // The emulator's alone. Plugins run on the chip of the device that was last asked for.
+  Device& (*plugin_device)(cuda::Arch arch) = nullptr;
+  void* (*open_library)(const std::filesystem::path& file) = nullptr;
 };
 
 // A module's one visible symbol.

@@ -2,7 +2,7 @@
 // V loads while Q K^T and the softmax are computed, and the next K while P V is.
 
 #include "kernels/cuda/attention/key_tiles.cuh"
-#include "kernels/cuda/attention/tile_order.cuh"
+#include "kernels/cuda/attention/tile_order.h"
 
 namespace plumbline::cuda {
 namespace {

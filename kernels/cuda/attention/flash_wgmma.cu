@@ -4,11 +4,17 @@
 // own P V of the step before, and the warpgroups take turns to issue their products.
 
 #include "kernels/cuda/attention/online_softmax.cuh"
-#include "kernels/cuda/attention/tile_order.cuh"
+#include "kernels/cuda/attention/tile_order.h"
 #include "kernels/cuda/device/tma_ring.cuh"
 
 namespace plumbline::cuda {
 namespace {
+
+// A resident block's item in each round. Odd rounds deal backwards, to even out the slope.
+PLUMBLINE_DEVICE int dealt_item(int round) {
+  return round * grid_blocks() +
+         (round % 2 == 0 ? block_index() : grid_blocks() - 1 - block_index());
+}
 
 constexpr int kConsumerThreads = 2 * kWarpgroupThreads;
 constexpr int kHopperThreads = kWarpgroupThreads + kConsumerThreads;

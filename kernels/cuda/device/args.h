@@ -4,6 +4,12 @@
 
 #include "kernels/api/dtype.h"
 
+#ifdef __CUDACC__
+#define PLUMBLINE_HOST_AND_DEVICE __host__ __device__ inline
+#else
+#define PLUMBLINE_HOST_AND_DEVICE inline
+#endif
+
 namespace plumbline::cuda {
 
 // A kernel takes one struct. Each .cu file gives out its kernels through a plain function, so that

@@ -45,7 +45,8 @@ LtDescriptors::Layout lt_layout(const GemmMatrix& matrix, int64_t batch) {
 
 class LtPlan final : public GemmPlan {
  public:
-  LtPlan(cublasLtHandle_t handle, cudaStream_t stream, const Gemm& gemm, int64_t workspace_limit)
+  LtPlan(cublasLtHandle_t handle, const cudaStream_t& stream, const Gemm& gemm,
+         int64_t workspace_limit)
       : handle_(handle), stream_(stream), lt_(gemm, workspace_limit) {
     int found = 0;
     check_lt(cublasLtMatmulAlgoGetHeuristic(handle, lt_.operation.get(), lt_.a.get(), lt_.b.get(),
@@ -73,7 +74,7 @@ class LtPlan final : public GemmPlan {
 
  private:
   cublasLtHandle_t handle_;
-  cudaStream_t stream_;
+  const cudaStream_t& stream_;
   LtDescriptors lt_;
   cublasLtMatmulHeuristicResult_t choice_{};
 };
@@ -117,7 +118,7 @@ LtHandle make_lt_handle() {
   return LtHandle(handle);
 }
 
-std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t handle, cudaStream_t stream,
+std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t handle, const cudaStream_t& stream,
                                              const Gemm& gemm, int64_t workspace_limit) {
   return std::make_shared<LtPlan>(handle, stream, gemm, workspace_limit);
 }

@@ -23,8 +23,9 @@ struct LtDescriptors {
 using LtHandle = Owned<cublasLtHandle_t, cublasLtDestroy>;
 LtHandle make_lt_handle();
 
-// With the algorithm that cuBLASLt's heuristic ranks first. The handle and stream must outlive it.
-std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t handle, cudaStream_t stream,
+// With the algorithm that cuBLASLt's heuristic ranks first. It runs on whatever `stream` then
+// holds. That and the handle must outlive it.
+std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t handle, const cudaStream_t& stream,
                                              const Gemm& gemm, int64_t workspace_limit);
 
 }  // namespace plumbline::cuda

@@ -27,10 +27,8 @@ GpuRuntime::GpuRuntime(std::optional<Arch> arch) {
            .gemm_workspace_bytes = (properties.major >= 9 ? 32 : 4) << 20};
 
   // A blocking stream, so that a user's kernel on the default stream is still ordered with it.
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreate(&stream), "cudaStreamCreate");
-  stream_.reset(stream);
-  lt_handle_ = make_lt_handle();
+  check(cudaStreamCreate(&stream_), "cudaStreamCreate");
+  own_stream_.reset(stream_);
 }
 
 Buffer GpuRuntime::allocate(int64_t bytes) {
@@ -79,18 +77,19 @@ TensorMap GpuRuntime::tensor_map(const TensorMapLayout& layout) {
 
 std::shared_ptr<const GemmPlan> GpuRuntime::plan_gemm(const Gemm& gemm) {
   return gemms_.find_or(gemm, [&] {
-    return make_lt_plan(lt_handle_.get(), stream(), gemm, chip_.gemm_workspace_bytes);
+    if (!lt_handle_) lt_handle_ = make_lt_handle();
+    return make_lt_plan(lt_handle_.get(), stream_, gemm, chip_.gemm_workspace_bytes);
   });
 }
 
 void GpuRuntime::enqueue(const Call& call, const Grid& grid) {
-  // A kernel that needs more than the default always needs the same amount.
   constexpr int kDefaultSharedBytes = 48 << 10;
-  if (grid.shared_bytes > kDefaultSharedBytes && !large_kernels_.contains(call.kernel)) {
+  int& allowed = allowed_shared_bytes_.try_emplace(call.kernel, kDefaultSharedBytes).first->second;
+  if (grid.shared_bytes > allowed) {
     check(cudaFuncSetAttribute(call.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                grid.shared_bytes),
           "cudaFuncSetAttribute");
-    large_kernels_.insert(call.kernel);
+    allowed = grid.shared_bytes;
   }
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "kernels/cuda/gemm_cache.h"
@@ -24,7 +24,9 @@ class GpuRuntime final : public Runtime {
   std::shared_ptr<const GemmPlan> plan_gemm(const Gemm& gemm) override;
 
   const std::string& name() const { return name_; }
-  cudaStream_t stream() const { return stream_.get(); }
+  cudaStream_t stream() const { return stream_; }
+  // In place of its own, for a plugin.
+  void use_stream(cudaStream_t stream) { stream_ = stream; }
 
  private:
   void enqueue(const Call& call, const Grid& grid) override;
@@ -32,10 +34,11 @@ class GpuRuntime final : public Runtime {
 
   Chip chip_;
   std::string name_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  LtHandle lt_handle_;
+  Owned<cudaStream_t, cudaStreamDestroy> own_stream_;
+  cudaStream_t stream_ = nullptr;
+  LtHandle lt_handle_;  // made for the first product
   GemmCache gemms_;
-  std::set<const void*> large_kernels_;  // those already allowed their shared memory
+  std::map<const void*, int> allowed_shared_bytes_;  // by kernel
 };
 
 }  // namespace plumbline::cuda

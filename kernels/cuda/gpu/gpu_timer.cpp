@@ -61,7 +61,7 @@ GpuTimer::Sample GpuTimer::time_queued(const std::function<void()>& enqueue) {
   check(cudaStreamSynchronize(runtime_.stream()), "cudaStreamSynchronize");
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "cudaEventElapsedTime");
-  return {milliseconds / 1e3, mailbox_->clock_ghz};
+  return {milliseconds / 1e3, mailbox_->clock_ghz, mailbox_->expired == ticket_};
 }
 
 }  // namespace plumbline::cuda

@@ -13,7 +13,8 @@ class GpuTimer {
  public:
   struct Sample {
     double seconds;
-    double clock_ghz;  // right after the work
+    double clock_ghz;      // right after the work
+    bool waited_for_host;  // the gate expired, so `seconds` may include launches
   };
 
   explicit GpuTimer(GpuRuntime& runtime);

@@ -6,7 +6,10 @@ namespace {
 
 __global__ void hold_stream(TimerArgs args) {
   const uint64_t start = nanoseconds();
-  while (args.mailbox->released != args.ticket && nanoseconds() - start < 20'000'000) {
+  while (args.mailbox->released != args.ticket) {
+    if (nanoseconds() - start < 20'000'000) continue;
+    args.mailbox->expired = args.ticket;
+    return;
   }
 }
 

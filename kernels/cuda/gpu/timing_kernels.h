@@ -9,6 +9,7 @@ namespace plumbline::cuda {
 // Host memory that the GPU sees too.
 struct TimerMailbox {
   volatile uint32_t released;  // the last ticket that the host let through
+  volatile uint32_t expired;   // the last that the gate stopped waiting for
   volatile float clock_ghz;
 };
 

@@ -4,7 +4,6 @@
 
 namespace plumbline::cuda {
 
-// Device code never dereferences a pointer itself, so that the emulator sees every access.
 template <class T>
 PLUMBLINE_DEVICE T load(const T* global) {
   return *global;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Warp-wide tensor-core instructions. emulator/fragments.h says which lane holds which element.
+// Warp-wide tensor-core instructions.
 
 #include <type_traits>
 

@@ -60,7 +60,6 @@ PLUMBLINE_DEVICE int fresh_thread_index() {
   return index;
 }
 
-// For timing kernels only, so it has no software model.
 PLUMBLINE_DEVICE uint64_t nanoseconds() {
   uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

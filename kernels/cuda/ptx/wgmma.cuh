@@ -38,7 +38,7 @@ PLUMBLINE_DEVICE void pin_registers(T (&fragment)[kBlocks][4]) {
 // clang-format off
 #define PLUMBLINE_D1(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
 #define PLUMBLINE_D4(i) \
-  PLUMBLINE_D1(i), PLUMBLINE_D1(i + 1), PLUMBLINE_D1(i + 2), PLUMBLINE_D1(i + 3)
+  PLUMBLINE_D1(i), PLUMBLINE_D1((i) + 1), PLUMBLINE_D1((i) + 2), PLUMBLINE_D1((i) + 3)
 #define PLUMBLINE_D_64 PLUMBLINE_D4(0), PLUMBLINE_D4(4)
 #define PLUMBLINE_D_128 PLUMBLINE_D_64, PLUMBLINE_D4(8), PLUMBLINE_D4(12)
 #define PLUMBLINE_NAMES_64 \

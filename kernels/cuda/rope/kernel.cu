@@ -7,7 +7,15 @@
 namespace plumbline::cuda {
 namespace {
 
+// A thread reads a chunk's kCount entries four at a time. Where that is 32 bytes, every second row
+// of the banks has their halves swapped, so that eight threads meet in no bank.
+template <int kCount>
+PLUMBLINE_DEVICE SharedAddress entry_at(SharedAddress table, int pair) {
+  return table + (kCount == 8 ? pair ^ (pair / 32 % 2 * 4) : pair) * sizeof(float);
+}
+
 // The angle is reduced in fp64, which keeps it exact at any position and avoids sinf's slow path.
+template <int kCount>
 PLUMBLINE_DEVICE void tabulate_rotation(const RopeArgs& args, int position, SharedAddress cosines,
                                         SharedAddress sines) {
   constexpr double kTurnsPerRadian = 0.15915494309189535;
@@ -21,8 +29,8 @@ PLUMBLINE_DEVICE void tabulate_rotation(const RopeArgs& args, int position, Shar
     float sine;
     float cosine;
     sincos_pi(rounded, sine, cosine);
-    store_shared(cosines + pair * sizeof(float), (cosine - lost * sine) * args.amplitude);
-    store_shared(sines + pair * sizeof(float), (sine + lost * cosine) * args.amplitude);
+    store_shared(entry_at<kCount>(cosines, pair), (cosine - lost * sine) * args.amplitude);
+    store_shared(entry_at<kCount>(sines, pair), (sine + lost * cosine) * args.amplitude);
   }
 }
 
@@ -32,7 +40,7 @@ PLUMBLINE_DEVICE void read_table(float (&values)[kCount], SharedAddress table, i
 #pragma unroll
   for (int i = 0; i < kCount; i += kAtOnce) {
     const auto some =
-        load_shared<Vector<float, kAtOnce>>(table + (chunk * kCount + i) * sizeof(float));
+        load_shared<Vector<float, kAtOnce>>(entry_at<kCount>(table, chunk * kCount + i));
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) values[i + j] = some.at[j];
   }
@@ -90,7 +98,7 @@ __global__ void __launch_bounds__(RopeArgs::kThreads) rope(const __grid_constant
 
   const SharedAddress cosines = shared_base();
   const SharedAddress sines = cosines + args.pairs * sizeof(float);
-  tabulate_rotation(args, position, cosines, sines);
+  tabulate_rotation<C::kCount>(args, position, cosines, sines);
   sync_block();
   if (from == nullptr || (k_head >= 0 && (slot < 0 || slot >= args.slots))) return;
 

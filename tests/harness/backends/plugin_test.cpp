@@ -50,8 +50,8 @@ std::shared_ptr<Backend> cheat(const std::string& name) {
 }
 
 TEST(Plugin, TheExamplePassesAndRefusesWhatItDoesNotAccept) {
-  const auto example = open_plugin(TEST_PLUGINS "/libexample.so", "@old").at(0);
-  EXPECT_EQ(example->name(), "example@old");
+  const auto example = open_plugin(TEST_PLUGINS "/libexample.so").at(0);
+  EXPECT_EQ(example->name(), "example");
   EXPECT_TRUE(verdict_on(*example, small_case("rmsnorm", "strided")).passed);
   const auto refusal = [&](const Case& c) { return example->refusal(layout_of(c)); };
   EXPECT_THAT(refusal(small_case("rmsnorm", "fused")), Optional(HasSubstr("accept residual")));

@@ -17,7 +17,10 @@ using testing::IsEmpty;
 class ScriptedDevice : public Device {
  public:
   DeviceInfo info() const override {
-    return {.name = "scripted", .memory_bytes = 1 << 30, .timed = timed};
+    return {.name = "scripted",
+            .memory_bytes = 1 << 30,
+            .last_level_cache_bytes = cache_bytes,
+            .timed = timed};
   }
   DeviceMemory allocate(int64_t bytes) override { return host_device().allocate(bytes); }
   void upload(void* to, const void* from, int64_t bytes) override {
@@ -28,7 +31,7 @@ class ScriptedDevice : public Device {
   TimeSample time(const std::function<void()>& enqueue) override {
     clock = 0;
     enqueue();
-    return {clock, throttled};
+    return {clock + (clock > longest_queue ? 1 : 0), throttled, clock > longest_queue};
   }
   std::vector<RoofProbe> probes(Roof, DType) override {
     const auto unsteady = [this, calls = 0]() mutable { clock += ++calls % 2 ? 1 : probe_swing; };
@@ -36,8 +39,10 @@ class ScriptedDevice : public Device {
   }
   void push_range(const std::string& name) override { ranges.insert(name); }
 
+  int64_t cache_bytes = 0;
   bool timed = true;
   bool throttled = false;
+  double longest_queue = INFINITY;  // in seconds of work; past it, the host costs a second
   double probe_swing = 1;
   double clock = 0;
   std::set<std::string> ranges;
@@ -118,6 +123,20 @@ TEST_F(CaseRunner, FlagsWhatCannotBeTrusted) {
   EXPECT_THAT(first_timing().flags, Contains("noisy"));
   device_.throttled = true;
   EXPECT_THAT(first_timing().flags, Contains("throttled"));
+}
+
+TEST_F(CaseRunner, TakesFewerCallsUntilTheHostKeepsUpOrElseSaysSo) {
+  const double call = 2 * kRoofSeconds;
+  add_backend(call);
+  device_.cache_bytes = 1 << 16;
+  request_.with_roofs = false;
+  ASSERT_GT(first_timing().calls_per_sample, 1);
+  device_.longest_queue = 1.5 * call;
+  const Timing fewer = first_timing();
+  EXPECT_DOUBLE_EQ(fewer.median_s, call);
+  EXPECT_THAT(fewer.flags, testing::Not(Contains("launch_time")));
+  device_.longest_queue = 0;
+  EXPECT_THAT(first_timing().flags, Contains("launch_time"));
 }
 
 TEST_F(CaseRunner, ATimeFarAboveTheRoofIsWrong) {

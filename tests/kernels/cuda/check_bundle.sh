@@ -40,6 +40,12 @@ mv "$bundle/plumbline/bin/bench" "$bundle/plumbline/bin/real"
 mkdir mocks
 printf '#!/bin/sh\necho "wgmma n64 fp16 same"\n' >"$bundle/plumbline/bin/ptx-check"
 printf '#!/bin/sh\nshift 8\nexec "$@"\n' >mocks/compute-sanitizer
+cat >mocks/timeout <<MOCK
+#!/usr/bin/env bash
+while [[ \$1 == -* ]]; do shift; done
+echo "\$1" >>"$work/limits"
+exec "\${@:2}"
+MOCK
 cat >"$bundle/plumbline/bin/bench" <<'MOCK'
 #!/usr/bin/env bash
 [[ $1 != verify ]] || { [[ $* != *fp32* ]]; exit; }
@@ -53,8 +59,10 @@ exec "$(dirname "$0")/real" list "${selection[@]}"
 MOCK
 chmod +x mocks/* "$bundle/plumbline/bin/bench"
 PATH=$work/mocks:$PATH PYTHON=false "$bundle/gpu-check" mocked && fail "a failed step went unnoticed"
-expected="wrappers passed check-cuda passed verify-bf16 passed verify-fp32 FAILED"
-expected+=" check-cublaslt passed check-sm80 passed memcheck passed racecheck passed peers skipped:"
-expected+=" decode passed prefill passed rows passed layer passed"
-expected+=" caches passed experts passed backward passed"
+expected="wrappers passed check-sample passed peers skipped: decode passed prefill passed"
+expected+=" verify-bf16 passed verify-fp32 FAILED check-cuda passed rows passed layer passed"
+expected+=" caches passed experts passed backward passed check-cublaslt passed check-sm80 passed"
+expected+=" memcheck passed racecheck passed"
 [[ $(awk '{ print $1, $2 }' mocked/summary.txt | xargs) == "$expected" ]] || fail "the mock's steps"
+(($(paste -sd+ limits) <= 465)) || fail "the limits add up to more than the whole"
+tar -xOf mocked.tar.gz mocked/summary.txt | cmp - mocked/summary.txt || fail "the archive"

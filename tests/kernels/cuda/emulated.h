@@ -16,17 +16,18 @@ struct Emulated {
                     std::optional<emulator::Schedule> schedule = {})
       : device(chip, schedule), backend(make_cuda_backend("emulated", device, path)) {}
   explicit Emulated(Arch arch, ProductPath path = ProductPath::fused)
-      : Emulated(emulator::small_chip(arch), path) {}
+      : Emulated(small_chip(arch), path) {}
 
   // Expects the case to pass the verdict, on a kernel whose name starts so.
   void expect_right(const Case& c, const std::string& kernel) {
     SCOPED_TRACE(c.name());
     const auto workload = make_workload(resolve(c), 1);
     const auto trial = workload->trial(*backend);
-    const Finding finding = trial->check();
+    Finding finding;
+    for (const KernelCounts& counts : device.count([&] { finding = trial->check(); }))
+      EXPECT_EQ(counts.bank_conflicts, 0) << counts.bank_conflicts_at;
     EXPECT_TRUE(finding.passed) << trial->kernel() << ": " << finding.reason;
     EXPECT_EQ(trial->kernel().substr(0, kernel.size()), kernel);
-    EXPECT_EQ(device.runtime().counters().bank_conflicts, 0);
   }
 
   EmulatedDevice device;

@@ -17,7 +17,7 @@ namespace plumbline::cuda {
 namespace {
 
 // Runs nothing, so the tensors need no memory.
-class LaunchRecorder : public emulator::EmulatedRuntime {
+class LaunchRecorder : public EmulatedRuntime {
  public:
   using EmulatedRuntime::EmulatedRuntime;
 
@@ -47,7 +47,7 @@ std::map<uintptr_t, std::string> compiled_kernels() {
   const std::string command =
       "nm --demangle '" + std::filesystem::read_symlink("/proc/self/exe").string() +
       R"(' | grep -E ' [tT] (void )?plumbline::cuda::[^{]*\(plumbline::cuda::\w+Args\)$')" +
-      " | grep -vE '(Peak|Stream|Wrapper)Args'";  // these measure or probe the device
+      " | grep -vE '(Peak|Stream|Timer|Wrapper)Args'";  // these measure or probe the device
   const std::unique_ptr<FILE, int (*)(FILE*)> symbols(popen(command.c_str(), "r"), pclose);
   std::map<uintptr_t, std::string> kernels;
   for (std::array<char, 4096> line{}; fgets(line.data(), line.size(), symbols.get()) != nullptr;) {

@@ -7,7 +7,7 @@
 #include "harness/judge/staged_op.h"
 #include "harness/trial/op_trial.h"
 #include "kernels/cuda/attention/plan.h"
-#include "kernels/cuda/attention/tile_order.cuh"
+#include "kernels/cuda/attention/tile_order.h"
 #include "kernels/cuda/roofs.h"
 #include "kernels/cuda/wrapper_probes.h"
 #include "tests/kernels/cuda/emulated.h"
@@ -23,7 +23,7 @@ const Chip kH100 = {Arch::sm90a, 132, 227 << 10, 50 << 20, 32 << 20};
 AttentionParams& attention_in(Problem& problem) { return std::get<AttentionParams>(problem.op); }
 
 Plan plan_on_h100(const AttentionShape& shape, ProductPath path = ProductPath::fused) {
-  static emulator::EmulatedRuntime runtime(kH100);
+  static EmulatedRuntime runtime(kH100);
   return make_plan(runtime, layout_of(attention_case(shape)), path);
 }
 
@@ -110,7 +110,7 @@ TEST(Plans, FollowLengthsThatChangeAfterPlanning) {
 }
 
 TEST(Plans, CublasltGivesNanForLengthsThatItWasNotToldOf) {
-  emulator::EmulatedRuntime runtime(kH100);
+  EmulatedRuntime runtime(kH100);
   Problem problem = make_problem(attention_case({1, 1, 1, 8, 1, 9}, "in_cache", "fp32"), 1);
   std::vector<Buffer> memory;
   for_each_tensor(problem.op, [&](std::string_view, TensorView& view, Role) {
@@ -131,7 +131,7 @@ TEST(Plans, CublasltGivesNanForLengthsThatItWasNotToldOf) {
 }
 
 TEST(Plans, ProductsAreCachedByShapeWithinABound) {
-  emulator::EmulatedRuntime runtime(kH100);
+  EmulatedRuntime runtime(kH100);
   const auto plan = [&](int64_t side) {
     const GemmMatrix square = {.rows = side, .columns = side, .leading = side};
     return runtime.plan_gemm({square, square, square});
@@ -162,13 +162,11 @@ TEST(TileOrder, HasEachTileOnceAndEndsOnAShortOne) {
 }
 
 TEST(Roofs, DoTheWorkThatTheyClaim) {
-  emulator::EmulatedRuntime runtime(emulator::small_chip(Arch::sm90a));
+  EmulatedRuntime runtime(small_chip(Arch::sm90a));
   const std::vector<RoofKernel> peaks = peak_roofs(runtime, DType::bf16, 6e7);
   ASSERT_EQ(peaks.size(), 2);
   for (const RoofKernel& peak : peaks) {
-    const int64_t before = runtime.counters().tensor_flops;
-    peak.run();
-    EXPECT_EQ(runtime.counters().tensor_flops - before, peak.amount) << peak.name;
+    EXPECT_EQ(emulator::count_launches(peak.run).at(0).tensor_flops, peak.amount) << peak.name;
   }
 
   constexpr int kHalf = 1 << 16;

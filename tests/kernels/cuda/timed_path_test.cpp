@@ -24,7 +24,7 @@ class CapturingDevice final : public CudaDevice {
   std::vector<RoofProbe> probes(Roof /*roof*/, DType /*dtype*/) override { return {}; }
 
  private:
-  struct WatchedRuntime final : emulator::EmulatedRuntime {
+  struct WatchedRuntime final : EmulatedRuntime {
     WatchedRuntime(const Chip& chip, const bool& capturing)
         : EmulatedRuntime(chip), capturing(capturing) {}
 
@@ -64,7 +64,7 @@ TEST(TimedPath, OnlyLaunchesAndStaysRight) {
   for (const ProductPath path :
        {ProductPath::fused, ProductPath::cublaslt, ProductPath::cublaslt_expanded}) {
     for (const Case& c : {attention, layer}) {
-      CapturingDevice device(emulator::small_chip(Arch::sm90a));
+      CapturingDevice device(small_chip(Arch::sm90a));
       const auto backend = make_cuda_backend("capturing", device, path);
       const auto workload = make_workload(c, 1);
       const auto trial = workload->trial(*backend);

@@ -31,7 +31,7 @@ TEST(Decode, WrapsItsRingsAtEveryHeadSize) {
 }
 
 TEST(Decode, MakesDoWithLessSharedMemory) {
-  Chip sm_86 = emulator::small_chip(Arch::sm80);
+  Chip sm_86 = small_chip(Arch::sm80);
   sm_86.shared_bytes = 99 << 10;
   Emulated emulated(sm_86);
   emulated.expect_right(attention_case({1, 10, 2, 128, 1, 901}), "decode");
@@ -47,7 +47,7 @@ TEST(Decode, TakesEveryFeatureAndProbe) {
 }
 
 TEST(Decode, MergesManySplitsAndEmptyOnes) {
-  Chip h100 = emulator::small_chip(Arch::sm90a);
+  Chip h100 = small_chip(Arch::sm90a);
   h100.multiprocessors = 132;
   Emulated emulated(h100);
   emulated.expect_right(attention_case({2, 4, 1, 128, 1, 1400}, "ragged+sinks+lse"),
@@ -79,7 +79,7 @@ TEST_P(Flash, TakesEveryFeatureAndProbe) {
 
 // Each of two resident blocks takes several tiles, some of which see no key at all.
 TEST_P(Flash, IsRightUnderEverySchedule) {
-  Chip chip = emulator::small_chip(GetParam());
+  Chip chip = small_chip(GetParam());
   chip.multiprocessors = 2;
   for (const emulator::Schedule schedule : emulator::kSchedules) {
     Emulated emulated(chip, ProductPath::fused, schedule);

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
+#include "harness/backends/cuda/emulated_runtime.h"
 #include "kernels/cuda/plan.h"
-#include "kernels/emulator/emulated_runtime.h"
 #include "tests/harness/ops/layernorm/rows.h"
 
 namespace plumbline::cuda {
@@ -9,7 +9,7 @@ namespace {
 
 // Returns the kernel's name.
 std::string run_layernorm(const Op& op) {
-  emulator::EmulatedRuntime runtime(emulator::small_chip(Arch::sm80));
+  EmulatedRuntime runtime(small_chip(Arch::sm80));
   Op on_device = op;
   std::vector<Buffer> memory;
   for_each_tensor(on_device, [&](std::string_view, TensorView& view, Role) {
@@ -18,10 +18,9 @@ std::string run_layernorm(const Op& op) {
     view.data = memory.back().get();
   });
   const Plan plan = make_plan(runtime, on_device, ProductPath::fused);
-  plan.run(nullptr);
+  EXPECT_EQ(emulator::count_launches([&] { plan.run(nullptr); }).at(0).bank_conflicts, 0);
   const TensorView& out = operand(op, "out");
   runtime.download(out.data, operand(on_device, "out").data, out.span_bytes());
-  EXPECT_EQ(runtime.counters().bank_conflicts, 0);
   return plan.name;
 }
 

@@ -79,10 +79,18 @@ TEST_F(GpuHost, RunsOutOfMemoryAsBadAlloc) {
   EXPECT_THROW(runtime.allocate(1), std::bad_alloc);
 }
 
-TEST_F(GpuHost, AsksForLargeSharedMemoryOnce) {
+TEST_F(GpuHost, TellsWhenTheGateStoppedWaiting) {
+  EXPECT_TRUE(timer.time([] { mock.mailbox.expired = mock.gate_ticket; }, false).waited_for_host);
+  EXPECT_FALSE(timer.time(work, false).waited_for_host);
+}
+
+TEST_F(GpuHost, AsksForSharedMemoryWheneverAKernelNeedsMore) {
   runtime.launch(mock_work, {1, 32, 100 << 10}, 0);
   runtime.launch(mock_work, {1, 32, 100 << 10, true}, 0);
-  EXPECT_THAT(mock.calls, ElementsAre("allow 102400", "launch", "early launch"));
+  runtime.launch(mock_work, {1, 32, 200 << 10}, 0);
+  runtime.launch(mock_work, {1, 32, 60 << 10}, 0);
+  EXPECT_THAT(mock.calls, ElementsAre("allow 102400", "launch", "early launch", "allow 204800",
+                                      "launch", "launch"));
 }
 
 TEST_F(GpuHost, PicksKernelsThatTheGpuCanRun) {
@@ -103,7 +111,8 @@ TEST_F(GpuHost, PicksKernelsThatTheGpuCanRun) {
 Entry<TimerArgs> gate_kernel() { return mock_gate; }
 Entry<TimerArgs> clock_kernel() { return mock_clock; }
 LtHandle make_lt_handle() { return nullptr; }
-std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t, cudaStream_t, const Gemm&, int64_t) {
+std::shared_ptr<const GemmPlan> make_lt_plan(cublasLtHandle_t, const cudaStream_t&, const Gemm&,
+                                             int64_t) {
   return nullptr;
 }
 

@@ -1,0 +1,3 @@
+add_library(plumbline_cudart OBJECT)
+plumbline_folder_sources(plumbline_cudart GLUE LINKS plumbline_emulator)
+target_include_directories(plumbline_cudart SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
