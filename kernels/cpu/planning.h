@@ -17,6 +17,10 @@ struct Machine {
 
   std::string kernel_name(std::string_view kernel, DType dtype) const;
   bool uses_pairs(DType dtype) const { return target->pairs && dtype == DType::bf16; }
+  // Pairs on vectors, which unlike AMX's tiles take any depth and need no packed rows.
+  bool uses_vector_pairs(DType dtype) const {
+    return uses_pairs(dtype) && target->pair_cells.key_step == target->pair_cells.tile_rows;
+  }
   const CellFunctions& cells(DType dtype) const {
     return uses_pairs(dtype) ? target->pair_cells : target->widening(dtype);
   }

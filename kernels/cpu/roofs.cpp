@@ -48,7 +48,8 @@ ArithmeticLoop arithmetic_loop(std::string name, double (*chains)(float*, int64_
 }  // namespace
 
 std::vector<MemoryLoop> read_loops() {
-  return {read_loop("read_1_stream_prefetched", 1, 2048), read_loop("read_4_streams", 4, 0),
+  return {read_loop("read_1_stream_prefetched", 1, 2048),
+          read_loop("read_1_stream_prefetched_far", 1, 8192), read_loop("read_4_streams", 4, 0),
           read_loop("read_4_streams_prefetched", 4, 512), read_loop("read_8_streams", 8, 0)};
 }
 

@@ -38,6 +38,13 @@ inline Rows rows_along(const TensorView& t, int axis, std::byte* first, int64_t 
   return {first, t.strides[axis] * size_of(t.dtype), count};
 }
 
+// Whether rows of bf16 are cells of pairs as they lie, in whole tiles of the micro-kernel.
+inline bool has_pair_cells(const TensorView& t, int64_t tile_rows) {
+  int64_t bytes = reinterpret_cast<intptr_t>(t.data) | row_bytes(t);
+  for (int axis = 0; axis + 1 < t.rank; ++axis) bytes |= t.strides[axis] * size_of(t.dtype);
+  return bytes % sizeof(float) == 0 && t.shape[t.rank - 2] % tile_rows == 0;
+}
+
 // Throws std::out_of_range unless each value of an int32 tensor, if present, is in [0, limit].
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
                    int64_t limit);

@@ -12,6 +12,7 @@ class BlockStage {
   BlockStage(const Machine& machine, const AttentionParams& params, int64_t block_keys,
              WorkspaceLayout& layout)
       : target_(*machine.target),
+        functions_(target_.find<AttentionFunctions>()),
         dtype_(params.k_scales && !machine.uses_pairs(params.q.dtype) ? DType::f32
                                                                       : params.q.dtype),
         rows_(layout.add(
@@ -32,6 +33,13 @@ class BlockStage {
     while (!left.empty()) {
       const Rows from = group.first_run(cache, left);
       const Rows from_scales = scales ? group.first_run(scales, left) : Rows{};
+      if (scales && dtype_ == DType::bf16 && width / scales.width() % target_.chunk() == 0) {
+        functions_.dequantise_pairs[cache.dtype == DType::f8 ? 1 : 0](
+            {from, from_scales, width, scales.width()},
+            {staged[left.begin - block.begin], staged.stride});
+        left.begin += from.count;
+        continue;
+      }
       for (int64_t i = 0; i < from.count; ++i, ++left.begin) {
         std::byte* to = staged[left.begin - block.begin];
         if (!scales) {
@@ -49,6 +57,7 @@ class BlockStage {
 
  private:
   const Target& target_;
+  const AttentionFunctions& functions_;
   DType dtype_;
   WorkspaceLayout::Array rows_;  // one in fp32, then the block
 };

@@ -1,25 +1,32 @@
-// Attention for a few queries per KV head. The keys are cut into splits of a fixed length, so the
-// result depends neither on the rest of the batch nor on the threads. A task takes one split.
+// Attention for a few queries per KV head: see split.h.
 
+#include "kernels/cpu/attention/pair_reader.h"
 #include "kernels/cpu/attention/split_reader.h"
 
 namespace plumbline::cpu {
 namespace {
 
+template <class Reader>
 class Decode : public TiledKernel {
  public:
   Decode(const Machine& machine, const AttentionParams& params)
       : TiledKernel(machine),
         p_(params),
-        functions_(target_.find<AttentionFunctions>()),
         groups_(params.q.shape[0] * params.k.shape[2]),
         rows_(query_rows(params)),
         width_(round_up(params.q.width(), target_.chunk())),
         reader_(machine, params, layout_),
-        scores_(layout_.add(rows_ * kPassSlots, threads_)),
         merged_(layout_.add(width_, threads_)),
-        partials_(layout_.add(rows_ * (width_ + 2),
+        partials_(layout_.add(reader_.partial_rows() * (width_ + 2),
                               groups_ * ceil_div(params.slots(), reader_.length()))) {}
+
+  Plan plan(const Machine& machine) const {
+    return {.name = machine.kernel_name(attention_name("decode", p_), p_.q.dtype),
+            .rounding = reader_.rounding(),
+            .workspace_bytes = workspace_bytes(),
+            .batch_invariant = true,
+            .run = *this};
+  }
 
   void operator()(void* workspace) const {
     require_lengths_fit(p_);
@@ -32,89 +39,52 @@ class Decode : public TiledKernel {
     // of use to a thread that takes the next.
     const int64_t heads =
         p_.page_table && p_.q.shape[0] * splits >= 8 * threads_ ? p_.k.shape[2] : 1;
-    for_each_task(threads_for(threads_, groups_ * longest * row_bytes(p_.k) * (rows_ + 1)),
-                  groups_ / heads * splits, [&](int64_t task, int thread) {
-                    for (int64_t head = 0; head < heads; ++head)
-                      attend((task / splits * heads + head) * splits + task % splits, splits,
-                             workspace, thread);
-                  });
+    // A task starts cold, so it takes several splits while there are plenty.
+    const int64_t together =
+        heads > 1 ? 1 : std::clamp<int64_t>(groups_ * splits / (16 * threads_), 1, 4);
+    const int64_t runs = ceil_div(splits, together);
+    for_each_task(
+        threads_for(threads_, groups_ * longest * row_bytes(p_.k) * (rows_ + 1)),
+        groups_ / heads * runs, [&](int64_t task, int thread) {
+          for (int64_t index = task / runs * heads; index < (task / runs + 1) * heads; ++index) {
+            const HeadGroup group(p_, index);
+            const KeyRange all = group.visible(0, rows_ - 1);
+            const int64_t first = task % runs * together;
+            const int64_t begin = all.begin + first * reader_.length();
+            const KeyRange keys = all.within({begin, begin + together * reader_.length()});
+            if (keys.empty()) continue;
+            reader_.attend(
+                {group, keys, partials_from(index * splits + first, workspace), workspace, thread});
+          }
+        });
     for_each_task(threads_for(threads_, groups_ * splits * partials_.copy_bytes), groups_,
                   [&](int64_t index, int thread) { merge(index, splits, workspace, thread); });
   }
 
  private:
-  // A split's softmax, not yet normalised.
-  struct Partial {
-    float* sums;  // as RowPass::chunks
-    float* max;
-    float* total;
-  };
-
-  Partial partial_of(int64_t task, void* workspace) const {
-    float* sums = partials_.in(workspace, task);
-    return {sums, sums + rows_ * width_, sums + rows_ * (width_ + 1)};
-  }
-
-  void attend(int64_t task, int64_t splits, void* workspace, int thread) const {
-    const HeadGroup group(p_, task / splits);
-    const KeyRange all = group.visible(0, rows_ - 1);
-    const int64_t begin = all.begin + task % splits * reader_.length();
-    const KeyRange split = all.within({begin, begin + reader_.length()});
-    if (split.empty()) return;
-
-    float* scores = scores_.in(workspace, thread);
-    const SplitReader::Split read = {group, split, scores, workspace, thread};
-    reader_.score(read);
-
-    const Partial partial = partial_of(task, workspace);
-    const RowPass values = reader_.start_values(read, partial.sums);
-    const int64_t run = read.run();
-    const int64_t padded = round_up(values.slots, target_.lanes);
-    for (int64_t row = 0; row < rows_; ++row, scores += kPassSlots) {
-      if (adjusts_scores(p_)) adjust(group, row, split, run, scores);
-      for_each_hidden(group.visible(row, row).within(split), {begin, begin + values.slots},
-                      [&](int64_t key) { scores[key % run * kStreams + key / run] = kHidden; });
-      std::fill(scores + values.slots, scores + padded, kHidden);
-      target_.softmax_row(scores, padded, base2_scale(p_), partial.max + row, partial.total + row);
-    }
-    reader_.weigh(read, values);
-  }
-
-  void adjust(const HeadGroup& group, int64_t row, KeyRange split, int64_t run,
-              float* scores) const {
-    float by_slot[kPassSlots] = {};
-    if (p_.mask) {
-      float by_key[kPassSlots] = {};
-      target_.widen(p_.mask.dtype, group.mask(row, split.begin), split.size(), by_key);
-      for (int64_t step = 0; step < run; ++step) {
-        for (int64_t stream = 0; stream < kStreams; ++stream) {
-          by_slot[step * kStreams + stream] = by_key[stream * run + step];
-        }
-      }
-    }
-    functions_.adjust_scores(scores, run * kStreams, p_.scale, p_.softcap, by_slot);
+  Partials partials_from(int64_t split, void* workspace) const {
+    return {partials_.in(workspace, split), partials_.copy_bytes / int64_t{sizeof(float)},
+            reader_.partial_rows(), width_};
   }
 
   void merge(int64_t index, int64_t splits, void* workspace, int thread) const {
     const HeadGroup group(p_, index);
-    const int64_t first = index * splits;
-    const int64_t last = first + ceil_div(std::max<int64_t>(group.visible(0, rows_ - 1).size(), 0),
-                                          reader_.length());
+    const Partials partials = partials_from(index * splits, workspace);
+    const int64_t last =
+        ceil_div(std::max<int64_t>(group.visible(0, rows_ - 1).size(), 0), reader_.length());
     const int64_t chunk = target_.chunk();
     float* merged = merged_.in(workspace, thread);
     for (int64_t row = 0; row < rows_; ++row) {
       float max = kNoMaximum;
-      for (int64_t task = first; task < last; ++task)
-        max = std::max(max, partial_of(task, workspace).max[row]);
+      for (int64_t split = 0; split < last; ++split) max = std::max(max, partials.max(split)[row]);
 
-      const QueryChunks at = chunks_of(row, rows_, width_, chunk);
+      const QueryChunks at = chunks_of(row, partials.rows, width_, chunk);
       float total = 0;
       std::fill_n(merged, width_, 0.0F);
-      for (int64_t task = first; task < last; ++task) {
-        const Partial partial = partial_of(task, workspace);
-        const float weight = std::exp2((partial.max[row] - max) * base2_scale(p_));
-        total += weight * partial.total[row];
-        const float* sums = partial.sums + at.offset;
+      for (int64_t split = 0; split < last; ++split) {
+        const float weight = std::exp2((partials.max(split)[row] - max) * base2_scale(p_));
+        total += weight * partials.total(split)[row];
+        const float* sums = partials.sums(split) + at.offset;
         for (float* out = merged; out < merged + width_; out += chunk, sums += at.stride) {
 #pragma omp simd
           for (int64_t i = 0; i < chunk; ++i) out[i] += weight * sums[i];
@@ -128,23 +98,20 @@ class Decode : public TiledKernel {
   }
 
   AttentionParams p_;
-  const AttentionFunctions& functions_;
   int64_t groups_;
   int64_t rows_;
   int64_t width_;  // in whole chunks
-  SplitReader reader_;
-  WorkspaceLayout::Array scores_, merged_, partials_;
+  Reader reader_;
+  WorkspaceLayout::Array merged_, partials_;
 };
 
 }  // namespace
 
-Plan plan_decode(const Machine& machine, const AttentionParams& params) {
-  const Decode decode(machine, params);
-  return {.name = machine.kernel_name(attention_name("decode", params), params.q.dtype),
-          .rounding = params.k.dtype == DType::i8 ? Rounding::fixed_point : Rounding::none,
-          .workspace_bytes = decode.workspace_bytes(),
-          .batch_invariant = true,
-          .run = decode};
+std::optional<Plan> plan_decode(const Machine& machine, const AttentionParams& params) {
+  if (PairReader::can_read(machine, params))
+    return Decode<PairReader>(machine, params).plan(machine);
+  if (!SplitReader::can_read(*machine.target, params)) return std::nullopt;
+  return Decode<SplitReader>(machine, params).plan(machine);
 }
 
 }  // namespace plumbline::cpu

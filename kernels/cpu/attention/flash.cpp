@@ -8,6 +8,7 @@
 // never rescales.
 
 #include "kernels/cpu/attention/block_stage.h"
+#include "kernels/cpu/attention/cache_rows.h"
 
 namespace plumbline::cpu {
 namespace {
@@ -50,6 +51,8 @@ class Flash : public TiledKernel {
  private:
   static constexpr int64_t kBlockKeys = 128;
 
+  using NextBlock = std::array<CacheRows<kBlockKeys>, 2>;
+
   struct Tile {
     int64_t task;
     HeadGroup group;
@@ -71,9 +74,9 @@ class Flash : public TiledKernel {
 
   // Each tile packs the keys anew, so tiles are as large as an L2 cache and the threads allow.
   int64_t panels_per_tile() const {
-    constexpr int64_t kTileElements = 192 * 128;
+    const int64_t elements = (per_cell_ == 2 ? 576 : 192) * 128;
     const int64_t panels = ceil_div(rows_, panel_);
-    const int64_t tiles = std::max(ceil_div(panels, ceil_div(kTileElements, dim_ * panel_)),
+    const int64_t tiles = std::max(ceil_div(panels, ceil_div(elements, dim_ * panel_)),
                                    ceil_div(threads_ > 1 ? 4 * threads_ : 1, groups_));
     return ceil_div(panels, tiles);
   }
@@ -86,16 +89,22 @@ class Flash : public TiledKernel {
             workspace, thread};
   }
 
+  std::array<Lookahead, 2> block_lookaheads(const Tile& tile, KeyRange keys, NextBlock& rows,
+                                            int64_t key_steps, int64_t value_steps) const {
+    keys = keys.within({keys.begin, keys.begin + kBlockKeys});
+    rows[0].list(tile.group, p_.k, p_.k_scales, keys);
+    rows[1].list(tile.group, p_.v, p_.v_scales, keys);
+    return {Lookahead(std::span(rows[0].rows).first(rows[0].count), row_bytes(p_.k), key_steps),
+            Lookahead(std::span(rows[1].rows).first(rows[1].count), row_bytes(p_.v), value_steps)};
+  }
+
   // What to prefetch during each of a block's two products: the next block or, during the last, the
   // queries that this thread will probably take next, and this tile's outputs.
-  std::array<Lookahead, 2> lookaheads(const Tile& tile, KeyRange next) const {
+  std::array<Lookahead, 2> lookaheads(const Tile& tile, KeyRange next, NextBlock& rows) const {
     const int64_t panels = ceil_div(tile.rows, panel_);
     const int64_t key_steps = panels * kBlockKeys / cells_.tile_rows;
     const int64_t value_steps = panels * channels_ / cells_.tile_rows;
-    if (!next.empty()) {
-      return {Lookahead(tile.group.keys(next), row_bytes(p_.k), key_steps),
-              Lookahead(tile.group.values(next), row_bytes(p_.v), value_steps)};
-    }
+    if (!next.empty()) return block_lookaheads(tile, next, rows, key_steps, value_steps);
     const Tile later = tile_of(std::min(tile.task + threads_, groups_ * tiles_ - 1), nullptr, 0);
     return {later.group.lookahead(p_.q, later.first_row, later.rows, ceil_div(key_steps, 4)),
             tile.group.lookahead(p_.out, tile.first_row, tile.rows, value_steps)};
@@ -113,22 +122,30 @@ class Flash : public TiledKernel {
   }
 
   void attend(const Tile& tile) const {
-    for_each_panel(tile, [&](const Panel& panel) { start(tile, panel); });
-
     // Blocks count from the sequence's first key, so that the tiling does not change the result.
     const KeyRange all = tile.group.visible(tile.first_row, tile.first_row + tile.rows - 1);
     const int64_t skipped = (all.begin - tile.group.first_key()) % block_;
+    NextBlock next;
+    const int64_t panels = ceil_div(tile.rows, panel_);
+    auto first = block_lookaheads(tile, all, next, panels, panels);
+    tile.group.lookahead(p_.q, tile.first_row, std::min(panel_, tile.rows), 1).step();
+    for_each_panel(tile, [&](const Panel& panel) { start(tile, panel, first); });
     for (int64_t begin = all.begin - skipped; !all.empty() && begin < all.end; begin += block_) {
       const KeyRange block = {begin, std::min(begin + block_, all.end)};
       pack(tile, block, all.begin);
-      auto ahead = lookaheads(tile, all.within({begin + block_, begin + 2 * block_}));
+      auto ahead = lookaheads(tile, all.within({begin + block_, begin + 2 * block_}), next);
       for_each_panel(tile, [&](const Panel& panel) { accumulate(tile, panel, block, ahead); });
     }
 
     for_each_panel(tile, [&](const Panel& panel) { finish(tile, panel); });
   }
 
-  void start(const Tile& tile, const Panel& panel) const {
+  // Meanwhile the next panel's queries and the first block arrive.
+  void start(const Tile& tile, const Panel& panel, std::span<Lookahead> first_block) const {
+    const int64_t next = panel.first_row + panel.rows;
+    if (const int64_t left = tile.first_row + tile.rows - next; left > 0)
+      tile.group.lookahead(p_.q, next, std::min(panel_, left), 1).step();
+    for (Lookahead& ahead : first_block) ahead.step();
     const std::byte* rows[kMaxPanelRows];
     for (int64_t i = 0; i < panel.rows; ++i) rows[i] = tile.group.query(panel.first_row + i);
     cells_.pack_panel(rows, panel.rows, dim_, panel.queries);

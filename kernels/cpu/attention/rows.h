@@ -7,13 +7,15 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <optional>
 
 #include "kernels/cpu/attention/functions.h"
 #include "kernels/cpu/planning.h"
 
 namespace plumbline::cpu {
 
-Plan plan_decode(const Machine& machine, const AttentionParams& params);
+// Nothing if no reader takes its head size or its blocks of codes.
+std::optional<Plan> plan_decode(const Machine& machine, const AttentionParams& params);
 Plan plan_flash(const Machine& machine, const AttentionParams& params);
 
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
@@ -95,8 +97,6 @@ class HeadGroup {
       run.count = std::min(range.size(), t.shape[1]);
     }
   }
-  Rows keys(KeyRange range) const { return first_run(p_.k, range); }
-  Rows values(KeyRange range) const { return first_run(p_.v, range); }
   std::byte* query(int64_t row) const { return of_row(p_.q, row); }
   std::byte* output(int64_t row) const { return of_row(p_.out, row); }
   std::byte* mask(int64_t row, int64_t key) const {

@@ -33,7 +33,8 @@ SplitReader::SplitReader(const Machine& machine, const AttentionParams& params,
       tables_(layout.add(is_plain_cache(params) ? 0 : kTableFloats, machine.threads * kTables)),
       scratch_(layout.add(
           params.k_scales ? code_scratch_floats(rows_, width_, params.k_scales.width()) : 0,
-          machine.threads)) {}
+          machine.threads)),
+      scores_(layout.add(rows_ * kPassSlots, machine.threads)) {}
 
 int64_t SplitReader::length() const { return p_.k.dtype == DType::i8 ? kMaxCodeSlots : kSplitKeys; }
 
@@ -159,6 +160,44 @@ void SplitReader::weigh(const Split& split, const RowPass& values) const {
   if (!p_.k_scales) return target_.functions(p_.q.dtype).weigh_rows(values);
   apply_row_scales(split, values, kValueScales);
   passes_.weigh_fp8(values);
+}
+
+void SplitReader::adjust(const HeadGroup& group, int64_t row, KeyRange split, int64_t run,
+                         float* scores) const {
+  float by_slot[kPassSlots] = {};
+  if (p_.mask) {
+    float by_key[kPassSlots] = {};
+    target_.widen(p_.mask.dtype, group.mask(row, split.begin), split.size(), by_key);
+    for (int64_t step = 0; step < run; ++step) {
+      for (int64_t stream = 0; stream < kStreams; ++stream) {
+        by_slot[step * kStreams + stream] = by_key[stream * run + step];
+      }
+    }
+  }
+  passes_.adjust_scores(scores, run * kStreams, p_.scale, p_.softcap, by_slot);
+}
+
+void SplitReader::attend(const SplitRun& run) const {
+  for (int64_t index = 0, begin = run.keys.begin; begin < run.keys.end;
+       ++index, begin += length()) {
+    const KeyRange keys = run.keys.within({begin, begin + length()});
+    const Split split = {run.group, keys, scores_.in(run.workspace, run.thread), run.workspace,
+                         run.thread};
+    score(split);
+    const RowPass values = start_values(split, run.partials.sums(index));
+    const int64_t steps = split.run();
+    const int64_t padded = round_up(values.slots, target_.lanes);
+    float* scores = split.scores;
+    for (int64_t row = 0; row < rows_; ++row, scores += kPassSlots) {
+      if (adjusts_scores(p_)) adjust(run.group, row, keys, steps, scores);
+      for_each_hidden(run.group.visible(row, row).within(keys), {begin, begin + values.slots},
+                      [&](int64_t key) { scores[key % steps * kStreams + key / steps] = kHidden; });
+      std::fill(scores + values.slots, scores + padded, kHidden);
+      target_.softmax_row(scores, padded, base2_scale(p_), run.partials.max(index) + row,
+                          run.partials.total(index) + row);
+    }
+    weigh(split, values);
+  }
 }
 
 void SplitReader::store(const float* sums, std::byte* row) const {

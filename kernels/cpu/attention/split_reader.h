@@ -6,12 +6,27 @@
 // several sequential streams at once. So a split is read as kStreams runs of keys, side by side,
 // and its scores lie in that order: key `stream * run + step` has slot `step * kStreams + stream`.
 
-#include "kernels/cpu/attention/rows.h"
+#include "kernels/cpu/attention/split.h"
 
 namespace plumbline::cpu {
 
 class SplitReader {
  public:
+  static bool can_read(const Target& target, const AttentionParams& params);
+
+  SplitReader(const Machine& machine, const AttentionParams& params, WorkspaceLayout& layout);
+
+  // The most keys of a split.
+  int64_t length() const;
+  int64_t partial_rows() const { return rows_; }
+  Rounding rounding() const {
+    return p_.k.dtype == DType::i8 ? Rounding::fixed_point : Rounding::none;
+  }
+  void attend(const SplitRun& run) const;
+  // Writes a row of sums, whose chunks lie side by side, to a row of the output.
+  void store(const float* sums, std::byte* row) const;
+
+ private:
   struct Split {
     const HeadGroup& group;
     KeyRange keys;
@@ -22,23 +37,16 @@ class SplitReader {
     int64_t run() const { return ceil_div(keys.size(), kStreams); }
   };
 
-  static bool can_read(const Target& target, const AttentionParams& params);
+  enum Table : uint8_t { kCodes, kKeyScales, kValueScales, kTables };
 
-  SplitReader(const Machine& machine, const AttentionParams& params, WorkspaceLayout& layout);
-
-  // The most keys of a split.
-  int64_t length() const;
   // Writes the products of the group's queries with the keys.
   void score(const Split& split) const;
   // Starts the streams of values, a little before `weigh` needs them. `sums` are RowPass::chunks.
   RowPass start_values(const Split& split, float* sums) const;
   // Writes the sums, weighted by what has become of the scores.
   void weigh(const Split& split, const RowPass& values) const;
-  // Writes a row of sums, whose chunks lie side by side, to a row of the output.
-  void store(const float* sums, std::byte* row) const;
-
- private:
-  enum Table : uint8_t { kCodes, kKeyScales, kValueScales, kTables };
+  void adjust(const HeadGroup& group, int64_t row, KeyRange split, int64_t run,
+              float* scores) const;
 
   const std::byte* const* list_rows(const Split& split, const TensorView& tensor,
                                     Table table) const;
@@ -53,7 +61,7 @@ class SplitReader {
   const AttentionFunctions& passes_;
   int64_t rows_;
   int64_t width_;  // in whole chunks
-  WorkspaceLayout::Array queries_, tables_, scratch_;
+  WorkspaceLayout::Array queries_, tables_, scratch_, scores_;
 };
 
 }  // namespace plumbline::cpu

@@ -24,5 +24,23 @@ inline void score_gradients(const ScoreGradients& step) {
   (step.softcap > 0 ? score_gradient_rows<true> : score_gradient_rows<false>)(step);
 }
 
+[[gnu::flatten]] inline void pair_gradients(const ScoreGradients& given, const Rows& to) {
+  const ScoreGradients step = given;
+  const Rows rows = to;
+  const int64_t stride = step.vectors * kLanes;
+  for (int64_t query = 0; query < step.queries; query += 2) {
+    for (int64_t lane = 0; lane < stride; lane += kLanes) {
+      const int64_t from = query * stride + lane;
+      const V even = load(step.products + from);
+      const V odd = load(step.products + from + stride);
+      store(round_in_order(even, even), rows[query] + 2 * lane);
+      store(round_in_order(odd, odd), rows[query + 1] + 2 * lane);
+      store(round_to_pairs(even, odd), step.products + query / 2 * stride + lane);
+      store(round_to_pairs(load(step.scores + from), load(step.scores + from + stride)),
+            step.scores + query / 2 * stride + lane);
+    }
+  }
+}
+
 template <DType>
-constexpr ScoreGradientKernel kFunctions = score_gradients;
+constexpr BackwardFunctions kFunctions = {score_gradients, pair_gradients};

@@ -16,6 +16,11 @@ struct ScoreGradients {
   float softcap;
 };
 
-using ScoreGradientKernel = void (*)(const ScoreGradients&);
+struct BackwardFunctions {
+  void (*score_gradients)(const ScoreGradients&);
+  // For targets with pairs. Rounds p and ds in place, to cells of two queries, whose count must be
+  // even. `rows` receive ds as bf16, and after it half a vector of anything.
+  void (*pair_gradients)(const ScoreGradients&, const Rows& rows);
+};
 
 }  // namespace plumbline::cpu

@@ -26,9 +26,10 @@ class FlashBackward : public TiledKernel {
       : TiledKernel(machine),
         p_(params),
         forward_(params.forward()),
-        score_gradients_(target_.find<ScoreGradientKernel>()),
-        input_(target_.widening(params.q.dtype)),
-        floats_(target_.widening(DType::f32)),
+        functions_(target_.find<BackwardFunctions>()),
+        per_cell_(machine.uses_vector_pairs(params.q.dtype) ? 2 : 1),
+        input_(per_cell_ == 2 ? target_.pair_cells : target_.widening(params.q.dtype)),
+        cells_(per_cell_ == 2 ? target_.pair_cells : target_.widening(DType::f32)),
         heads_(params.k.shape[0] * params.k.shape[2]),
         wave_(std::min<int64_t>(heads_, threads_)),
         group_(params.q.shape[2] / params.k.shape[2]),
@@ -37,7 +38,7 @@ class FlashBackward : public TiledKernel {
         blocks_(ceil_div(params.k.shape[1], kBlockKeys)),
         panel_(target_.panel_rows()),
         dim_(params.q.width()),
-        channels_(round_up(dim_, floats_.tile_rows)),
+        channels_(round_up(dim_, cells_.tile_rows)),
         padded_dim_(round_up(dim_, kStripCells)),
         row_stride_(padded_dim_ + kMaxLanes),
         strip_floats_(padded_dim_ / kStripCells * kStripStride),
@@ -47,7 +48,8 @@ class FlashBackward : public TiledKernel {
         strips_of_(layout_.add(strip_floats_, 2 * threads_)),
         dq_(layout_.add(kTileRows * padded_dim_, threads_)),
         pairs_(layout_.add(kTileRows * panel_, 2 * threads_)),
-        transposed_(layout_.add(kTileRows * kBlockKeys, threads_)) {
+        transposed_(layout_.add(kTileRows * kBlockKeys, threads_)),
+        rounded_(layout_.add(per_cell_ == 2 ? kTileRows * kRoundedStride : 0, threads_)) {
     scales_.fill(params.scale);
   }
 
@@ -74,6 +76,7 @@ class FlashBackward : public TiledKernel {
   static constexpr int64_t kTileRows = 96;
   static constexpr int64_t kBlockKeys = 96;
   static constexpr int64_t kStripStride = (std::max(kTileRows, kBlockKeys) + 1) * kStripCells;
+  static constexpr int64_t kRoundedStride = kBlockKeys / 2 + 2 * kMaxLanes;
 
   struct Head {
     HeadGroup group;
@@ -92,7 +95,7 @@ class FlashBackward : public TiledKernel {
 
   struct Tile {
     int64_t first, rows, padded_rows;
-    float *q, *dout, *q_strips, *dout_strips, *dq, *p, *ds, *transposed;
+    float *q, *dout, *q_strips, *dout_strips, *dq, *p, *ds, *transposed, *rounded;
     std::array<float, kTileRows> lse{}, delta{};
   };
 
@@ -207,7 +210,7 @@ class FlashBackward : public TiledKernel {
     const int64_t rows = std::min(kTileRows, rows_ - index * kTileRows);
     Tile tile = {index * kTileRows,
                  rows,
-                 round_up(rows, floats_.tile_rows),
+                 round_up(rows, cells_.tile_rows),
                  rows_of_.in(space, 2 * thread),
                  rows_of_.in(space, 2 * thread + 1),
                  strips_of_.in(space, 2 * thread),
@@ -215,20 +218,22 @@ class FlashBackward : public TiledKernel {
                  dq_.in(space, thread),
                  pairs_.in(space, 2 * thread),
                  pairs_.in(space, 2 * thread + 1),
-                 transposed_.in(space, thread)};
-    float* out = tile.dout + kTileRows * row_stride_;
+                 transposed_.in(space, thread),
+                 rounded_.in(space, thread)};
+    float* out = tile.q + kTileRows * row_stride_;
+    float* dout = tile.dout + kTileRows * row_stride_;
     for (int64_t i = 0, row = tile.first; i < rows; ++i, ++row) {
-      float* dout = tile.dout + i * row_stride_;
       input_.pack_rows({query_row(p_.q, head, row), 0, 1}, dim_, tile.q + i * row_stride_, 0);
-      input_.pack_rows({query_row(p_.dout, head, row), 0, 1}, dim_, dout, 0);
-      input_.pack_rows({query_row(p_.out, head, row), 0, 1}, dim_, out, 0);
+      input_.pack_rows({query_row(p_.dout, head, row), 0, 1}, dim_, tile.dout + i * row_stride_, 0);
+      target_.widen(p_.q.dtype, query_row(p_.dout, head, row), dim_, dout);
+      target_.widen(p_.q.dtype, query_row(p_.out, head, row), dim_, out);
       tile.lse[i] = read_as<float>(query_row(p_.lse, head, row));
       tile.delta[i] = std::transform_reduce(dout, dout + dim_, out, 0.0F);
     }
     for (const auto& [from, strips] :
          {std::pair(tile.q, tile.q_strips), std::pair(tile.dout, tile.dout_strips)}) {
       std::fill(from + rows * row_stride_, from + tile.padded_rows * row_stride_, 0.0F);
-      floats_.pack_strips(float_rows(from, row_stride_, rows), rows, dim_, strips, kStripStride);
+      cells_.pack_strips(float_rows(from, row_stride_, rows), rows, dim_, strips, kStripStride);
     }
     std::fill_n(tile.dq, round_up(rows, panel_) * padded_dim_, 0.0F);
     return tile;
@@ -238,22 +243,34 @@ class FlashBackward : public TiledKernel {
     return {reinterpret_cast<std::byte*>(first), stride * int64_t{sizeof(float)}, count};
   }
 
+  // With pairs: ds as bf16, from this key of the block on.
+  static Rows rounded_rows(const Tile& tile, int64_t key) {
+    return float_rows(tile.rounded + key / 2, kRoundedStride, tile.rows);
+  }
+
   void accumulate(const Head& head, const Tile& tile, const Block& block, KeyRange seen) const {
     const int64_t begin = (seen.begin - block.keys.begin) / panel_ * panel_;
     const int64_t end = seen.end - block.keys.begin;
     for (int64_t first = begin; first < end; first += panel_)
       accumulate_panel(head, tile, block, first, first + panel_ >= end);
     for (int64_t row = 0; row < tile.rows; row += panel_) {
-      const int64_t vectors = ceil_div(std::min(panel_, tile.rows - row), target_.lanes);
-      floats_.multiply_strips(
-          {.left = block.k_strips + begin * kStripCells,
-           .left_stride = kStripStride,
-           .rows = channels_,
-           .depth = end - begin,
-           .panel = tile.transposed + row * kBlockKeys + begin * vectors * target_.lanes,
-           .vectors = vectors,
-           .out = tile.dq + row * padded_dim_,
-           .keep = kOnes.data()});
+      const int64_t count = std::min(panel_, tile.rows - row);
+      const int64_t vectors = ceil_div(count, target_.lanes);
+      if (per_cell_ == 2) {
+        const std::byte* rows[kMaxPanelRows];
+        for (int64_t i = 0; i < count; ++i) rows[i] = rounded_rows(tile, begin)[row + i];
+        cells_.pack_panel(rows, count, round_up(end - begin, target_.chunk()),
+                          tile.transposed + row * kBlockKeys + begin / 2 * vectors * target_.lanes);
+      }
+      cells_.multiply_strips({.left = block.k_strips + begin / per_cell_ * kStripCells,
+                              .left_stride = kStripStride,
+                              .rows = channels_,
+                              .depth = ceil_div(end - begin, per_cell_),
+                              .panel = tile.transposed + row * kBlockKeys +
+                                       begin / per_cell_ * vectors * target_.lanes,
+                              .vectors = vectors,
+                              .out = tile.dq + row * padded_dim_,
+                              .keep = kOnes.data()});
     }
   }
 
@@ -267,42 +284,53 @@ class FlashBackward : public TiledKernel {
     // Each product prefetches what the next one takes from the packed head.
     const auto ahead_of = [&](float* next, int64_t floats, int64_t rows) {
       return Lookahead(float_rows(next, 0, 1), floats * int64_t{sizeof(float)},
-                       rows / floats_.tile_rows);
+                       rows / cells_.tile_rows);
     };
     const auto against = [&](const float* rows, const float* panel, float* out, float* next) {
       Lookahead ahead = ahead_of(next, panel_ * padded_dim_, tile.padded_rows);
-      floats_.multiply_rows(
-          {rows, row_stride_, tile.padded_rows, dim_, panel, vectors, out, nullptr, {&ahead, 1}});
+      cells_.multiply_rows({rows,
+                            row_stride_,
+                            tile.padded_rows,
+                            ceil_div(dim_, per_cell_),
+                            panel,
+                            vectors,
+                            out,
+                            nullptr,
+                            {&ahead, 1}});
     };
     const auto add_to = [&](float* sums, const float* strips, const float* panel, float* next,
                             int64_t floats) {
       Lookahead ahead = ahead_of(next, floats, channels_);
-      floats_.multiply_strips({strips,
-                               kStripStride,
-                               channels_,
-                               tile.rows,
-                               panel,
-                               vectors,
-                               sums,
-                               kOnes.data(),
-                               {&ahead, 1}});
+      cells_.multiply_strips({strips,
+                              kStripStride,
+                              channels_,
+                              ceil_div(tile.rows, per_cell_),
+                              panel,
+                              vectors,
+                              sums,
+                              kOnes.data(),
+                              {&ahead, 1}});
     };
 
     against(tile.q, block.k + offset, tile.p, block.v + offset);
     against(tile.dout, block.v + offset, tile.ds, block.dv + offset);
-    score_gradients_({tile.p, tile.ds, tile.rows, vectors, tile.lse.data(), tile.delta.data(),
-                      p_.scale, p_.softcap});
+    // The row that completes a pair has zeros for its products, which stay so.
+    ScoreGradients gradients = {tile.p,          tile.ds,           tile.rows, vectors,
+                                tile.lse.data(), tile.delta.data(), p_.scale,  p_.softcap};
+    functions_.score_gradients(gradients);
     hide(head, tile, {block.keys.begin + first, block.keys.begin + first + width});
+    gradients.queries = round_up(tile.rows, per_cell_);
+    if (per_cell_ == 2) functions_.pair_gradients(gradients, rounded_rows(tile, first));
     add_to(block.dv + offset, tile.dout_strips, tile.p, block.dk + offset, panel_ * padded_dim_);
     add_to(block.dk + offset, tile.q_strips, tile.ds,
            last ? block.k_strips : block.k + offset + panel_ * padded_dim_,
            last ? strip_floats_ : panel_ * padded_dim_);
 
-    for (int64_t row = 0; row < tile.rows; row += panel_) {
+    for (int64_t row = 0; per_cell_ == 1 && row < tile.rows; row += panel_) {
       const std::byte* rows[kMaxPanelRows];
       const int64_t count = std::min(panel_, tile.rows - row);
       for (int64_t i = 0; i < count; ++i) rows[i] = float_rows(tile.ds, width, 0)[row + i];
-      floats_.pack_panel(
+      cells_.pack_panel(
           rows, count, width,
           tile.transposed + row * kBlockKeys + first * round_up(count, target_.lanes));
     }
@@ -321,11 +349,12 @@ class FlashBackward : public TiledKernel {
 
   AttentionBackwardParams p_;
   AttentionParams forward_;
-  ScoreGradientKernel score_gradients_;
+  const BackwardFunctions& functions_;
+  int64_t per_cell_;
   const CellFunctions& input_;
-  const CellFunctions& floats_;
-  int64_t heads_;  // KV heads of all sequences
-  int64_t wave_;   // how many are packed at once
+  const CellFunctions& cells_;  // for rows that `input_` has packed
+  int64_t heads_;               // KV heads of all sequences
+  int64_t wave_;                // how many are packed at once
   int64_t group_;
   int64_t rows_;   // queries of a KV head
   int64_t tiles_;  // this and the next are per KV head too
@@ -336,7 +365,8 @@ class FlashBackward : public TiledKernel {
   int64_t padded_dim_;
   int64_t row_stride_;
   int64_t strip_floats_;
-  WorkspaceLayout::Array packed_, last_tile_, rows_of_, strips_of_, dq_, pairs_, transposed_;
+  WorkspaceLayout::Array packed_, last_tile_, rows_of_, strips_of_, dq_, pairs_, transposed_,
+      rounded_;
   std::array<float, kMaxPanelRows> scales_{};
 };
 
@@ -346,6 +376,8 @@ template <>
 Plan plan_kernel(const Machine& machine, const AttentionBackwardParams& params) {
   const FlashBackward flash(machine, params);
   return {.name = machine.kernel_name("flash_backward", params.q.dtype),
+          .rounding =
+              machine.uses_vector_pairs(params.q.dtype) ? Rounding::probabilities : Rounding::none,
           .workspace_bytes = flash.workspace_bytes(),
           .batch_invariant = true,
           .run = flash};

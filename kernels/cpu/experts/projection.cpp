@@ -23,13 +23,16 @@ ExpertProjection::ExpertProjection(const Machine& machine, DType dtype, const We
       scales_(decodes_ ? TensorView{} : stack.scales),
       threads_(machine.threads),
       pairs_(!decodes_ && machine.uses_pairs(dtype)),
+      in_place_(stack.is_dense() && machine.uses_vector_pairs(dtype) &&
+                has_pair_cells(stack.codes, cells_.tile_rows)),
       features_(stack.rows),
       depth_(stack.depth) {
   const int64_t step =
       scales_ ? mxfp4_group(target_.lanes) : std::max(target_.chunk(), stack.format->block_values);
   const int64_t per_cell = pairs_ ? 2 : 1;
   padded_depth_ = round_up(depth_, step);
-  const int64_t slabs = ceil_div(depth_, kSlabPanelCells / target_.panel_rows() * per_cell);
+  const int64_t slabs =
+      ceil_div(depth_, (in_place_ ? 4 : 1) * kSlabPanelCells / target_.panel_rows() * per_cell);
   slab_ = round_up(ceil_div(depth_, slabs), step);
   slab_stride_ = slab_ / per_cell + kMaxLanes;
   inputs_ = layout.add(slots * padded_depth_);
@@ -83,11 +86,10 @@ void ExpertProjection::load(const ExpertGroup& group, int64_t part, const std::b
                           padded_depth_ * size_of(dtype_), count};
   const std::byte* reordered_rows[kMaxPanelRows];
   for (int64_t i = 0; i < count; ++i) {
-    reorder(rows[i], pairs_ && !direct, reordered[i]);
+    reorder(rows[i], pairs_, reordered[i]);
     reordered_rows[i] = reordered[i];
   }
-  if (direct)
-    return target_.widening(dtype_).pack_rows(reordered, padded_depth_, to, padded_depth_);
+  if (direct) return cells_.pack_rows(reordered, padded_depth_, to, padded_depth_);
   cells_.pack_panel(reordered_rows, count, padded_depth_, to);
 }
 
@@ -134,7 +136,7 @@ void ExpertProjection::multiply_directly(const Task& task) const {
   // Each stream reads neighbouring rows, one after another, since one row alone may be short.
   const int64_t run = ceil_div(task.features, kStreams);
   if (scales_) {
-    mxfp4_.dot(rows, queries, task.group.tokens, sums);
+    mxfp4_.dot[pairs_ ? 1 : 0](rows, queries, task.group.tokens, sums);
   } else {
     target_.functions(dtype_).dot_rows({.rows = rows.blocks,
                                         .across = run,
@@ -169,12 +171,12 @@ void ExpertProjection::multiply_panels(const Task& task, const Task& next) const
       const Weight matrix = stack_.matrix(task.group.expert);
       for (int64_t row = 0; row < task.features; ++row)
         matrix.decode(task.feature + row, start, slab.width, weights + row * slab_stride_);
-    } else {
+    } else if (!in_place_) {
       cells_.pack_rows(slab.blocks, slab.width, weights, slab_stride_);
     }
     const bool last = start + slab_ >= depth_;
     Lookahead ahead[2];
-    if (!last || next.features > 0) {
+    if (!in_place_ && (!last || next.features > 0)) {
       const Mxfp4Rows rows = last ? slab_of(next, 0) : slab_of(task, start + slab_);
       const int64_t tiles = panels * padded / cells_.tile_rows;
       ahead[0] = {rows.blocks, scales_ ? rows.width / 2 : rows.width * size_of(dtype_), tiles};
@@ -184,16 +186,18 @@ void ExpertProjection::multiply_panels(const Task& task, const Task& next) const
     for (int64_t panel = 0; panel < panels; ++panel) {
       const auto [first, count] = tokens_of(task.group, panel);
       const int64_t vectors = ceil_div(count, target_.lanes);
-      cells_.multiply_rows({.left = weights,
-                            .left_stride = slab_stride_,
-                            .rows = padded,
-                            .depth = ceil_div(values, per_cell),
-                            .panel = input(task.group, first, task.workspace) +
-                                     start / per_cell * vectors * target_.lanes,
-                            .vectors = vectors,
-                            .out = sums + first * kBlockFeatures,
-                            .keep = start > 0 ? kOnes.data() : nullptr,
-                            .ahead = ahead});
+      cells_.multiply_rows(
+          {.left = in_place_ ? reinterpret_cast<float*>(slab.blocks.data) : weights,
+           .left_stride = in_place_ ? slab.blocks.stride / 4 : slab_stride_,
+           .rows = padded,
+           .depth = ceil_div(values, per_cell),
+           .panel = input(task.group, first, task.workspace) +
+                    start / per_cell * vectors * target_.lanes,
+           .vectors = vectors,
+           .out = sums + first * kBlockFeatures,
+           .keep = start > 0 ? kOnes.data() : nullptr,
+           .ahead = ahead,
+           .left_lead = in_place_ && panel == 0 ? cells_.tile_rows * slab.blocks.stride : 0});
     }
   }
   for (int64_t panel = 0; panel < panels; ++panel) {

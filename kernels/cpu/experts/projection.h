@@ -60,6 +60,7 @@ class ExpertProjection {
   TensorView scales_;  // of MXFP4
   int threads_;
   bool pairs_;
+  bool in_place_;  // the micro-kernel reads the weights where they lie
   int64_t features_;
   int64_t depth_;
   int64_t padded_depth_;  // in whole MXFP4 groups, or chunks

@@ -41,6 +41,22 @@ inline U zip_shorts(U a, U b) {
 
 inline V from_integers(U u) { return hn::ConvertTo(Floats(), hn::BitCast(Integers(), u)); }
 
+inline V load_int8(const void* from) {
+  return hn::ConvertTo(Floats(),
+                       hn::PromoteTo(Integers(), load_as(hn::Rebind<int8_t, Floats>(), from)));
+}
+inline U larger_integers(U a, U b) { return hn::Max(a, b); }
+// Of signed bytes. That of -128 is 128.
+inline U byte_magnitudes(U u) {
+  return hn::BitCast(Words(), hn::Abs(hn::BitCast(hn::Repartition<int8_t, Floats>(), u)));
+}
+inline U bytes_unless_zero(U test, U bytes) {
+  const auto is_zero = hn::BitCast(Octets(), test) == hn::Zero(Octets());
+  return hn::BitCast(Words(), hn::IfThenZeroElse(is_zero, hn::BitCast(Octets(), bytes)));
+}
+// The lowest byte of each lane.
+inline void store_low_bytes(U u, void* to) { store(hn::U8FromU32(u & splat_bits(0xFF)), to); }
+
 // An fp8 code's bits, moved to where fp16 has them, are its value over kFp8Shortfall.
 inline void load_fp8(const void* from, V& first, V& second) {
   const U moved = hn::BitCast(Words(), hn::ShiftLeft<7>(hn::BitCast(Shorts(), load_codes(from))));

@@ -26,6 +26,18 @@ template <bool kLast>
 
 inline V from_integers(U u) { return __builtin_convertvector(reinterpret_cast<Integers>(u), V); }
 
+inline V load_int8(const void* from) {
+  return __builtin_convertvector(reinterpret_cast<Integers>(load_bytes(from) << 24) >> 24, V);
+}
+inline U larger_integers(U a, U b) { return a > b ? a : b; }
+[[gnu::noinline]] inline U byte_magnitudes(U u) {
+  return bytes_of([&](size_t i) { return std::abs(static_cast<int8_t>(byte_of(u, i))); });
+}
+[[gnu::noinline]] inline U bytes_unless_zero(U test, U bytes) {
+  return bytes_of([&](size_t i) { return byte_of(test, i) == 0 ? 0 : byte_of(bytes, i); });
+}
+inline void store_low_bytes(U u, void* to) { store(__builtin_convertvector(u, Bytes), to); }
+
 [[gnu::noinline]] inline void load_fp8(const void* from, V& first, V& second) {
   Halves halves[2];
   store(load_codes(from) << 7 & 0xBF80BF80U, halves);

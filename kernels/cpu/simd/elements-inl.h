@@ -1,7 +1,7 @@
 // Between a tensor's elements and fp32 vectors.
 
 constexpr int64_t kChunk = 2 * kLanes;
-constexpr int64_t kStreamAhead = 2048;  // bytes
+constexpr int64_t kStreamAhead = kHasPairs ? 8192 : 2048;  // bytes
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 inline V zeros() { return splat(0); }

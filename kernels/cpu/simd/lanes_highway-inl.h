@@ -121,4 +121,62 @@ inline V dot_pairs(V sum, [[maybe_unused]] V a, [[maybe_unused]] V b) {
   return sum;
 }
 
+// The rest is for targets with pairs. The others only compile it.
+
+// 16 bytes, repeated.
+inline V load_quad(const void* from) {
+  return from_bits(byte_table(static_cast<const uint8_t*>(from)));
+}
+
+// In each 16 bytes: the sums of a's two pairs of lanes, then of b's.
+inline V add_neighbours(V a, [[maybe_unused]] V b) {
+#if HWY_TARGET == HWY_AVX3
+  a = V{_mm512_shuffle_ps(a.raw, b.raw, 0x88)} + V{_mm512_shuffle_ps(a.raw, b.raw, 0xDD)};
+#endif
+  return a;
+}
+
+// a and then b as bf16, to nearest even. Subnormals become zeros.
+inline V round_in_order(V a, [[maybe_unused]] V b) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+  return a;
+}
+
+// The same as cells, each with a lane of a below that of b.
+inline V round_to_pairs(V a, V b) {
+  a = round_in_order(a, b);
+#if HWY_TARGET == HWY_AVX3
+  const U order = hn::Iota(Words(), 0) * splat_bits(0x10001) + splat_bits(kLanes << 16);
+  a = from_bits(U{_mm512_permutexvar_epi16(order.raw, bits(a).raw)});
+#endif
+  return a;
+}
+
+// Of the bytes of `low` and then `high`, those that the indices' lower seven bits name.
+inline U pick_bytes([[maybe_unused]] U low, [[maybe_unused]] U high, U indices) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpermi2b %2, %1, %0" : "+v"(indices.raw) : "v"(low.raw), "v"(high.raw));
+#endif
+  return indices;
+}
+
+// x - floor(x), and 0 for an infinity.
+inline V fraction_of(V x) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vreduceps $9, %1, %0" : "=v"(x.raw) : "v"(x.raw));
+#endif
+  return x;
+}
+
+// factor * 2^floor(x), and 0 if x is below `least`.
+inline V scale_by_floor(V factor, [[maybe_unused]] V x, [[maybe_unused]] V least) {
+#if HWY_TARGET == HWY_AVX3
+  factor.raw =
+      _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x.raw, least.raw, _CMP_NLT_UQ), factor.raw, x.raw);
+#endif
+  return factor;
+}
+
 #include "kernels/cpu/simd/codes_highway-inl.h"

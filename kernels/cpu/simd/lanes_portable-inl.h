@@ -132,4 +132,48 @@ inline V dot_pairs(V sum, V a, V b) {
   return flushed(bits(sum + flushed(bits(a) << 16) * flushed(bits(b) << 16)));
 }
 
+inline V load_quad(const void* from) {
+  V repeated;
+  for (size_t at = 0; at < sizeof(V); at += 16)
+    std::memcpy(reinterpret_cast<char*>(&repeated) + at, from, 16);
+  return repeated;
+}
+
+template <size_t... kLane>
+inline V add_neighbours(V a, V b, std::index_sequence<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b,
+                                 (kLane / 4 * 4 + kLane % 2 * 2 + kLane / 2 % 2 * kLanes)...) +
+         __builtin_shufflevector(a, b,
+                                 (kLane / 4 * 4 + kLane % 2 * 2 + kLane / 2 % 2 * kLanes + 1)...);
+}
+inline V add_neighbours(V a, V b) {
+  return add_neighbours(a, b, std::make_index_sequence<kLanes>());
+}
+
+inline V round_to_pairs(V a, V b) {
+  const auto rounded = [](U u) {
+    const U nearest =
+        (u & 0x7FFFFFFFU) > 0x7F800000U ? u | 0x400000U : u + 0x7FFFU + (u >> 16 & 1U);
+    return (u & 0x7F800000U) == 0 ? U{} : nearest;
+  };
+  return from_bits(upper_halves(rounded(bits(a)), rounded(bits(b))));
+}
+inline V round_in_order(V a, V b) { return round_to_pairs(evens(a, b), odds(a, b)); }
+
+[[gnu::noinline]] inline U pick_bytes(U low, U high, U indices) {
+  return bytes_of([&](size_t i) {
+    const size_t index = byte_of(indices, i) % (2 * sizeof(U));
+    return byte_of(index < sizeof(U) ? low : high, index % sizeof(U));
+  });
+}
+
+inline V floor_of(V x) {
+  const V nearest = (x + 0x1.8p23F) - 0x1.8p23F;
+  return nearest > x ? nearest - 1 : nearest;
+}
+inline V fraction_of(V x) { return x < -0x1p22F ? V{} : x - floor_of(x); }
+inline V scale_by_floor(V factor, V x, V least) {
+  return zero_if_less(x, least, factor * from_bits(bits(floor_of(x) + (0x1.8p23F + 127)) << 23));
+}
+
 #include "kernels/cpu/simd/codes_portable-inl.h"

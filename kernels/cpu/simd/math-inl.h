@@ -26,6 +26,16 @@ inline V exp2_flushed(V x, V scale) {
   return zero_if_less(biased, splat(kExponentBias - 125), power * power_of_two(biased));
 }
 
+// The same, in fewer instructions where the target has pairs.
+template <bool kPairs>
+inline V exp2_for(V x, V scale) {
+  if constexpr (!kPairs) return exp2_flushed(x, scale);
+  const V exponent = x * scale;
+  const V power = polynomial(fraction_of(exponent), 0.00186718286F, 0.00901668762F, 0.0558004471F,
+                             0.240164154F, 0.693151363F, 1.0F);
+  return scale_by_floor(power, exponent, splat(-125));
+}
+
 // e^x = 2^n * (1 + excess)
 struct Exponential {
   V biased;  // n + kExponentBias

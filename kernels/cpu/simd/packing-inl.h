@@ -36,6 +36,16 @@ template <DType kType, bool kPairs>
 
 inline V paired(V even, V odd) { return from_bits(upper_halves(bits(even), bits(odd))); }
 
+// For pick_bytes: elements of `size` bytes from its two vectors in turn, from a half of each.
+constexpr auto interleaving(size_t size, size_t half) {
+  std::array<uint8_t, sizeof(V)> order{};
+  for (size_t i = 0; i < sizeof(V); ++i)
+    order[i] = i / size % 2 * sizeof(V) + half * sizeof(V) / 2 + i / size / 2 * size + i % size;
+  return order;
+}
+template <size_t kSize>
+constexpr std::array kInterleavings = {interleaving(kSize, 0), interleaving(kSize, 1)};
+
 template <DType kType, bool kPairs>
 [[gnu::flatten]] void pack_strips(const Rows& source, int64_t padded_rows, int64_t width,
                                   float* out, int64_t stride) {
@@ -44,7 +54,16 @@ template <DType kType, bool kPairs>
   constexpr int kRowsPerCell = kPairs ? 2 : 1;
   for (int64_t row = 0; row < padded_rows; row += kRowsPerCell, out += kStripCells) {
     const int64_t whole = row + kRowsPerCell <= rows.count ? width / kStripCells : 0;
-    for (int64_t strip = 0; strip < whole; ++strip) {
+    int64_t strip = 0;
+    for (; kPairs && strip + 2 <= whole; strip += 2) {
+      const U even = bits(load(rows[row] + strip * sizeof(V) / 2));
+      const U odd = bits(load(rows[row + 1] + strip * sizeof(V) / 2));
+#pragma GCC unroll 2
+      for (int half = 0; half < 2; ++half)
+        store(pick_bytes(even, odd, bits(load(kInterleavings<2>[half].data()))),
+              out + (strip + half) * stride);
+    }
+    for (; strip < whole; ++strip) {
 #pragma GCC unroll 4
       for (int lane = 0; lane < kStripCells; lane += kLanes) {
         V cells = read.unchecked(rows[row], strip * kStripCells + lane);
@@ -118,7 +137,20 @@ template <DType kType>
   const int64_t stride = round_up(count, kLanes);
   for (int64_t first = 0; first < count; first += kLanes) {
     const V factor = load(scale + first);
-    for (int64_t channel = 0; channel < width; channel += kLanes) {
+    int64_t channel = 0;
+    // Rounded first, two channels are transposed as one.
+    for (; kType == DType::bf16 && channel + kChunk <= width; channel += kChunk) {
+      V square[kLanes], flipped[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        const float* even = panel + (channel + 2 * i) * stride + first;
+        square[i] = join_bf16(load(even) * factor, load(even + stride) * factor);
+      }
+      transpose(square, reinterpret_cast<float*>(flipped), kLanes);
+      for (int i = 0; i < kLanes && first + i < count; ++i)
+        store(flipped[i], rows[first + i] + channel * kSize);
+    }
+    for (; channel < width; channel += kLanes) {
       V square[kLanes];
       for (int i = 0; i < kLanes; ++i) {
         square[i] =

@@ -10,15 +10,9 @@ inline V multiply_cells(V a, V b, V sum) {
   return mul_add(a, b, sum);
 }
 
-// Out of line, or g++ spills the sums to make room for the caller's values.
 template <int kVectors, bool kStrips, bool kPairs>
-[[gnu::noinline, gnu::flatten]] void multiply_tile(const float* left, int64_t left_stride,
-                                                   const float* panel, int64_t depth, float* out,
-                                                   const float* keep) {
-  V sums[kTileRows * kVectors];
-#pragma GCC unroll 24
-  for (V& sum : sums) sum = zeros();
-
+inline void multiply_steps(const float* left, int64_t left_stride, const float* panel,
+                           int64_t depth, V* sums) {
 #pragma GCC unroll 2
   for (; depth > 0; --depth, left += kStrips ? kStripCells : 1, panel += kVectors * kLanes) {
     V right[kVectors];
@@ -33,8 +27,31 @@ template <int kVectors, bool kStrips, bool kPairs>
       }
     }
   }
+}
 
-  if (keep != nullptr) {
+// Out of line, or g++ spills the sums to make room for the caller's values.
+template <int kVectors, bool kStrips, bool kPairs, bool kFetches>
+[[gnu::noinline, gnu::flatten]] void multiply_tile(const PanelProduct& product, const float* left,
+                                                   float* out) {
+  constexpr int64_t kLineCells = kCacheLine / sizeof(float);
+  const int64_t stride = product.left_stride;
+  V sums[kTileRows * kVectors];
+#pragma GCC unroll 24
+  for (V& sum : sums) sum = zeros();
+
+  int64_t done = 0;
+  for (; kFetches && done + kLineCells <= product.depth; done += kLineCells) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kTileRows; ++row)
+      prefetch<2>(reinterpret_cast<const std::byte*>(left + row * stride + done),
+                  product.left_lead);
+    multiply_steps<kVectors, kStrips, kPairs>(
+        left + done, stride, product.panel + done * kVectors * kLanes, kLineCells, sums);
+  }
+  multiply_steps<kVectors, kStrips, kPairs>(
+      left + done, stride, product.panel + done * kVectors * kLanes, product.depth - done, sums);
+
+  if (const float* keep = product.keep) {
 #pragma GCC unroll 24
     for (int i = 0; i < kTileRows * kVectors; ++i) {
       sums[i] = mul_add(load(out + i * kLanes), load(keep + i % kVectors * kLanes), sums[i]);
@@ -44,17 +61,19 @@ template <int kVectors, bool kStrips, bool kPairs>
   for (int i = 0; i < kTileRows * kVectors; ++i) store(sums[i], out + i * kLanes);
 }
 
-template <bool kStrips, bool kPairs>
+template <bool kStrips, bool kPairs, bool kFetches = false>
 void multiply_panel(const PanelProduct& product) {
   static_assert(kPanelVectors == 3 && kStripCells % kTileRows == 0);
-  const auto tile = product.vectors == 3   ? multiply_tile<3, kStrips, kPairs>
-                    : product.vectors == 2 ? multiply_tile<2, kStrips, kPairs>
-                                           : multiply_tile<1, kStrips, kPairs>;
+  if constexpr (kPairs && !kStrips && !kFetches) {
+    if (product.left_lead != 0) return multiply_panel<kStrips, kPairs, true>(product);
+  }
+  const auto tile = product.vectors == 3   ? multiply_tile<3, kStrips, kPairs, kFetches>
+                    : product.vectors == 2 ? multiply_tile<2, kStrips, kPairs, kFetches>
+                                           : multiply_tile<1, kStrips, kPairs, kFetches>;
   for (int64_t row = 0; row < product.rows; row += kTileRows) {
     const int64_t offset = kStrips ? row / kStripCells * product.left_stride + row % kStripCells
                                    : row * product.left_stride;
     for (Lookahead& ahead : product.ahead) ahead.step();
-    tile(product.left + offset, product.left_stride, product.panel, product.depth,
-         product.out + row * product.vectors * kLanes, product.keep);
+    tile(product, product.left + offset, product.out + row * product.vectors * kLanes);
   }
 }

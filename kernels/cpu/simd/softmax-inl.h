@@ -1,35 +1,48 @@
 // Online softmax. The running maximum starts at the lowest finite value, not at -infinity, so a row
 // that has seen no key yet subtracts no infinity from another.
 
-template <bool kPairs>
-[[gnu::flatten]] void softmax_panel(const PanelSoftmax& step) {
-  const int64_t stride = step.vectors * kLanes;
+template <bool kPairs, int kVectors>
+[[gnu::flatten]] void softmax_vectors(const PanelSoftmax& step) {
+  constexpr int64_t kStride = kVectors * kLanes;
+  float* const scores = step.scores;
   const int64_t keys = step.keys;
   const V scale = splat(step.scale);
-  for (int64_t lane = 0; lane < stride; lane += kLanes) {
-    float* scores = step.scores + lane;
-    const V old_max = load(step.max + lane);
-    V max = old_max;
-    for (int64_t key = 0; key < keys; key += 2) {
-      max = larger(larger(load(scores + key * stride), load(scores + (key + 1) * stride)), max);
-    }
-    V sum = zeros();
-    for (int64_t key = 0; key < keys; key += 2) {
-      const V even = exp2_flushed(load(scores + key * stride) - max, scale);
-      const V odd = exp2_flushed(load(scores + (key + 1) * stride) - max, scale);
-      sum = sum + (even + odd);
+  V max[kVectors], sum[kVectors];
+#pragma GCC unroll 3
+  for (int v = 0; v < kVectors; ++v) max[v] = load(step.max + v * kLanes), sum[v] = zeros();
+  for (const float* at = scores; at < scores + keys * kStride; at += 2 * kStride) {
+#pragma GCC unroll 3
+    for (int v = 0; v < kVectors; ++v)
+      max[v] = larger(larger(load(at + v * kLanes), load(at + kStride + v * kLanes)), max[v]);
+  }
+  for (int64_t key = 0; key < keys; key += 2) {
+#pragma GCC unroll 3
+    for (int v = 0; v < kVectors; ++v) {
+      float* at = scores + key * kStride + v * kLanes;
+      const V even = exp2_for<kPairs>(load(at) - max[v], scale);
+      const V odd = exp2_for<kPairs>(load(at + kStride) - max[v], scale);
+      sum[v] = sum[v] + (even + odd);
       if constexpr (kPairs) {
-        store(join_bf16(even, odd), scores + key / 2 * stride);
+        store(round_to_pairs(even, odd), at - key / 2 * kStride);
       } else {
-        store(even, scores + key * stride);
-        store(odd, scores + (key + 1) * stride);
+        store(even, at);
+        store(odd, at + kStride);
       }
     }
-    const V keep = exp2_flushed(old_max - max, scale);
-    store(max, step.max + lane);
-    store(keep, step.keep + lane);
-    store(mul_add(load(step.sum + lane), keep, sum), step.sum + lane);
   }
+#pragma GCC unroll 3
+  for (int v = 0, lane = 0; v < kVectors; ++v, lane += kLanes) {
+    const V keep = exp2_flushed(load(step.max + lane) - max[v], scale);
+    store(max[v], step.max + lane);
+    store(keep, step.keep + lane);
+    store(mul_add(load(step.sum + lane), keep, sum[v]), step.sum + lane);
+  }
+}
+
+template <bool kPairs>
+void softmax_panel(const PanelSoftmax& step) {
+  std::array{softmax_vectors<kPairs, 1>, softmax_vectors<kPairs, 2>,
+             softmax_vectors<kPairs, 3>}[step.vectors - 1](step);
 }
 
 [[gnu::flatten]] inline void softmax_row(float* scores, int64_t count, float scale, float* row_max,

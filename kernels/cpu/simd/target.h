@@ -57,8 +57,10 @@ constexpr int64_t chunk_start(int64_t first, int64_t width, int64_t chunk) {
 }
 
 // The address may lie outside the tensor, where pointer arithmetic must not go.
-inline void prefetch(const std::byte* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+template <int kLocality = 3>
+void prefetch(const std::byte* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset), 0,
+                     kLocality);
 }
 
 // Evenly spaced rows of a tensor. The stride counts bytes.
@@ -78,10 +80,15 @@ class Lookahead {
       : rows_(rows),
         row_bytes_(row_bytes),
         lines_per_step_(ceil_div(rows.count * ceil_div(row_bytes, kCacheLine), steps)) {}
+  // For rows that are not evenly spaced. The table must outlive it.
+  Lookahead(std::span<const std::byte* const> table, int64_t row_bytes, int64_t steps)
+      : Lookahead(Rows{.count = std::ssize(table)}, row_bytes, steps) {
+    table_ = table.data();
+  }
 
   void step() {
     for (int64_t left = lines_per_step_; left > 0 && row_ < rows_.count;) {
-      const std::byte* row = rows_[row_];
+      const std::byte* row = table_ != nullptr ? table_[row_] : rows_[row_];
       int64_t offset = offset_;
       for (; left > 0 && offset < row_bytes_; --left, offset += kCacheLine)
         __builtin_prefetch(row + offset, 0, 2);
@@ -93,6 +100,7 @@ class Lookahead {
 
  private:
   Rows rows_;
+  const std::byte* const* table_ = nullptr;
   int64_t row_bytes_ = 0;
   int64_t lines_per_step_ = 0;
   int64_t row_ = 0;
@@ -110,6 +118,8 @@ struct PanelProduct {
   float* out;
   const float* keep;           // null to overwrite
   std::span<Lookahead> ahead;  // each takes a step per tile
+  // For rows that are read where they lie: how many bytes beyond each cell to prefetch, or 0.
+  int64_t left_lead = 0;
 };
 
 // One step of an online softmax over base-2 logits `scale * score`, a lane per query.
@@ -209,6 +219,11 @@ struct QuantisedRow {
   std::byte* scales;
   int64_t width;
   int64_t blocks;
+};
+
+struct QuantisedRows {
+  Rows codes, scales;
+  int64_t width, blocks;
 };
 
 struct CodeFunctions {

@@ -50,7 +50,8 @@ const std::vector<Target>& host_targets() {
     [[maybe_unused]] const int64_t supported = hwy::SupportedTargets();
 #if HWY_TARGETS & HWY_AVX3
     const bool avx512 = (supported & HWY_AVX3) != 0;
-    const bool pairs = avx512 && __builtin_cpu_supports("avx512bf16");
+    const bool pairs =
+        avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi");
     // vdpbf16ps doubles the rate of AMD's cores. Intel's issue it no faster than two fp32 FMAs.
     const bool pairs_pay = __builtin_cpu_is("amd");
     add(avx512 && request_amx(), N_AVX3::kTileTarget, "amx", true);

@@ -59,7 +59,7 @@ struct Mxfp4Group {
 };
 
 // Calls use(number, groups) for each group of kRows rows from `first` on. Rows past the last repeat
-// it, and the last group is padded with zeros.
+// it, and the last group is padded with scales of zero.
 template <int kRows>
 inline void for_each_group(const Mxfp4Rows& rows, int64_t first, const auto& use) {
   Mxfp4Group groups[kRows];
@@ -77,11 +77,18 @@ inline void for_each_group(const Mxfp4Rows& rows, int64_t first, const auto& use
   }
   const int64_t rest = rows.width % kGroupValues / kMxfp4BlockValues;
   if (rest == 0) return;
-  Remainder blocks[kRows], scales[kRows];
+  // Codes may be read on into a later row, since scales of zero cancel them.
+  const bool more_follows =
+      first + kRows < rows.blocks.count && whole > 0 && rows.blocks.stride >= int64_t{sizeof(V)};
+  Remainder blocks[kRows];
+  uint32_t scales[kRows] = {};
 #pragma GCC unroll 2
   for (int r = 0; r < kRows; ++r) {
-    groups[r] = {blocks[r].zero_padded(groups[r].blocks, rest * kMxfp4BlockBytes),
-                 scales[r].zero_padded(groups[r].scales, rest)};
+    for (int64_t i = 0; i < rest; ++i)
+      scales[r] |= static_cast<uint32_t>(groups[r].scales[i]) << 8 * i;
+    groups[r] = {more_follows ? groups[r].blocks
+                              : blocks[r].zero_padded(groups[r].blocks, rest * kMxfp4BlockBytes),
+                 reinterpret_cast<const std::byte*>(scales + r)};
   }
   use(whole, groups);
 }
@@ -110,7 +117,7 @@ template <bool kPairs>
 
 // Adds one group of each of two rows to sums[2 * query + row]. The rows share the queries' loads,
 // and hide each other's latency.
-template <int kQueries>
+template <int kQueries, bool kPairs>
 inline void dot_groups(const Mxfp4Decoder& decoder, const Mxfp4Group* groups, const float* queries,
                        int64_t query_stride, V* sums) {
   V parts[2 * kQueries];
@@ -119,16 +126,22 @@ inline void dot_groups(const Mxfp4Decoder& decoder, const Mxfp4Group* groups, co
     const Mxfp4Decoder::Half halves[] = {decoder.decode(groups[0].blocks, odd),
                                          decoder.decode(groups[1].blocks, odd)};
 #pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < (kPairs ? 2 : 4); ++i) {
       const Chunk both[] = {split_pairs(halves[0].cells[i / 2]),
                             split_pairs(halves[1].cells[i / 2])};
 #pragma GCC unroll 4
       for (int q = 0; q < kQueries; ++q) {
-        const V x = in_register(load(queries + q * query_stride + (4 * odd + i) * kLanes));
+        const V x =
+            in_register(load(queries + q * query_stride + ((kPairs ? 2 : 4) * odd + i) * kLanes));
 #pragma GCC unroll 2
         for (int r = 0; r < 2; ++r) {
-          const V value = i % 2 == 0 ? both[r].a : both[r].b;
-          parts[2 * q + r] = odd + i == 0 ? value * x : mul_add(value, x, parts[2 * q + r]);
+          V& part = parts[2 * q + r];
+          if constexpr (kPairs) {
+            part = dot_pairs(odd + i == 0 ? zeros() : part, from_bits(halves[r].cells[i]), x);
+          } else {
+            const V value = i % 2 == 0 ? both[r].a : both[r].b;
+            part = odd + i == 0 ? value * x : mul_add(value, x, part);
+          }
         }
       }
     }
@@ -138,7 +151,7 @@ inline void dot_groups(const Mxfp4Decoder& decoder, const Mxfp4Group* groups, co
   for (int i = 0; i < 2 * kQueries; ++i) sums[i] = mul_add(parts[i], scales[i % 2], sums[i]);
 }
 
-template <int kQueries>
+template <int kQueries, bool kPairs>
 [[gnu::noinline, gnu::flatten]] void dot_mxfp4_rows(const Mxfp4Rows rows, const float* queries,
                                                     int64_t query_stride, float* out) {
   const Mxfp4Decoder decoder;
@@ -147,20 +160,23 @@ template <int kQueries>
 #pragma GCC unroll 8
     for (V& sum : sums) sum = zeros();
     for_each_group<2>(rows, row, [&](int64_t number, const Mxfp4Group* groups) {
-      // The next two rows, and the scales of those after them.
-      prefetch(groups[0].blocks, 2 * rows.blocks.stride);
-      prefetch(groups[1].blocks, 2 * rows.blocks.stride);
-      prefetch(groups[0].scales, 4 * rows.scales.stride + number * kGroupBlocks);
-      dot_groups<kQueries>(decoder, groups, queries + number * kGroupValues, query_stride, sums);
+      // Two later rows as one stream, and the scales of those after them.
+      constexpr int64_t kRowsAhead = kPairs ? 6 : 2;
+      prefetch(groups[0].blocks, kRowsAhead * rows.blocks.stride + 2 * number * sizeof(V));
+      prefetch(groups[0].blocks, kRowsAhead * rows.blocks.stride + (2 * number + 1) * sizeof(V));
+      prefetch(groups[0].scales, 2 * kRowsAhead * rows.scales.stride + 2 * number * kGroupBlocks);
+      dot_groups<kQueries, kPairs>(
+          decoder, groups, queries + number * kGroupValues / (kPairs ? 2 : 1), query_stride, sums);
     });
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * kQueries; ++i) out[i / 2 * kPassSlots + row + i % 2] = sum_of(sums[i]);
   }
 }
 
-inline void dot_mxfp4(const Mxfp4Rows& rows, const float* queries, int64_t count, float* out) {
-  constexpr std::array kBundles = {dot_mxfp4_rows<1>, dot_mxfp4_rows<2>, dot_mxfp4_rows<3>,
-                                   dot_mxfp4_rows<4>};
+template <bool kPairs>
+void dot_mxfp4(const Mxfp4Rows& rows, const float* queries, int64_t count, float* out) {
+  constexpr std::array kBundles = {dot_mxfp4_rows<1, kPairs>, dot_mxfp4_rows<2, kPairs>,
+                                   dot_mxfp4_rows<3, kPairs>, dot_mxfp4_rows<4, kPairs>};
   const int64_t stride = round_up(rows.width, kGroupValues);
   for (int64_t first = 0; first < count; first += kBundle) {
     kBundles[std::min(kBundle, count - first) - 1](rows, queries + first * stride, stride,
@@ -169,4 +185,5 @@ inline void dot_mxfp4(const Mxfp4Rows& rows, const float* queries, int64_t count
 }
 
 template <DType>
-constexpr Mxfp4Functions kFunctions = {{pack_mxfp4<false>, pack_mxfp4<kHasPairs>}, dot_mxfp4};
+constexpr Mxfp4Functions kFunctions = {{pack_mxfp4<false>, pack_mxfp4<kHasPairs>},
+                                       {dot_mxfp4<false>, dot_mxfp4<kHasPairs>}};

@@ -41,8 +41,8 @@ struct Mxfp4Rows {
 struct Mxfp4Functions {
   // Into fp32 cells, or into pairs.
   std::array<void (*)(const Mxfp4Rows&, float* out, int64_t stride), 2> pack_rows;
-  // out[query * kPassSlots + row], for fp32 queries that lie end to end.
-  void (*dot)(const Mxfp4Rows&, const float* queries, int64_t count, float* out);
+  // out[query * kPassSlots + row], for queries that lie end to end, as fp32 or as pairs.
+  std::array<void (*)(const Mxfp4Rows&, const float* queries, int64_t count, float* out), 2> dot;
 };
 
 }  // namespace plumbline::cpu
