@@ -6,7 +6,8 @@ find_package(OpenMP REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(python_module NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(python_module PRIVATE plumbline_harness plumbline_emulator OpenMP::OpenMP_CXX)
+target_link_libraries(python_module PRIVATE plumbline_sweep plumbline_report plumbline_harness
+                      plumbline_emulator OpenMP::OpenMP_CXX)
 # Their loops are vectorised only with these, none of which changes a result.
 set_source_files_properties(native/noise.cpp native/simulated_budget.cpp PROPERTIES COMPILE_OPTIONS
                             "-O2;-fno-math-errno;-fno-trapping-math;-ffp-contract=off")

@@ -54,11 +54,11 @@ std::vector<Chart> cache_charts(const SuiteView& view) {
       shapes[axes_text(result->spec, shape_axes)].push_back(result);
   }
   std::vector<Chart> charts;
+  const auto rotated = [](const CaseResult* result) { return is_rotated(result->spec); };
+  const bool any_rotated = std::ranges::any_of(view.results, rotated);
   for (const auto& [shape, results] : shapes) {
     // Only where the rotation is weighed too, or there would be two charts for every case.
-    const auto rotated = [](const CaseResult* result) { return is_rotated(result->spec); };
-    if (std::ranges::none_of(results, rotated) && std::ranges::any_of(view.results, rotated))
-      continue;
+    if (any_rotated && std::ranges::none_of(results, rotated)) continue;
     if (results.size() < 2) continue;
     for (const bool by_bytes : {false, true})
       charts.push_back(cache_chart(view, shape, results, by_bytes));

@@ -194,9 +194,9 @@ class ChartPainter {
 std::string percent_tick(double share) { return fmt::format("{:g}%", 100 * share); }
 
 ChartSeries& Chart::series_named(const std::string& name) {
-  const auto found = std::ranges::find(series, name, &ChartSeries::name);
-  return found != series.end() ? *found
-                               : *series.insert(found, {name, static_cast<int>(series.size())});
+  const auto [place, is_new] = places.try_emplace(name, series.size());
+  if (is_new) series.push_back({name, static_cast<int>(series.size())});
+  return series[place->second];
 }
 
 void Chart::fit() {

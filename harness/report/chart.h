@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <pugixml.hpp>
 #include <string>
 #include <vector>
@@ -59,8 +60,9 @@ struct Chart {
   double height = 320;
   std::vector<ChartSeries> series;
   std::vector<ChartGuide> guides;
+  std::map<std::string, size_t> places;  // of the series that `series_named` started
 
-  // Finds it, or starts it in the next style.
+  // Finds it, or starts it in the next style. Not for use once a series has been removed.
   ChartSeries& series_named(const std::string& name);
   // Widens both scales to hold every point. Points that a logarithmic scale cannot show are
   // dropped.

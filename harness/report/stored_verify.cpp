@@ -139,10 +139,7 @@ VerifyResult stored_result(const ResultJson& json) {
 std::optional<VerifyResult> parse_verify_json(std::string_view text, const std::string& source) {
   if (text.find("\"unknown_tensors\"") == std::string_view::npos) return std::nullopt;
   try {
-    const ResultJson json = ResultJson::parse(text, [](int depth, auto, const ResultJson&) {
-      if (depth > 32) throw InputError("it is nested too deeply");
-      return true;
-    });
+    const ResultJson json = parse_stored_json(text, "tensors");
     if (!json.contains("unknown_tensors")) return std::nullopt;
     return stored_result(json);
   } catch (const ResultJson::exception& error) {

@@ -14,8 +14,9 @@ const AxisValue* shown_value(const Case& c, const std::string& axis) {
     if (name == axis) return &value;
   }
   for (const WorkloadSpec& workload : workload_specs()) {
+    if (workload.name != c.workload) continue;
     for (const AxisSpec& spec : workload.axes) {
-      if (workload.name == c.workload && spec.name == axis && spec.optional) return &spec.fallback;
+      if (spec.name == axis && spec.optional) return &spec.fallback;
     }
   }
   return nullptr;

@@ -11,7 +11,8 @@ add_custom_target(plumbline_source_commit
 set_source_files_properties(${commit_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # history/ shares the batch, and so the cost of its JSON.
-plumbline_harness_folder(sweep GLUE SUBFOLDERS ../history)
+plumbline_harness_folder(sweep SUBFOLDERS ../history)
+target_compile_options(plumbline_sweep PRIVATE -O1)
 target_sources(plumbline_sweep PRIVATE ${commit_source})
 target_compile_definitions(plumbline_sweep PRIVATE PLUMBLINE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(plumbline_sweep PRIVATE

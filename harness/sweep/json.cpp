@@ -44,11 +44,18 @@ struct FieldWriter {
 struct FieldReader {
   const ResultJson& json;
 
-  bool has(const char* key) const { return json.contains(key) && !json[key].is_null(); }
+  const ResultJson* find(std::string_view key) const {
+    if (!json.is_object()) return nullptr;
+    for (const auto& [name, value] : json.get_ref<const ResultJson::object_t&>()) {
+      if (name == key) return value.is_null() ? nullptr : &value;
+    }
+    return nullptr;
+  }
+  bool has(const char* key) const { return find(key) != nullptr; }
 
   void operator()(const char* key, auto& value) const {
     try {
-      if (has(key)) json[key].get_to(value);
+      if (const ResultJson* found = find(key)) found->get_to(value);
     } catch (const ResultJson::type_error&) {
       throw InputError(fmt::format("'{}' has the wrong type ({})", key, json[key].type_name()));
     }
@@ -116,6 +123,26 @@ void context_fields(auto& context, const auto& field) {
 
 std::string json_text(const ResultJson& json, int indent) {
   return json.dump(indent, ' ', false, ResultJson::error_handler_t::replace);
+}
+
+// With a callback, the parser searches a list after each object that it adds. So the long one is
+// kept empty until the end.
+ResultJson parse_stored_json(std::string_view text, const std::string& long_list,
+                             const std::string& unwanted) {
+  using Event = ResultJson::parse_event_t;
+  std::string key;
+  ResultJson::array_t items;
+  ResultJson json = ResultJson::parse(text, [&](int depth, Event event, ResultJson& value) {
+    if (depth > 32) throw InputError("not a Plumbline result: it is nested too deeply");
+    if (depth == 1 && event == Event::key) return value.get_to(key) != unwanted;
+    if (depth != 2 || event != Event::object_end || key != long_list) return true;
+    items.push_back(std::move(value));
+    return false;
+  });
+  if (json.contains(long_list) && json[long_list].is_array()) {
+    for (ResultJson& item : items) json[long_list].push_back(std::move(item));
+  }
+  return json;
 }
 
 void to_json(ResultJson& json, const Ratio& ratio) { ratio_fields(ratio, FieldWriter{json}); }

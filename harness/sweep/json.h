@@ -16,6 +16,11 @@ inline constexpr int kResultVersion = 1;
 // Bytes that are not UTF-8, as in a plugin's name, become U+FFFD.
 std::string json_text(const ResultJson& json, int indent = -1);
 
+// Refuses deep nesting. `long_list` is the key of a list of many objects, and the value of
+// `unwanted` is dropped.
+ResultJson parse_stored_json(std::string_view text, const std::string& long_list,
+                             const std::string& unwanted = "");
+
 // The `verdict` of a command that judges, which follows its exit code.
 inline const char* verdict_word(bool failed, const std::optional<std::string>& shortfall) {
   return failed ? "fail" : shortfall ? "not_judged" : "pass";

@@ -123,10 +123,7 @@ RunResult parse_result(std::string_view text, const std::string& source) {
   require_json(source, text, "a result in JSON");
   try {
     // "benchmarks" is made from the samples, so it is not kept.
-    return result_from(ResultJson::parse(text, [](int depth, auto event, const ResultJson& value) {
-      if (depth > 32) throw InputError("not a Plumbline result: it is nested too deeply");
-      return !(depth == 1 && event == ResultJson::parse_event_t::key && value == "benchmarks");
-    }));
+    return result_from(parse_stored_json(text, "cases", "benchmarks"));
   } catch (const ResultJson::exception& error) {
     throw InputError(fmt::format("{}: truncated, or not JSON: {}", source, error.what()));
   } catch (const InputError& error) {
