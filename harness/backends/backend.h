@@ -38,6 +38,8 @@ class Kernel {
   virtual void run(void* workspace) = 0;
   // Untimed, before outputs are read: copies them out of the kernel's own layouts.
   virtual void collect() {}
+  // Whether run() only launches, and the same every time.
+  virtual bool can_be_recorded() const { return false; }
 };
 
 // Built-in kernels, peers and users' kernels all come in through this door.

@@ -66,6 +66,9 @@ class Device {
   // Waits for the whole device, and throws if any work on it failed.
   virtual void synchronize() {}
 
+  // A way to enqueue again what `launches` would; on a GPU it is a CUDA graph.
+  virtual std::function<void()> record(const std::function<void()>& launches) { return launches; }
+
   // The time that the work takes which `enqueue` puts on the stream. Calls `enqueue` once.
   virtual TimeSample time(const std::function<void()>& enqueue) = 0;
   // What an emulator has in place of a time. Calls `work` once.

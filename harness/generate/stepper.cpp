@@ -42,14 +42,15 @@ void Stepper::run(int64_t tokens, const std::function<void(const Executor::Call&
   Compiled& compiled = compiled_[tokens];
   const bool counts = std::has_single_bit(++compiled.runs);
   if (counts) compiled.per_token = {};
-  step.run([&](const Executor::Call& call) {
+  const auto observe = [&](const Executor::Call& call) {
     if (counts && call.node->is_per_token()) {
       compiled.per_token += work_on_device(model_.backend.device(), call.op);
       compiled.per_token.in_integers |=
           has_any(call.kernel->info().rounding, kIntegerInputRounding);
     }
     if (after) after(call);
-  });
+  };
+  counts || after ? step.run(observe) : step.replay();
   Work work;
   for (const Executor::Call& call : step.calls()) {
     if (!call.node->is_per_token()) work += state_.work_of_reader(call.op);

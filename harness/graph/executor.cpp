@@ -91,6 +91,13 @@ void Executor::run(const std::function<void(const Call&)>& after) {
   repeat(after);
 }
 
+void Executor::replay() {
+  const auto can_be_recorded = [](const Call& call) { return call.kernel->can_be_recorded(); };
+  if (!recorded_ && std::ranges::all_of(calls_, can_be_recorded))
+    recorded_ = device_.record([this] { repeat(); });
+  recorded_ ? recorded_() : run();
+}
+
 void Executor::repeat(const std::function<void(const Call&)>& after) {
   for (auto call = calls_.begin(); call != calls_.end();) {
     const int layer = call->node->layer;

@@ -36,6 +36,8 @@ class Executor {
   // Enqueues the step, after the state has advanced. `after` sees each call while its operands
   // live.
   void run(const std::function<void(const Call&)>& after = {});
+  // As run(), in one launch where the kernels allow it. The first call records that.
+  void replay();
   // The step, or one call of it, again at the same lengths. Neither waits for the device.
   void repeat(const std::function<void(const Call&)>& after = {});
   void repeat(const Call& call);
@@ -54,6 +56,7 @@ class Executor {
   std::vector<DeviceMemory> memory_;
   std::vector<TensorView> views_;
   std::vector<Call> calls_;
+  std::function<void()> recorded_;
   void* workspace_ = nullptr;
   int64_t scratch_bytes_ = 0;
 };

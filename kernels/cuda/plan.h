@@ -20,7 +20,8 @@ struct Plan {
   bool batch_invariant = false;
   std::function<void(std::byte* workspace)> run;  // the workspace is aligned to 256 bytes
   // To be called before a run whenever the lengths, or keys older than the queries, have changed.
-  std::function<void()> read_lengths = [] {};
+  // Without it, every run makes the same launches.
+  std::function<void()> read_lengths;
 };
 
 // How an op of two chained matrix products runs them.

@@ -60,15 +60,20 @@ class Runtime {
   // Plans are cached by shape.
   virtual std::shared_ptr<const GemmPlan> plan_gemm(const Gemm& gemm) = 0;
 
+  // Keeps what `launches` would enqueue, which may not copy or wait, as a CUDA graph. The result
+  // enqueues that.
+  virtual std::function<void()> record(const std::function<void()>& launches) = 0;
+
   template <class Args>
   void launch(void (*kernel)(Args), const Grid& grid, const Args& args) {
-    enqueue({reinterpret_cast<const void*>(kernel), &args}, grid);
+    enqueue({reinterpret_cast<const void*>(kernel), &args, sizeof args}, grid);
   }
 
  protected:
   struct Call {
     const void* kernel;
     const void* args;
+    size_t args_bytes;
   };
   virtual void enqueue(const Call& call, const Grid& grid) = 0;
 };

@@ -140,6 +140,15 @@ def test_other_back_ends_give_the_same_tokens(backend, bench, build, root):
     assert (outcome.json["prefill"]["seconds"] is None) == (backend == "cuda-emulated")
 
 
+def test_steps_that_are_replayed_as_graphs_give_the_same_tokens(bench, build, root):
+    if not list(build.glob("lib/plumbline/*emulated*")):
+        pytest.skip("built without the emulator")
+    model, flags = root / "data/fixtures/llama-d64", ["--no-roof", "--dtype=fp32"]
+    outcome = bench(model, *flags, "--backend=cuda-emulated", prompts=[[5, 6, 7]])
+    assert len(outcome.tokens[0]) > 7  # steps 3, 5, 6 and 7 are replays
+    assert outcome.tokens == bench(model, *flags, prompts=[[5, 6, 7]]).tokens
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -13,7 +13,10 @@ class CudaKernel final : public Kernel {
     return {plan_.name, plan_.rounding, plan_.workspace_bytes, plan_.private_bytes,
             plan_.batch_invariant};
   }
-  void read_lengths() override { plan_.read_lengths(); }
+  void read_lengths() override {
+    if (plan_.read_lengths) plan_.read_lengths();
+  }
+  bool can_be_recorded() const override { return !plan_.read_lengths; }
   void run(void* workspace) override { plan_.run(static_cast<std::byte*>(workspace)); }
 
  private:

@@ -20,6 +20,9 @@ class CudaDevice : public Device {
   void download(void* host, const void* device, int64_t bytes) final {
     runtime().download(host, device, bytes);
   }
+  std::function<void()> record(const std::function<void()>& launches) final {
+    return runtime().record(launches);
+  }
 };
 
 // The device must outlive it.

@@ -1,6 +1,8 @@
 #include "harness/backends/cuda/emulated_runtime.h"
 
 #include <cstring>
+#include <stdexcept>
+#include <utility>
 
 #include "kernels/emulator/cudart/stand_in.h"
 #include "kernels/emulator/machine/global_memory.h"
@@ -19,10 +21,12 @@ Chip small_chip(Arch arch) {
 Buffer EmulatedRuntime::allocate(int64_t bytes) { return emulator::allocate_global(bytes); }
 
 void EmulatedRuntime::upload(void* device, const void* host, int64_t bytes) {
+  require_no_recording();
   if (bytes > 0) std::memcpy(emulator::host_bytes(device, bytes), host, bytes);
 }
 
 void EmulatedRuntime::download(void* host, const void* device, int64_t bytes) {
+  require_no_recording();
   if (bytes > 0) std::memcpy(host, emulator::host_bytes(device, bytes), bytes);
 }
 
@@ -38,21 +42,63 @@ TensorMap EmulatedRuntime::tensor_map(const TensorMapLayout& layout) {
                                  .swizzle = kSwizzle128}));
 }
 
+class EmulatedRuntime::QueuedGemm final : public GemmPlan {
+ public:
+  QueuedGemm(EmulatedRuntime& runtime, const Gemm& gemm)
+      : runtime_(runtime), product_(make_emulated_gemm(gemm, runtime.chip_.arch)) {}
+
+  int64_t workspace_bytes() const override { return product_->workspace_bytes(); }
+  void run(const GemmOperands& operands) const override {
+    runtime_.run_or_record([product = product_, operands] { product->run(operands); });
+  }
+
+ private:
+  EmulatedRuntime& runtime_;
+  std::shared_ptr<const GemmPlan> product_;
+};
+
 std::shared_ptr<const GemmPlan> EmulatedRuntime::plan_gemm(const Gemm& gemm) {
-  return gemms_.find_or(gemm, [&] { return make_emulated_gemm(gemm, chip_.arch); });
+  return gemms_.find_or(gemm, [&] { return std::make_shared<QueuedGemm>(*this, gemm); });
+}
+
+std::function<void()> EmulatedRuntime::record(const std::function<void()>& launches) {
+  recorded_.emplace();
+  try {
+    launches();
+  } catch (...) {
+    recorded_.reset();
+    throw;
+  }
+  return [graph = std::exchange(recorded_, {}).value_or(std::vector<std::function<void()>>())] {
+    for (const auto& work : graph) work();
+  };
+}
+
+void EmulatedRuntime::run_or_record(std::function<void()> work) {
+  if (!recorded_) return work();
+  recorded_->push_back(std::move(work));
+}
+
+void EmulatedRuntime::require_no_recording() const {
+  if (recorded_) throw std::runtime_error("the host copies while a CUDA graph is being captured");
 }
 
 void EmulatedRuntime::enqueue(const Call& call, const Grid& grid) {
   emulator::Chip chip = whole_chip(chip_.arch);
   chip.shared_bytes = chip_.shared_bytes;
-  emulator::run_kernel(
-      chip, emulator::registered_kernel(chip, call.kernel),
-      {.grid = {grid.blocks, 1, 1},
-       .block = {grid.threads, 1, 1},
-       .shared_bytes = grid.shared_bytes,
-       .overlap = grid.starts_early ? emulator::Overlap::any_work : emulator::Overlap::none,
-       .schedule = schedule_},
-      &call.args);
+  const auto* first = static_cast<const std::byte*>(call.args);
+  run_or_record(
+      [=, this, kernel = call.kernel, args = std::vector(first, first + call.args_bytes)] {
+        const void* const address = args.data();
+        emulator::run_kernel(
+            chip, emulator::registered_kernel(chip, kernel),
+            {.grid = {grid.blocks, 1, 1},
+             .block = {grid.threads, 1, 1},
+             .shared_bytes = grid.shared_bytes,
+             .overlap = grid.starts_early ? emulator::Overlap::any_work : emulator::Overlap::none,
+             .schedule = schedule_},
+            &address);
+      });
 }
 
 }  // namespace plumbline::cuda

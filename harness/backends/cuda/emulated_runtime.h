@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/gemm_cache.h"
@@ -31,13 +32,19 @@ class EmulatedRuntime : public Runtime {
   void download(void* host, const void* device, int64_t bytes) override;
   TensorMap tensor_map(const TensorMapLayout& layout) override;
   std::shared_ptr<const GemmPlan> plan_gemm(const Gemm& gemm) override;
+  std::function<void()> record(const std::function<void()>& launches) override;
 
  private:
+  class QueuedGemm;
+
   void enqueue(const Call& call, const Grid& grid) override;
+  void run_or_record(std::function<void()> work);
+  void require_no_recording() const;
 
   Chip chip_;
   std::optional<emulator::Schedule> schedule_;
   GemmCache gemms_;
+  std::optional<std::vector<std::function<void()>>> recorded_;
 };
 
 // The product takes this much and spoils it, so that callers' workspace arithmetic is checked.

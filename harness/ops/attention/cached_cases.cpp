@@ -201,6 +201,8 @@ constexpr CaseGroup kCachedCases{
     1  2 1 512  1   35   7 row_scales+softcap+lse cache=int8 sharp
     2  4 2  32  3   90   8 window+ring+fixed_scales cache=int8 random nan_unused
     1  2 1 256  1   70  16 plain cache=int8 random
+    1  4 1 128 17   40  16 plain cache=int8 random
+    1  4 1 256  1   40  16 plain random
     1  4 1 256 17   40  16 plain cache=fp8 random
     1  3 1  80  1   65  16 rotated cache=int8 outliers
     2  4 2  64 18   50  16 ragged+shared_pages cache=int8 needle outliers nan_unused

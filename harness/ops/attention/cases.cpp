@@ -147,6 +147,9 @@ constexpr CaseGroup kPrefillCases{
     1  5 1  80  33  130 strided needle
     1  2 1 256  70  141 strided needle
     1  2 1 512   9   20 plain random
+    1  4 1 264  17   20 plain random
+    1  1 1 128  65   65 plain random
+    1  1 1 256  65   40 noncausal random
     1  6 2   8  31   50 plain needle
     3  4 2  64  20  200 ragged+in_cache needle nan_unused
     2  6 2  64  40   40 left_padded random needle nan_unused
@@ -160,6 +163,8 @@ constexpr CaseGroup kPrefillCases{
      1 1 1 64     2 66563 plain random
      1 1 1 16     2 66563 bool_mask random
      1 1 1  8 66563     2 noncausal random
+    17 8 8  8    65     9 noncausal random
+    17 16 8 8    33     9 noncausal random
     17 8 1 64     9     9 plain random)",
     .probes = "softcap=sharp softcap=extreme_low"};
 

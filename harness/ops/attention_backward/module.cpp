@@ -46,6 +46,7 @@ constexpr CaseGroup kAttentionBackwardCases{
     1  1 1   8 260  260 plain random
     1  5 1  24   9   40 strided needle sharp
     1  1 1 256  10   21 strided random
+    1  1 1 264   5   21 plain random
     3  2 1   8  10  110 ragged+in_cache needle nan_unused
     2  2 1  64  18   18 left_padded random nan_unused
     2  2 1  64   5    9 far_apart random

@@ -31,7 +31,12 @@ struct TiledKernel {
   int shared_bytes;
   int rows;  // queries of a block
   int keys;  // that a block takes in one step
+  // Of the output. Registers hold no more, so each such slice of a wider head has its own blocks.
+  int channels;
 };
+
+inline constexpr int kWidestTile = 512;
+inline constexpr int kWidestHopperTile = 256;
 
 struct VanillaArgs {
   static constexpr int kThreads = 128;
@@ -44,19 +49,29 @@ struct VanillaArgs {
 };
 Entry<VanillaArgs> vanilla_kernel(DType dtype, bool wide, bool general);
 
-struct DecodeArgs {
-  static constexpr int kMergeThreads = 64;
-
-  AttentionArgs attention;
-  int row_tiles, splits;
-  int stages;  // of each warp's ring of copies: 2 or 3
-  // With several splits, what each leaves for the merge.
+// With several splits of the keys, what each leaves for the merge.
+struct Partials {
+  int splits;
   float* values;  // [B, T, H, splits, D]
   float* totals;  // [B, T, H, splits, 2]: the top score and the sum of weights
 };
-TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages, bool general);
+
+struct MergeArgs {
+  static constexpr int kThreads = 64;
+
+  AttentionArgs attention;
+  Partials partials;
+};
 // One thread for every four channels of the output.
-Entry<DecodeArgs> merge_splits_kernel(DType dtype);
+Entry<MergeArgs> merge_splits_kernel(DType dtype);
+
+struct DecodeArgs {
+  AttentionArgs attention;
+  int row_tiles;
+  int stages;  // of each warp's ring of copies: 2 or 3
+  Partials partials;
+};
+TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages, bool general);
 
 // A flash kernel's work is `row_tiles` tiles of queries in each of `streams` heads. It is done a
 // section of streams at a time, whose keys fit in L2 together.
@@ -73,9 +88,11 @@ TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim, bool general)
 struct HopperFlashArgs {
   TensorMap q, k, v;
   AttentionArgs attention;
-  TileOrder order;  // a stream is a query head
+  TileOrder order;  // a stream is a query head or, gathered, one split of a KV head
+  Partials partials;
 };
-TiledKernel<HopperFlashArgs> flash_wgmma_kernel(DType dtype, int head_dim);
+// The gathered form has no use for the maps. It is also the general form.
+TiledKernel<HopperFlashArgs> flash_wgmma_kernel(DType dtype, int head_dim, bool gathered);
 
 // The steps around cuBLASLt's two products, for some tokens of some sequences. A block takes a row;
 // rows run over [sequences, H, tokens].

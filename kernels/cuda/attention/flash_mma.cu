@@ -1,5 +1,5 @@
-// Flash attention on mma.sync. A block takes 128 query rows, and walks their keys 64 at a time.
-// V loads while Q K^T and the softmax are computed, and the next K while P V is.
+// Flash attention on mma.sync. A block takes up to 128 query rows, and walks their keys 64 at a
+// time. V loads while Q K^T and the softmax are computed, and the next K while P V is.
 
 #include "kernels/cuda/attention/key_tiles.cuh"
 #include "kernels/cuda/attention/tile_order.h"
@@ -9,14 +9,15 @@ namespace {
 
 template <int kHeadDim, bool kGeneral>
 struct MmaShape {
-  static constexpr int kRows = 128;
+  static constexpr int kRows = kHeadDim == 512 ? 64 : 128;
+  static constexpr int kChannels = kHeadDim == 512 ? 256 : kHeadDim;
   static constexpr int kKeys = 64;
   // With one strip a warp, reading K and V from shared memory takes as long as multiplying them.
   // Two halve that, where the accumulators fit.
-  static constexpr int kStrips = kHeadDim == 256 || kGeneral ? 1 : 2;
+  static constexpr int kStrips = kHeadDim >= 256 || kGeneral ? 1 : 2;
   static constexpr int kThreads = kRows / (16 * kStrips) * kWarpLanes;
   static constexpr int kRowBytes = kHeadDim * 2;
-  static constexpr int kSharedBytes = (kRows + 2 * kKeys) * kRowBytes;
+  static constexpr int kSharedBytes = (kRows + kKeys) * kRowBytes + kKeys * kChannels * 2;
 };
 
 template <class T, int kHeadDim, bool kGeneral>
@@ -26,7 +27,10 @@ __global__ void __launch_bounds__((MmaShape<kHeadDim, kGeneral>::kThreads))
   constexpr int kKeys = Shape::kKeys;
   constexpr int kStrips = Shape::kStrips;
   const AttentionArgs& args = flash.attention;
-  const TilePlace place = place_of(flash.order, block_index());
+  constexpr int kChannels = Shape::kChannels;
+  constexpr int kSlices = kHeadDim / kChannels;
+  const int channel = block_index() % kSlices * kChannels;
+  const TilePlace place = place_of(flash.order, block_index() / kSlices);
   const int kv_head = place.stream % args.kv_heads;
   QueryTile tile = query_tile(args, place.stream / args.kv_heads, kv_head * args.group, args.group,
                               place.row_tile * Shape::kRows, Shape::kRows);
@@ -36,30 +40,44 @@ __global__ void __launch_bounds__((MmaShape<kHeadDim, kGeneral>::kThreads))
   const SharedTile<Shape::kRows> queries = {shared_base()};
   const SharedTile<kKeys> k_tile = {queries.base + Shape::kRows * Shape::kRowBytes};
   const SharedTile<kKeys> v_tile = {k_tile.base + kKeys * Shape::kRowBytes};
-  const auto fetch = [&](SharedTile<kKeys> to, const Rows& from, const Rows& scales, int key) {
+  constexpr int kWarpKeys = kKeys * kWarpLanes / Shape::kThreads;
+  const KeyGather<T, kWarpKeys> gather = {args, warp_index() * kWarpKeys};
+  SlotPlace found = {};
+  const auto copy = [&](SharedTile<kKeys> to, const Rows& from, int key) {
+    copy_keys<kHeadDim, Shape::kThreads>(to, row_at<T>(from, tile.batch, key, kv_head),
+                                         from.strides[1], span.end - key, fresh_thread_index(),
+                                         args.head_dim);
+  };
+  const auto fetch_keys = [&](int key) {
     if constexpr (kGeneral) {
-      gather_keys<T, kHeadDim, Shape::kThreads>(to, args.cache, from, scales, tile.batch,
-                                                {key, span.end}, kv_head, fresh_thread_index());
+      found = gather.locate(tile.batch, {key, span.end});
+      gather.template fetch<kHeadDim>(k_tile, args.k, args.cache.k_scales, found, kv_head);
     } else {
-      copy_keys<kHeadDim, Shape::kThreads>(to, row_at<T>(from, tile.batch, key, kv_head),
-                                           from.strides[1], span.end - key, fresh_thread_index());
+      copy(k_tile, args.k, key);
     }
     commit_copies();
   };
   if (span.size() > 0) {
-    copy_queries<T, kHeadDim>(queries, args, tile);
-    fetch(k_tile, args.k, args.cache.k_scales, span.first);
+    copy_queries<T, kHeadDim>(queries, args, tile, Shape::kThreads);
+    fetch_keys(span.first);
   }
 
   const int warp_row = warp_index() * 16 * kStrips;
   const SharedTile<Shape::kRows> warp_queries = {queries.base + warp_row * kPanelRowBytes};
   OnlineSoftmax softmax[kStrips];
-  float values[kStrips][kHeadDim / 8][4] = {};
+  float values[kStrips][kChannels / 8][4] = {};
 #pragma unroll 1
   for (int key = span.first; key < span.end; key += kKeys) {
     await_copies<0>();
+    if constexpr (kGeneral) gather.template expand<kHeadDim>(k_tile);
     sync_block();  // K has come, and every warp is done with the last V
-    fetch(v_tile, args.v, args.cache.v_scales, key);
+    if constexpr (kGeneral) {
+      gather.template fetch<kChannels>(v_tile, args.v, args.cache.v_scales, found, kv_head,
+                                       channel);
+    } else {
+      copy(v_tile, args.v, key);
+    }
+    commit_copies();
     float scores[kStrips][kKeys / 8][4] = {};
     multiply_keys<T, kHeadDim>(scores, warp_queries, k_tile);
 #pragma unroll
@@ -76,32 +94,38 @@ __global__ void __launch_bounds__((MmaShape<kHeadDim, kGeneral>::kThreads))
     }
 
     await_copies<0>();
+    if constexpr (kGeneral) gather.template expand<kChannels>(v_tile);
     sync_block();  // V has come, and every warp is done with K
-    if (key + kKeys < span.end) fetch(k_tile, args.k, args.cache.k_scales, key + kKeys);
+    if (key + kKeys < span.end) fetch_keys(key + kKeys);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) softmax[strip].apply_fade(values[strip]);
-    multiply_values<T, kHeadDim>(values, weights, v_tile);
+    multiply_values<T, kChannels>(values, weights, v_tile);
   }
 
 #pragma unroll
   for (int strip = 0; strip < kStrips; ++strip) {
-    store_rows<T>(args, tile, tile.first_row + warp_row + 16 * strip, softmax[strip],
-                  values[strip]);
+    store_rows<T>(args, tile, tile.first_row + warp_row + 16 * strip, softmax[strip], values[strip],
+                  channel);
   }
 }
 
 template <class T, int kHeadDim, bool kGeneral>
 TiledKernel<FlashArgs> mma_form() {
   using Shape = MmaShape<kHeadDim, kGeneral>;
-  return {flash_mma<T, kHeadDim, kGeneral>, Shape::kThreads, Shape::kSharedBytes, Shape::kRows,
-          Shape::kKeys};
+  return {flash_mma<T, kHeadDim, kGeneral>,
+          Shape::kThreads,
+          Shape::kSharedBytes,
+          Shape::kRows,
+          Shape::kKeys,
+          Shape::kChannels};
 }
 
 }  // namespace
 
 TiledKernel<FlashArgs> flash_mma_kernel(DType dtype, int head_dim, bool general) {
-  return with_tile_shape(dtype, head_dim, [=]<class T, class Dim>(T, Dim) {
-    return general ? mma_form<T, Dim::value, true>() : mma_form<T, Dim::value, false>();
+  return with_tile_shape<kWidestTile>(dtype, head_dim, [=]<class T, class Dim>(T, Dim) {
+    return general ? mma_form<T, Dim::value, true>()
+                   : mma_form<T, Dim::value, Dim::value == kWidestTile>();
   });
 }
 

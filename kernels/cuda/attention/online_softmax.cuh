@@ -138,11 +138,13 @@ struct OnlineSoftmax {
   }
 };
 
-// Normalises and stores the 16 rows from `first_row`. Neighbouring lanes trade halves of two
-// blocks, so that each store fills whole 32-byte sectors without a pass through shared memory.
+// Normalises and stores the 16 rows from `first_row`, from `channel` on. Neighbouring lanes trade
+// halves of two blocks, so that each store fills whole 32-byte sectors without a pass through
+// shared memory.
 template <class T, int kBlocks>
 PLUMBLINE_DEVICE void store_rows(const AttentionArgs& args, const QueryTile& tile, int first_row,
-                                 const OnlineSoftmax& softmax, const float (&values)[kBlocks][4]) {
+                                 const OnlineSoftmax& softmax, const float (&values)[kBlocks][4],
+                                 int channel = 0) {
   using Quad = Vector<uint32_t, 2>;
   const int lane = fresh_thread_index() & (kWarpLanes - 1);
   const bool odd = lane % 2 == 1;
@@ -150,12 +152,14 @@ PLUMBLINE_DEVICE void store_rows(const AttentionArgs& args, const QueryTile& til
   for (int half = 0; half < 2; ++half) {
     const int wanted = first_row + 8 * half + lane / 4;
     const int row = lesser(wanted, tile.end_row - 1);
-    const float factor = finish_row(args, tile.batch, tile.token(row), tile.head(row),
-                                    softmax.top[half] * logit_per_score(args),
-                                    softmax.row_sum(half), row == wanted && lane % 4 == 0);
-    Quad* out =
-        reinterpret_cast<Quad*>(row_at<T>(args.out, tile.batch, tile.token(row), tile.head(row))) +
-        (lane % 2 * 2 + lane / 2 % 2);
+    const float factor =
+        finish_row(args, tile.batch, tile.token(row), tile.head(row),
+                   softmax.top[half] * logit_per_score(args), softmax.row_sum(half),
+                   row == wanted && lane % 4 == 0 && channel == 0);
+    const int column = channel + 4 * (lane % 2 * 2 + lane / 2 % 2);
+    const int left_to_store = row == wanted ? args.head_dim - column : 0;
+    auto* out = reinterpret_cast<Quad*>(
+        row_at<T>(args.out, tile.batch, tile.token(row), tile.head(row)) + column);
     const auto packed = [&](int block) {
       return pack<T>(values[block][2 * half] * factor, values[block][2 * half + 1] * factor);
     };
@@ -164,7 +168,8 @@ PLUMBLINE_DEVICE void store_rows(const AttentionArgs& args, const QueryTile& til
       const uint32_t left = packed(block);
       const uint32_t right = packed(block + 1);
       const uint32_t traded = shuffle_xor(odd ? left : right, 1);
-      if (row == wanted) store(out + 2 * block, Quad{{odd ? traded : left, odd ? right : traded}});
+      if (8 * block < left_to_store)
+        store(out + 2 * block, Quad{{odd ? traded : left, odd ? right : traded}});
     }
   }
 }

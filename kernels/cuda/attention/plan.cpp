@@ -1,7 +1,5 @@
 #include "kernels/cuda/attention/plan.h"
 
-#include <limits>
-
 namespace plumbline::cuda {
 namespace {
 
@@ -49,6 +47,32 @@ int choose_splits(int64_t blocks_per_split, int64_t keys, int step, int multipro
   return best;
 }
 
+// Launches a kernel whose `args` have Partials, and then their merge.
+template <class Args>
+Plan split_plan(Runtime& runtime, const AttentionParams& params, const std::string& stem,
+                Entry<Args> kernel, const Grid& grid, const Args& args) {
+  const int splits = args.partials.splits;
+  const int64_t rows = params.q.rows();
+  const int64_t partial_rows = splits > 1 ? rows * splits : 0;
+  WorkspaceLayout layout;
+  const int64_t values = layout.add(partial_rows * params.q.width() * size_of(DType::f32));
+  const int64_t totals = layout.add(partial_rows * 2 * size_of(DType::f32));
+  const Entry<MergeArgs> merge = merge_splits_kernel(params.q.dtype);
+  const Grid merge_grid = {.blocks = ceil_div(rows * params.q.width() / 4, MergeArgs::kThreads),
+                           .threads = MergeArgs::kThreads,
+                           .starts_early = runtime.chip().arch == Arch::sm90a};
+  return {.name = attention_name(stem, params) + "_split" + std::to_string(splits),
+          .rounding = tensor_core_rounding(args.attention),
+          .workspace_bytes = layout.bytes(),
+          .run = [=, &runtime](std::byte* workspace) {
+            Args placed = args;
+            placed.partials = {splits, reinterpret_cast<float*>(workspace + values),
+                               reinterpret_cast<float*>(workspace + totals)};
+            runtime.launch(kernel, grid, placed);
+            if (splits > 1) runtime.launch(merge, merge_grid, {args.attention, placed.partials});
+          }};
+}
+
 Plan plan_decode(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
   const DType dtype = params.q.dtype;
   const Chip chip = runtime.chip();
@@ -57,33 +81,14 @@ Plan plan_decode(Runtime& runtime, const AttentionParams& params, const Attentio
   const TiledKernel<DecodeArgs> kernel =
       decode_kernel(dtype, args.head_dim, stages, needs_general_form(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
-  const int64_t blocks_per_split = int64_t{args.batch} * args.kv_heads * row_tiles;
+  const int64_t blocks_per_split =
+      int64_t{args.batch} * args.kv_heads * row_tiles * ceil_div(args.head_dim, kernel.channels);
   const bool ragged = args.batch > 1 && (args.kv_lens != nullptr || args.kv_starts != nullptr);
   const int splits =
       choose_splits(blocks_per_split, most_keys(args), kernel.keys, chip.multiprocessors, ragged);
-
-  const int64_t rows = int64_t{args.batch} * args.tokens * args.heads;
-  const int64_t partial_rows = splits > 1 ? rows * splits : 0;
-  WorkspaceLayout layout;
-  const int64_t values = layout.add(partial_rows * args.head_dim * size_of(DType::f32));
-  const int64_t totals = layout.add(partial_rows * 2 * size_of(DType::f32));
-  const Grid grid = {blocks_per_split * splits, kernel.threads, kernel.shared_bytes};
-  const Grid merge_grid = {.blocks = ceil_div(rows * args.head_dim / 4, DecodeArgs::kMergeThreads),
-                           .threads = DecodeArgs::kMergeThreads,
-                           .starts_early = chip.arch == Arch::sm90a};
-  return {.name = attention_name("decode_mma", params) + "_split" + std::to_string(splits),
-          .rounding = tensor_core_rounding(args),
-          .workspace_bytes = layout.bytes(),
-          .run = [=, &runtime](std::byte* workspace) {
-            const DecodeArgs decode = {args,
-                                       row_tiles,
-                                       splits,
-                                       stages,
-                                       reinterpret_cast<float*>(workspace + values),
-                                       reinterpret_cast<float*>(workspace + totals)};
-            runtime.launch(kernel.entry, grid, decode);
-            if (splits > 1) runtime.launch(merge_splits_kernel(dtype), merge_grid, decode);
-          }};
+  return split_plan(runtime, params, "decode_mma", kernel.entry,
+                    {blocks_per_split * splits, kernel.threads, kernel.shared_bytes},
+                    {args, row_tiles, stages, {splits}});
 }
 
 // Half of L2, as each of its two partitions keeps its own copy of what its multiprocessors read.
@@ -97,21 +102,15 @@ TileOrder tile_order(const AttentionArgs& args, const Chip& chip, int row_tiles,
           as_int(per_section * streams_per_kv_head)};
 }
 
-template <class Args>
-Plan flash_plan(Runtime& runtime, const std::string& name, const TiledKernel<Args>& kernel,
-                int64_t max_blocks, const Args& args) {
-  const int64_t tiles = int64_t{args.order.streams} * args.order.row_tiles;
-  const Grid grid = {std::min(tiles, max_blocks), kernel.threads, kernel.shared_bytes};
-  return one_launch(runtime, name, kernel.entry, grid, args, tensor_core_rounding(args.attention));
-}
-
 Plan plan_flash_mma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
   const TiledKernel<FlashArgs> kernel =
       flash_mma_kernel(params.q.dtype, args.head_dim, needs_general_form(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
-  return flash_plan(runtime, attention_name("flash_mma", params), kernel,
-                    std::numeric_limits<int64_t>::max(),
-                    {args, tile_order(args, runtime.chip(), row_tiles, 1)});
+  const TileOrder order = tile_order(args, runtime.chip(), row_tiles, 1);
+  const int64_t blocks = ceil_div(args.head_dim, kernel.channels) * order.streams * row_tiles;
+  return one_launch(runtime, attention_name("flash_mma", params), kernel.entry,
+                    {blocks, kernel.threads, kernel.shared_bytes}, {args, order},
+                    tensor_core_rounding(args));
 }
 
 bool suits_tma(const TensorView& view) {
@@ -135,14 +134,47 @@ TensorMap map_of(Runtime& runtime, const TensorView& view, int box_rows) {
   return runtime.tensor_map(layout);
 }
 
+// TMA loads one head's tokens, so a short chunk would leave rows of its tiles empty, and
+// multiprocessors idle. The gathered form packs a group's heads into a tile, and splits the keys.
+// The choice is made for one sequence, so that the rest of a batch does not change it.
 Plan plan_flash_wgmma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
-  const TiledKernel<HopperFlashArgs> kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim);
+  constexpr int kMaxShortTokens = 512;
+  const Chip chip = runtime.chip();
+  TiledKernel<HopperFlashArgs> kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim, true);
+  const auto grid_of = [&](const TileOrder& order) {
+    const int64_t tiles = int64_t{order.streams} * order.row_tiles;
+    return Grid{std::min<int64_t>(tiles, chip.multiprocessors), kernel.threads,
+                kernel.shared_bytes};
+  };
   const int row_tiles = as_int(ceil_div(args.tokens, kernel.rows));
-  return flash_plan(runtime, kernel_name("flash_wgmma", params.q.dtype), kernel,
-                    runtime.chip().multiprocessors,
-                    {map_of(runtime, params.q, kernel.rows), map_of(runtime, params.k, kernel.keys),
-                     map_of(runtime, params.v, kernel.keys), args,
-                     tile_order(args, runtime.chip(), row_tiles, args.group)});
+  const int packed_tiles = as_int(ceil_div(int64_t{args.tokens} * args.group, kernel.rows));
+  const bool is_short = args.tokens <= kMaxShortTokens;
+  const auto splits_for = [&](int64_t batch) {
+    return choose_splits(batch * args.kv_heads * packed_tiles, most_keys(args), kernel.keys,
+                         chip.multiprocessors, false);
+  };
+  const bool may_split = is_short && splits_for(1) > 1;
+  if (may_split || (is_short && packed_tiles < row_tiles * args.group) ||
+      needs_general_form(params) || !suits_tma(params.q) || !suits_tma(params.k) ||
+      !suits_tma(params.v)) {
+    const int splits = may_split ? splits_for(args.batch) : 1;
+    const TileOrder order = tile_order(args, chip, packed_tiles, splits);
+    Plan plan = split_plan(runtime, params, "flash_wgmma_packed", kernel.entry, grid_of(order),
+                           {.attention = args, .order = order, .partials = {splits}});
+    plan.batch_invariant = !may_split;
+    return plan;
+  }
+  kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim, false);
+  const TileOrder order = tile_order(args, chip, row_tiles, args.group);
+  return one_launch(runtime, kernel_name("flash_wgmma", params.q.dtype), kernel.entry,
+                    grid_of(order),
+                    {map_of(runtime, params.q, kernel.rows),
+                     map_of(runtime, params.k, kernel.keys),
+                     map_of(runtime, params.v, kernel.keys),
+                     args,
+                     order,
+                     {1}},
+                    tensor_core_rounding(args));
 }
 
 Plan plan_vanilla(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
@@ -198,14 +230,12 @@ std::optional<std::string> flash_refusal(const AttentionParams& params, const Ch
   const DType dtype = params.q.dtype;
   const int head_dim = as_int(params.q.width());
   if (size_of(dtype) != 2) return "flash takes fp16 and bf16: tensor cores would cut fp32 to TF32";
-  if (head_dim != 64 && head_dim != 128 && head_dim != 256) {
-    return "flash takes a head_dim of 64, 128 or 256";
-  }
+  if (head_dim > kWidestTile) return "flash takes a head_dim up to 512";
   if (!all_wide({params.q, params.k, params.v, params.out})) {
     return "flash needs the rows of q, k, v and out aligned to 16 bytes";
   }
-  if (params.k_scales && head_dim / params.k_scales.width() % 8 != 0)
-    return "flash needs a multiple of 8 channels for each scale";
+  if (params.k_scales && head_dim / params.k_scales.width() % 16 != 0)
+    return "flash needs a multiple of 16 channels for each scale";
   const int shared_bytes = is_decode(attention_args(params))
                                ? decode_kernel(dtype, head_dim, 2, false).shared_bytes
                                : flash_mma_kernel(dtype, head_dim, false).shared_bytes;
@@ -222,10 +252,8 @@ Plan plan_op(Runtime& runtime, const AttentionParams& params, ProductPath path) 
     return plan_vanilla(runtime, params, args);
   }
   if (is_decode(args)) return plan_decode(runtime, params, args);
-  if (runtime.chip().arch == Arch::sm90a && !needs_general_form(params) && suits_tma(params.q) &&
-      suits_tma(params.k) && suits_tma(params.v)) {
+  if (runtime.chip().arch == Arch::sm90a && args.head_dim <= kWidestHopperTile)
     return plan_flash_wgmma(runtime, params, args);
-  }
   return plan_flash_mma(runtime, params, args);
 }
 

@@ -74,13 +74,15 @@ PLUMBLINE_DEVICE float finish_row(const AttentionArgs& args, int batch, int toke
   return sum == 0 ? 0 : weight / sum;
 }
 
-// Calls pick(element, head_dim) with a 16-bit element and an integral_constant of 64, 128 or 256.
-template <class Pick>
+// Calls pick(element, head_dim) with a 16-bit element and an integral_constant: the least power of
+// two from 64 to kWidest that holds a head. The rest of a tile's row is zeros.
+template <int kWidest, class Pick>
 auto with_tile_shape(DType dtype, int head_dim, Pick pick) {
   const auto with_head_dim = [&](auto element) {
-    if (head_dim == 64) return pick(element, std::integral_constant<int, 64>());
-    if (head_dim == 128) return pick(element, std::integral_constant<int, 128>());
-    return pick(element, std::integral_constant<int, 256>());
+    if (head_dim <= 64) return pick(element, std::integral_constant<int, 64>());
+    if (head_dim <= 128) return pick(element, std::integral_constant<int, 128>());
+    if (head_dim <= 256) return pick(element, std::integral_constant<int, 256>());
+    return pick(element, std::integral_constant<int, kWidest>());
   };
   return dtype == DType::f16 ? with_head_dim(Half{}) : with_head_dim(BFloat16{});
 }

@@ -9,7 +9,7 @@ namespace plumbline::cuda {
 struct AttentionBackwardArgs {
   static constexpr int kStatisticsThreads = 128;  // a warp takes a query
   static constexpr int kPlainThreads = 64;
-  static constexpr int kTokenStep = 32;
+  static constexpr int kTokenStep = 64;
 
   AttentionArgs attention;
   Rows dout, dq, dk, dv;
@@ -18,8 +18,8 @@ struct AttentionBackwardArgs {
   bool by_keys;
 };
 Entry<AttentionBackwardArgs> query_statistics_kernel(DType dtype);
-// For a head_dim of 64 or 128.
-TiledKernel<AttentionBackwardArgs> flash_backward_kernel(DType dtype, int head_dim, bool by_keys);
+TiledKernel<AttentionBackwardArgs> backward_mma_kernel(DType dtype, int head_dim, bool by_keys);
+TiledKernel<AttentionBackwardArgs> backward_wgmma_kernel(DType dtype, int head_dim, bool by_keys);
 // A block takes one row. Its shared memory holds two floats for each thread and for each channel.
 Entry<AttentionBackwardArgs> plain_backward_kernel(DType dtype);
 

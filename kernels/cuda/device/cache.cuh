@@ -22,7 +22,8 @@ PLUMBLINE_DEVICE SlotPlace place_of_slot(const CacheArgs& cache, int batch, int 
 
 // Of the lowest byte of `code`.
 PLUMBLINE_DEVICE float value_of_code(CodeKind kind, uint32_t code) {
-  if (kind == CodeKind::int8) return static_cast<int8_t>(code);
+  // Through the bits of 2^23 + 128 + code, since conversions run at a quarter of the rate.
+  if (kind == CodeKind::int8) return from_bits((code & 0xFFU) ^ 0x4B000080U) - 8388736;
   return 256 * widen(Half{static_cast<uint16_t>((code & 0x80U) << 8 | (code & 0x7FU) << 7)});
 }
 

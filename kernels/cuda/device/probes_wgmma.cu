@@ -73,7 +73,7 @@ __global__ void probe_hopper_wrappers(const __grid_constant__ WrapperArgs args) 
   using Ring = TmaRing<WrapperArgs::kSide, WrapperArgs::kSide, 1>;
   const Ring ring = {shared_base(), shared_base() + Ring::kBytes};
   if (thread_index() == 0) {
-    ring.initialise(1);
+    ring.initialise(1, 1);
     fence_async_proxy();
     ring.fill(0, args.map, 0, 0, 0);
   }

@@ -9,19 +9,21 @@
 namespace plumbline::cuda {
 
 // Rows from `present` on become zeros: slots past a sequence's end may hold NaN, which a weight of
-// zero would not hide. `thread` is this one's number among the kThreads that share the copy.
+// zero would not hide. So do the columns from `width` on. `thread` is this one's number among the
+// kThreads that share the copy.
 template <int kHeadDim, int kThreads, int kRows, class T>
 PLUMBLINE_DEVICE void copy_keys(SharedTile<kRows> tile, const T* first, int64_t stride, int present,
-                                int thread) {
+                                int thread, int width = kHeadDim) {
   constexpr int kChunks = kHeadDim / 8;
   constexpr int kStep = kThreads / kChunks;
   const int row = static_cast<uint32_t>(thread) / kChunks;
   const int chunk = thread & (kChunks - 1);
+  const int left = chunk * 8 < width ? present - row : 0;
   const T* from = first + row * stride + chunk * 8;
 #pragma unroll
   for (int down = 0; down < kRows; down += kStep) {
     copy_async(tile.chunk(row + down % 8, chunk) + down / 8 * 8 * kPanelRowBytes, from,
-               down < present - row);
+               down < left);
     from += kStep * stride;
   }
 }

@@ -82,6 +82,28 @@ std::shared_ptr<const GemmPlan> GpuRuntime::plan_gemm(const Gemm& gemm) {
   });
 }
 
+std::function<void()> GpuRuntime::record(const std::function<void()>& launches) {
+  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
+  std::exception_ptr failure;
+  try {
+    launches();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  // The capture must end either way, or the stream is lost to the cases that follow.
+  cudaGraph_t captured = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream_, &captured);
+  const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "cudaStreamEndCapture");
+
+  cudaGraphExec_t instance = nullptr;
+  check(cudaGraphInstantiateWithFlags(&instance, graph.get(), 0), "cudaGraphInstantiateWithFlags");
+  const std::shared_ptr<CUgraphExec_st> replay(instance, cudaGraphExecDestroy);
+  check(cudaGraphUpload(instance, stream_), "cudaGraphUpload");
+  return [this, replay] { check(cudaGraphLaunch(replay.get(), stream_), "cudaGraphLaunch"); };
+}
+
 void GpuRuntime::enqueue(const Call& call, const Grid& grid) {
   constexpr int kDefaultSharedBytes = 48 << 10;
   int& allowed = allowed_shared_bytes_.try_emplace(call.kernel, kDefaultSharedBytes).first->second;

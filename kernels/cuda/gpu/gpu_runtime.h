@@ -22,6 +22,7 @@ class GpuRuntime final : public Runtime {
   void download(void* host, const void* device, int64_t bytes) override;
   TensorMap tensor_map(const TensorMapLayout& layout) override;
   std::shared_ptr<const GemmPlan> plan_gemm(const Gemm& gemm) override;
+  std::function<void()> record(const std::function<void()>& launches) override;
 
   const std::string& name() const { return name_; }
   cudaStream_t stream() const { return stream_; }

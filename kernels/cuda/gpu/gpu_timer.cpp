@@ -1,34 +1,6 @@
 #include "kernels/cuda/gpu/gpu_timer.h"
 
 namespace plumbline::cuda {
-namespace {
-
-using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
-using Replay = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-
-Replay capture(cudaStream_t stream, const std::function<void()>& enqueue) {
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
-  std::exception_ptr failure;
-  try {
-    enqueue();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  // The capture must end either way, or the stream is lost to the cases that follow.
-  cudaGraph_t captured = nullptr;
-  const cudaError_t ended = cudaStreamEndCapture(stream, &captured);
-  const Graph graph(captured);
-  if (failure) std::rethrow_exception(failure);
-  check(ended, "cudaStreamEndCapture");
-
-  cudaGraphExec_t instance = nullptr;
-  check(cudaGraphInstantiateWithFlags(&instance, graph.get(), 0), "cudaGraphInstantiateWithFlags");
-  Replay replay(instance);
-  check(cudaGraphUpload(instance, stream), "cudaGraphUpload");
-  return replay;
-}
-
-}  // namespace
 
 GpuTimer::GpuTimer(GpuRuntime& runtime) : runtime_(runtime) {
   for (Event* owned : {&start_, &stop_}) {
@@ -43,10 +15,7 @@ GpuTimer::GpuTimer(GpuRuntime& runtime) : runtime_(runtime) {
 }
 
 GpuTimer::Sample GpuTimer::time(const std::function<void()>& enqueue, bool replay) {
-  if (!replay) return time_queued(enqueue);
-  const Replay graph = capture(runtime_.stream(), enqueue);
-  return time_queued(
-      [&] { check(cudaGraphLaunch(graph.get(), runtime_.stream()), "cudaGraphLaunch"); });
+  return time_queued(replay ? runtime_.record(enqueue) : enqueue);
 }
 
 // If `enqueue` throws, the gate opens by itself.

@@ -34,6 +34,11 @@ PLUMBLINE_DEVICE void copy_async(SharedAddress to, const void* from, bool presen
                "r"(present ? 16 : 0)
                : "memory");
 }
+PLUMBLINE_DEVICE void copy_word_async(SharedAddress to, const void* from, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+               "r"(present ? 4 : 0)
+               : "memory");
+}
 PLUMBLINE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits for this thread's groups of copies, all but the latest `kPending`.
 template <int kPending>

@@ -19,6 +19,8 @@ PLUMBLINE_DEVICE T shuffle_xor(T value, int lane_mask) {
   return __shfl_xor_sync(~0U, value, lane_mask);
 }
 
+PLUMBLINE_DEVICE int shuffle_from(int value, int lane) { return __shfl_sync(~0U, value, lane); }
+
 PLUMBLINE_DEVICE void sync_warp() { __syncwarp(); }
 PLUMBLINE_DEVICE void sync_block() { __syncthreads(); }
 

@@ -12,13 +12,16 @@ WIDE = ("LDG.E.128", "STG.E.128")
 
 # Part of a mangled name: its architectures, its forms in each, and the instructions they must have.
 HOT_KERNELS = {
-    "12split_decodeI": (BOTH, 12, ASYNC_MMA),
+    "12split_decodeI": (BOTH, 14, ASYNC_MMA),
     "12merge_splitsI": (BOTH, 2, ("LDG.E.128",)),
-    "9flash_mmaI": (BOTH, 12, ASYNC_MMA),
-    "14flash_backwardI": (BOTH, 8, ASYNC_MMA),
+    "9flash_mmaI": (BOTH, 14, ASYNC_MMA),
+    "12split_decodeI.*Lb1E": (BOTH, 8, ("LDGSTS.E ", "SHFL.IDX")),
+    "14flash_backwardI.*WarpProducts": (BOTH, 16, ASYNC_MMA),
+    "14flash_backwardI.*WarpgroupProducts": (("sm_90a",), 12, ("HGMMA.64x64x16", "LDGSTS")),
     "13norm_backwardI.*Lb1E": (BOTH, 3, WIDE),
     "14gated_backwardI.*Lb1E": (BOTH, 3, WIDE),
-    "11flash_wgmmaI": (("sm_90a",), 6, ("HGMMA.64x", "UTMALDG.4D", "USETMAXREG")),
+    "11flash_wgmmaI.*Lb1E": (("sm_90a",), 6, ("HGMMA.64x", "LDGSTS", "USETMAXREG")),
+    "11flash_wgmmaI.*Lb0E": (("sm_90a",), 6, ("HGMMA.64x", "UTMALDG.4D", "USETMAXREG")),
     "7rmsnormI.*Lb1E": (BOTH, 3, WIDE),
     "4ropeI.*Lb1E": (BOTH, 3, WIDE),
     "11elementwiseI.*Lb1E": (BOTH, 3, WIDE),
@@ -76,6 +79,8 @@ def main(cuobjdump: Path, library: str) -> int:
             problems = [f"has no {wanted}" for wanted in instructions if wanted not in codes[key]]
             if "flash_wgmmaI" in key[1]:
                 problems += wgmma_faults(codes[key], usages[key])
+            if "WarpgroupProducts" in key[1] and codes[key].count("WARPGROUP.DEPBAR") > 3:
+                problems.append("its products are serialised")
             faults += [f"{key[0]} {key[1]}: {problem}" for problem in problems]
     print(*faults, f"{len(codes)} kernels, {len(faults)} faults", sep="\n")
     return 1 if faults else 0

@@ -69,7 +69,7 @@ void launch_checks_cases(LaunchRecorder& runtime) {
          {ProductPath::fused, ProductPath::cublaslt, ProductPath::cublaslt_expanded}) {
       if (refusal(op, path)) continue;
       const Plan plan = make_plan(runtime, op, path);
-      plan.read_lengths();
+      if (plan.read_lengths) plan.read_lengths();
       plan.run(&workspace);
     }
   }
@@ -92,17 +92,19 @@ TEST(Launches, CheckReachesEveryKernel) {
 }
 
 TEST(Launches, CheckGivesAPersistentBlockASecondTile) {
-  const auto* const wgmma =
-      reinterpret_cast<const void*>(flash_wgmma_kernel(DType::bf16, 64).entry);
-  int64_t spare_tiles = 0;
-  LaunchRecorder runtime(kWholeH100);
-  runtime.on_launch = [&](const void* kernel, const void* args, const Grid& grid) {
-    if (kernel != wgmma) return;
-    const TileOrder order = static_cast<const HopperFlashArgs*>(args)->order;
-    spare_tiles += int64_t{order.streams} * order.row_tiles - grid.blocks;
-  };
-  launch_checks_cases(runtime);
-  EXPECT_GT(spare_tiles, 0);
+  for (const bool gathered : {false, true}) {
+    const auto* const wgmma =
+        reinterpret_cast<const void*>(flash_wgmma_kernel(DType::bf16, 64, gathered).entry);
+    int64_t spare_tiles = 0;
+    LaunchRecorder runtime(kWholeH100);
+    runtime.on_launch = [&](const void* kernel, const void* args, const Grid& grid) {
+      if (kernel != wgmma) return;
+      const TileOrder order = static_cast<const HopperFlashArgs*>(args)->order;
+      spare_tiles += int64_t{order.streams} * order.row_tiles - grid.blocks;
+    };
+    launch_checks_cases(runtime);
+    EXPECT_GT(spare_tiles, 0) << gathered;
+  }
 }
 
 }  // namespace

@@ -34,6 +34,13 @@ TEST(Plans, DecodeFillsTheChipAtBatchOneAndDoesNotSplitAFullOne) {
   EXPECT_EQ(plan_on_h100({64, 32, 8, 128, 1, 8192}).workspace_bytes, 0);
 }
 
+TEST(Plans, HopperPacksAndSplitsAShortChunkButNotALongOne) {
+  const Plan chunk = plan_on_h100({1, 32, 8, 128, 32, 32768});
+  EXPECT_EQ(chunk.name, "flash_wgmma_packed_bf16_split16");
+  EXPECT_FALSE(chunk.batch_invariant);
+  EXPECT_EQ(plan_on_h100({1, 32, 8, 128, 2048, 2048}).name, "flash_wgmma_bf16");
+}
+
 TEST(Plans, FlashSaysWhyItRefuses) {
   const auto reason = [](const Case& c, int64_t shift = 0, const Chip& chip = kH100) {
     auto params = std::get<AttentionParams>(layout_of(c));
@@ -43,7 +50,7 @@ TEST(Plans, FlashSaysWhyItRefuses) {
   const AttentionShape shape = {1, 2, 1, 128, 200, 200};
   EXPECT_EQ(reason(attention_case(shape)), std::nullopt);
   EXPECT_THAT(reason(attention_case(shape, "plain", "fp32")), Optional(HasSubstr("fp32")));
-  EXPECT_THAT(reason(attention_case({1, 2, 1, 96, 9, 9})), Optional(HasSubstr("head_dim")));
+  EXPECT_THAT(reason(attention_case({1, 2, 1, 520, 9, 9})), Optional(HasSubstr("head_dim")));
   EXPECT_THAT(reason(attention_case(shape), 1), Optional(HasSubstr("aligned")));
   EXPECT_THAT(reason(attention_case(shape), 0, {.shared_bytes = 48 << 10}),
               Optional(HasSubstr("shared memory")));
@@ -107,6 +114,22 @@ TEST(Plans, FollowLengthsThatChangeAfterPlanning) {
       EXPECT_EQ(after, output_bits(planned_now, problem));
     }
   }
+}
+
+TEST(Plans, ARecordingRunsOnlyWhenReplayedAndMayNotCopy) {
+  EmulatedRuntime runtime(kH100);
+  const Buffer memory = runtime.allocate(sizeof(float));
+  const TensorView sum = TensorView::dense(memory.get(), DType::f32, {1, 1});
+  float value = 3;
+  runtime.upload(sum.data, &value, sizeof value);
+  const Plan plan = make_plan(runtime, AddParams{sum, sum, sum}, ProductPath::fused);
+  const auto replay = runtime.record([&] { plan.run(nullptr); });
+  EXPECT_THROW(runtime.record([&] { runtime.download(&value, sum.data, sizeof value); }),
+               std::runtime_error);
+  replay();
+  replay();
+  runtime.download(&value, sum.data, sizeof value);
+  EXPECT_EQ(value, 12);
 }
 
 TEST(Plans, CublasltGivesNanForLengthsThatItWasNotToldOf) {

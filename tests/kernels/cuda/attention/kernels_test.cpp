@@ -27,6 +27,9 @@ TEST(Decode, WrapsItsRingsAtEveryHeadSize) {
     emulated.expect_right(attention_case({1, 14, 2, 64, 1, 1700}, "plain", dtype), "decode");
     emulated.expect_right(attention_case({1, 10, 2, 128, 1, 901}, "plain", dtype), "decode");
     emulated.expect_right(attention_case({1, 3, 3, 256, 1, 411}, "plain", dtype), "decode");
+    for (const int64_t head_dim : {8, 80, 200, 264, 512})
+      emulated.expect_right(attention_case({1, 3, 1, head_dim, 2, 411}, "lse+strided", dtype),
+                            "decode");
   }
 }
 
@@ -66,6 +69,15 @@ TEST_P(Flash, SpansSeveralTilesAtEveryHeadSize) {
     emulated.expect_right(attention_case({1, 3, 1, 64, 390, 390}, "plain", dtype), kernel);
     emulated.expect_right(attention_case({1, 1, 1, 128, 130, 401}, "plain", dtype), kernel);
     emulated.expect_right(attention_case({1, 1, 1, 256, 70, 201}, "in_cache", dtype), kernel);
+    for (const int64_t head_dim : {8, 80, 200}) {
+      emulated.expect_right(attention_case({1, 3, 1, head_dim, 50, 301}, "lse+strided", dtype),
+                            kernel);
+      emulated.expect_right(attention_case({1, 1, 1, head_dim, 120, 120}, "strided", dtype),
+                            kernel);
+    }
+    for (const int64_t head_dim : {264, 512})
+      emulated.expect_right(attention_case({1, 2, 1, head_dim, 70, 141}, "lse", dtype),
+                            "flash_mma");
   }
 }
 
@@ -89,6 +101,27 @@ TEST_P(Flash, IsRightUnderEverySchedule) {
   }
 }
 
+TEST(HopperFlash, TakesEveryFeatureThroughTmaAndInSplits) {
+  Emulated emulated(Arch::sm90a);
+  for (const std::string& variant : kFeatureMixes) {
+    emulated.expect_right(attention_case({2, 1, 1, 64, 520, 600}, variant), "flash_wgmma_bf16");
+    emulated.expect_right(attention_case({1, 5, 1, 64, 21, 1500}, variant + "+in_cache"),
+                          "flash_wgmma_packed");
+  }
+  expect_probes_right(emulated, {1, 5, 1, 64, 21, 1500}, "flash_wgmma_packed");
+}
+
+TEST(HopperFlash, GathersRightlyUnderEverySchedule) {
+  Chip chip = small_chip(Arch::sm90a);
+  chip.multiprocessors = 2;
+  for (const emulator::Schedule schedule : emulator::kSchedules) {
+    Emulated emulated(chip, ProductPath::fused, schedule);
+    emulated.expect_right(
+        attention_case({3, 3, 1, 64, 150, 390}, "left_padded+in_cache+lse", "bf16", "nan_unused"),
+        "flash_wgmma_packed");
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Cuda, Flash, testing::Values(Arch::sm80, Arch::sm90a),
                          [](const auto& test) {
                            return test.param == Arch::sm80 ? "sm80" : "sm90a";
@@ -99,7 +132,7 @@ TEST(Vanilla, CoversWhatFlashRefuses) {
   for (const std::string& variant : kFeatureMixes) {
     emulated.expect_right(attention_case({2, 6, 2, 24, 5, 150}, variant, "fp32"), "vanilla_fp32");
   }
-  emulated.expect_right(attention_case({1, 2, 1, 80, 3, 300}), "vanilla_bf16");
+  emulated.expect_right(attention_case({1, 2, 1, 528, 3, 300}), "vanilla_bf16");
   emulated.expect_right(attention_case({1, 2, 1, 520, 2, 9}, "plain", "fp32"), "vanilla_fp32");
   expect_probes_right(emulated, {1, 2, 1, 64, 3, 300}, "vanilla", "vanilla+");
 }

@@ -23,13 +23,29 @@ TEST(PagedOrQuantisedCache, DecodeWrapsItsRings) {
 }
 
 TEST(PagedOrQuantisedCache, FlashTakesRingsCodesAndIdleQueries) {
+  for (const auto& [arch, stem] : {std::pair<Arch, std::string>(Arch::sm80, "flash_mma"),
+                                   {Arch::sm90a, "flash_wgmma_packed"}}) {
+    Emulated emulated(arch);
+    emulated.expect_right(
+        cache_case({4, 2, 1, 64, 70, 300}, 16, "native", "ragged_queries+window+ring+lse"),
+        "paged_" + stem + "_bf16");
+    emulated.expect_right(cache_case({1, 1, 1, 128, 70, 141}, 48, "int8", "strided", "outliers"),
+                          "paged_" + stem + "_int8");
+    emulated.expect_right(cache_case({1, 3, 1, 96, 30, 900}, 7, "int8", "in_cache"),
+                          "paged_" + stem + "_int8");
+    emulated.expect_right(cache_case({1, 1, 1, 256, 65, 70}, 0, "fp8", "in_cache"), stem + "_fp8");
+    emulated.expect_right(cache_case({1, 1, 1, 320, 65, 70}, 0, "fp8", "in_cache"),
+                          "flash_mma_fp8");
+  }
+}
+
+TEST(PagedOrQuantisedCache, DecodeWaitsForNoCode) {
   Emulated emulated(Arch::sm90a);
-  emulated.expect_right(
-      cache_case({4, 2, 1, 64, 70, 300}, 16, "native", "ragged_queries+window+ring+lse"),
-      "paged_flash_mma_bf16");
-  emulated.expect_right(cache_case({1, 1, 1, 128, 70, 141}, 48, "int8", "strided", "outliers"),
-                        "paged_flash_mma_int8");
-  emulated.expect_right(cache_case({1, 1, 1, 256, 65, 70}, 0, "fp8", "in_cache"), "flash_mma_fp8");
+  const auto workload =
+      make_workload(resolve(cache_case({1, 4, 1, 128, 1, 2000}, 16, "int8", "plain", "random")), 1);
+  const auto trial = workload->trial(*emulated.backend);
+  const KernelCounts counts = emulated.device.count([&] { trial->check(); }).front();
+  EXPECT_GT(counts.asynchronous_bytes, 0.95 * counts.global_bytes) << counts.kernel;
 }
 
 TEST(PagedOrQuantisedCache, TheRotationSpansSeveralWarps) {

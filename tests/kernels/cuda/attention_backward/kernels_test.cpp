@@ -10,12 +10,11 @@ Case attention_backward_case(const AttentionShape& shape, const std::string& var
   return c;
 }
 
-TEST(AttentionBackward, OnTensorCores) {
-  Emulated emulated(Arch::sm80);
+void expect_right_on_tensor_cores(Arch arch, const char* kernel) {
+  Emulated emulated(arch);
   const auto expect = [&](const AttentionShape& shape, const char* variant, const char* dtype,
                           const char* input) {
-    emulated.expect_right(attention_backward_case(shape, variant, dtype, input),
-                          "flash_backward_mma");
+    emulated.expect_right(attention_backward_case(shape, variant, dtype, input), kernel);
   };
   expect({1, 2, 1, 64, 130, 130}, "plain", "bf16", "needle");
   expect({1, 6, 2, 128, 17, 70}, "strided", "fp16", "random");
@@ -23,6 +22,19 @@ TEST(AttentionBackward, OnTensorCores) {
   expect({2, 1, 1, 64, 70, 70}, "left_padded", "bf16", "extreme_low");
   expect({1, 1, 1, 128, 100, 140}, "window+softcap", "bf16", "sharp");
   expect({1, 2, 2, 64, 70, 19}, "noncausal", "bf16", "flat");
+  for (const int64_t head_dim : {8, 80, 136, 256})
+    expect({1, 2, 1, head_dim, 70, 90}, "strided", "bf16", "random");
+}
+
+TEST(AttentionBackward, OnAmpere) {
+  expect_right_on_tensor_cores(Arch::sm80, "flash_backward_mma");
+}
+
+TEST(AttentionBackward, OnHopper) {
+  expect_right_on_tensor_cores(Arch::sm90a, "flash_backward_wgmma");
+  Emulated(Arch::sm90a)
+      .expect_right(attention_backward_case({1, 2, 1, 392, 70, 70}, "plain", "bf16", "random"),
+                    "flash_backward_mma");
 }
 
 TEST(AttentionBackward, InAnyDTypeAndHeadSize) {
