@@ -1,4 +1,4 @@
-// ggml's CPU kernels as the peers `ggml` and `ggml-matmul`.
+// ggml's CPU kernels as the peers `ggml`, `ggml-f16` and `ggml-matmul`.
 #include <ggml-alloc.h>
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
@@ -51,6 +51,10 @@ const char* refuse_matmul(const PlumblineOp* op) {
   const int64_t slots = plumbline_tensor(op, "k")->dl.shape[1];
   if (q[0] * q[1] * q[2] > kMaxScores / slots) return "its score matrix would pass 2 GiB";
   return refuse_generic_build(op);
+}
+
+const char* refuse_f16(const PlumblineOp* op) {
+  return op->dtype == PLUMBLINE_F32 ? "its cache holds 16 bits" : refuse_generic_build(op);
 }
 
 // As llama.cpp loads a weight: in the first kind of buffer that repacks it for this product.
@@ -163,6 +167,8 @@ constexpr PlumblineKernel kKernels[] = {
     kernel<linear>(
         "ggml", "linear",
         "bias q8_0 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs mxfp4_gguf"),
+    kernel<flash_attention_f16>("ggml-f16", "attention", "kv_lens kv_starts window softcap sinks",
+                                refuse_f16),
     kernel<matmul_attention>("ggml-matmul", "attention", "kv_lens window vanilla", refuse_matmul)};
 constexpr PlumblinePlugin kPlugin = {PLUMBLINE_PLUGIN_VERSION, std::size(kKernels), kKernels};
 

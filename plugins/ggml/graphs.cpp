@@ -60,8 +60,8 @@ void hide_keys(const PlumblineOp* op, const ggml_tensor& mask, const ggml_tensor
 }
 
 // Each head's rows lie together: q is [B, H, T, D], and k and v are [B, Hkv, S, D].
-AttentionInputs attention_inputs(ggml_context* context, const PlumblineOp* op, bool transpose_v,
-                                 Graph& graph) {
+AttentionInputs attention_inputs(ggml_context* context, const PlumblineOp* op, ggml_type cache,
+                                 bool transpose_v, Graph& graph) {
   const auto by_head = [&](const char* name, ggml_type type, bool transposed) {
     const PlumblineTensor* tensor = plumbline_tensor(op, name);
     const int64_t* shape = tensor->dl.shape;
@@ -71,8 +71,8 @@ AttentionInputs attention_inputs(ggml_context* context, const PlumblineOp* op, b
     graph.inputs.emplace_back(tensor, ggml_permute(context, rows, 0, 2, 1, 3));
     return stored;
   };
-  AttentionInputs in{by_head("q", GGML_TYPE_F32, false), by_head("k", type_of(op->dtype), false),
-                     by_head("v", type_of(op->dtype), transpose_v)};
+  AttentionInputs in{by_head("q", GGML_TYPE_F32, false), by_head("k", cache, false),
+                     by_head("v", cache, transpose_v)};
   const int64_t tokens = in.q->ne[1];
   if ((scalar(op, "causal") != 0 && tokens > 1) || scalar(op, "window") > 0 ||
       plumbline_tensor(op, "kv_lens") != nullptr || plumbline_tensor(op, "kv_starts") != nullptr) {
@@ -83,11 +83,9 @@ AttentionInputs attention_inputs(ggml_context* context, const PlumblineOp* op, b
   return in;
 }
 
-}  // namespace
-
-Graph flash_attention(ggml_context* context, const PlumblineOp* op) {
+Graph flash_over(ggml_type cache, ggml_context* context, const PlumblineOp* op) {
   Graph graph{"flash_attn_ext"};
-  const auto [q, k, v, mask] = attention_inputs(context, op, false, graph);
+  const auto [q, k, v, mask] = attention_inputs(context, op, cache, false, graph);
   ggml_tensor* out =
       ggml_flash_attn_ext(context, q, k, v, mask, scalar(op, "scale"), 0, scalar(op, "softcap"));
   ggml_flash_attn_ext_add_sinks(out, dense_input(context, op, "sinks", graph));
@@ -95,9 +93,19 @@ Graph flash_attention(ggml_context* context, const PlumblineOp* op) {
   return graph;
 }
 
+}  // namespace
+
+Graph flash_attention(ggml_context* context, const PlumblineOp* op) {
+  return flash_over(type_of(op->dtype), context, op);
+}
+
+Graph flash_attention_f16(ggml_context* context, const PlumblineOp* op) {
+  return flash_over(GGML_TYPE_F16, context, op);
+}
+
 Graph matmul_attention(ggml_context* context, const PlumblineOp* op) {
   Graph graph{"mul_mat_soft_max"};
-  const auto [q, k, v, mask] = attention_inputs(context, op, true, graph);
+  const auto [q, k, v, mask] = attention_inputs(context, op, type_of(op->dtype), true, graph);
   const int64_t heads = q->ne[2];
   const auto grouped = [context, q = q](ggml_tensor* rows, int64_t groups) {
     return ggml_reshape_4d(context, rows, rows->ne[0], q->ne[1] * q->ne[2] / groups, groups,

@@ -19,6 +19,7 @@ struct Graph {
 
 Graph flash_attention(ggml_context* context, const PlumblineOp* op);
 // Two products and a softmax, with V transposed and each group's queries as rows of one matrix.
+Graph flash_attention_f16(ggml_context* context, const PlumblineOp* op);
 Graph matmul_attention(ggml_context* context, const PlumblineOp* op);
 Graph rope(ggml_context* context, const PlumblineOp* op);
 Graph rmsnorm(ggml_context* context, const PlumblineOp* op);

@@ -24,21 +24,21 @@ char* row_of(const ggml_tensor& tensor, int64_t row) {
   return data;
 }
 
-// Where the types differ, one of them is fp32. The rows of `from` are dense.
+// The rows of `from` are dense.
 void copy(const ggml_tensor& from, const ggml_tensor& to) {
   const int64_t width = from.ne[0];
   const size_t size = ggml_type_size(to.type);
-  std::vector<float> converted(width);
+  std::vector<float> wide(width), narrow(width);
   for (int64_t row = 0; row < ggml_nrows(&from); ++row) {
     const void* source = row_of(from, row);
-    if (from.type != to.type) {
-      if (to.type == GGML_TYPE_F32) {
-        ggml_get_type_traits(from.type)->to_float(source, converted.data(), width);
-      } else {
-        ggml_get_type_traits(to.type)->from_float_ref(static_cast<const float*>(source),
-                                                      converted.data(), width);
-      }
-      source = converted.data();
+    if (from.type != to.type && from.type != GGML_TYPE_F32) {
+      ggml_get_type_traits(from.type)->to_float(source, wide.data(), width);
+      source = wide.data();
+    }
+    if (from.type != to.type && to.type != GGML_TYPE_F32) {
+      ggml_get_type_traits(to.type)->from_float_ref(static_cast<const float*>(source),
+                                                    narrow.data(), width);
+      source = narrow.data();
     }
     char* target = row_of(to, row);
     const int64_t run = to.nb[0] == size ? width : 1;

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import plumbline
-from plumbline._peers import backend
+from plumbline._peers import backend, library_backend
 
 HEADS = {"heads": 6, "kv_heads": 2, "head_dim": 16}
 ROWS = {"tokens": 9, "hidden": 64}
@@ -70,6 +70,34 @@ def test_whichever_form_wins_is_right(workload, form, check, monkeypatch):
     result = check("torch", workload)
     assert result.ok, result
     assert form in {case["kernel"] for case in result.cases}
+
+
+@pytest.mark.parametrize(
+    ("peer", "setting"),
+    [
+        ("onnxruntime", "gqa_fp16"),
+        ("onnxruntime", "gqa_fp32"),
+        ("openvino", "sdpa_stateful_bf16"),
+        ("openvino", "sdpa_folded_bf16"),
+        ("openvino", "sdpa_f32"),
+    ],
+)
+def test_each_setting_of_another_library_is_right(peer, setting, check, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    monkeypatch.setattr(
+        library_backend, "fastest", lambda forms, cuda: setting if setting in forms else min(forms)
+    )
+    result = check(peer, "attention", variant=["plain", "window", "sinks"], dtype="bf16")
+    outcomes = {(case["params"]["variant"], case["status"]) for case in result.cases}
+    assert {("plain", "passed"), ("window", "passed"), ("sinks", "unsupported")} <= outcomes
+    assert {status for _, status in outcomes} == {"passed", "unsupported"}, result
+    assert setting in {case["kernel"] for case in result.cases}
+
+
+def test_a_library_is_not_timed_beside_spinning_threads(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    with pytest.raises(plumbline.InputError, match="OMP_WAIT_POLICY=passive"):
+        library_backend.LibraryPeer("openvino", ("openvino",))
 
 
 def test_a_pinned_peer_has_a_backward_pass(check):

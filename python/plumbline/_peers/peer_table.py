@@ -1,4 +1,4 @@
-"""The table of PyTorch peers. Listing the peers does not import torch."""
+"""The table of peers in Python. Listing the peers does not import torch."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ class Peer:
     cuda: bool = False
     compiled: bool = False
     pinned: str | None = None  # it is this one form, of the ops that can be pinned
+    packages: tuple[str, ...] = ()  # of another library than PyTorch
 
 
 PEERS = {
@@ -21,11 +22,16 @@ PEERS = {
     "torch-compile-cuda": Peer("peer: as torch-compile, on the GPU", cuda=True, compiled=True),
     "torch-cudnn": Peer("peer: SDPA on the GPU, pinned to cuDNN", cuda=True, pinned="cudnn"),
     "torch-flash": Peer("peer: SDPA on the GPU, pinned to flash", cuda=True, pinned="flash"),
+    "onnxruntime": Peer("peer: ONNX Runtime, on the CPU", packages=("onnx", "onnxruntime")),
+    "openvino": Peer("peer: OpenVINO, on the CPU", packages=("openvino",)),
 }
 
 
 def open_peer(name: str) -> Backend:
     start_torch(cuda=PEERS[name].cuda)
     from plumbline._peers.backend import PinnedForm, TorchBackend
+    from plumbline._peers.library_backend import LibraryPeer
 
+    if PEERS[name].packages:
+        return LibraryPeer(name, PEERS[name].packages)
     return (PinnedForm if PEERS[name].pinned else TorchBackend)(name, PEERS[name])

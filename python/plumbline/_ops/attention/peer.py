@@ -51,7 +51,7 @@ def needs_matmul(operands: Operands) -> bool:
     return bool(operands["softcap"] or operands["vanilla"] or "sinks" in operands)
 
 
-class _Inputs:
+class Inputs:
     def __init__(self, operands: Operands) -> None:
         tokens, slots = operands["q"].shape[1], operands["k"].shape[1]
         self.window: int = operands["window"]
@@ -90,14 +90,14 @@ def _by_head(cache: Tensor) -> Tensor:
     return heads if heads[0, 0].is_contiguous() else heads.contiguous()
 
 
-def _sdpa_form(function: Callable[..., Tensor], inputs: _Inputs, scale: float) -> Form:
+def _sdpa_form(function: Callable[..., Tensor], inputs: Inputs, scale: float) -> Form:
     causal = inputs.is_plain_causal()
     bias = None if causal else inputs.bias()
     return Form(function, (inputs.q, inputs.k, inputs.v, bias, causal, scale), inputs.outputs)
 
 
 def forms(operands: Operands) -> Forms:
-    inputs, scale = _Inputs(operands), operands["scale"]
+    inputs, scale = Inputs(operands), operands["scale"]
     q, k, v = inputs.q, inputs.k, inputs.v
     group = q.shape[1] // k.shape[1]
 
@@ -128,7 +128,7 @@ def pinned_form(name: str, operands: Operands) -> Form:
         with sdpa_kernel(kernel):
             return _sdpa(*arguments)
 
-    return _sdpa_form(_sdpa if kernel is None else pinned, _Inputs(operands), operands["scale"])
+    return _sdpa_form(_sdpa if kernel is None else pinned, Inputs(operands), operands["scale"])
 
 
 def refusal(peer: Peer, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
