@@ -45,6 +45,7 @@ class EmulatedKernel {
               int64_t cluster, int64_t shared_bytes, bool cooperative, bool counted,
               const nb::callable& find_memory) const {
     std::vector<const void*> values;
+    values.reserve(arguments.size());
     for (const nb::bytes& argument : arguments) values.push_back(argument.data());
     if (!std::ranges::equal(arguments, program_.parameters, [](auto& given, auto& wanted) {
           return std::cmp_greater_equal(given.size(), wanted.bytes);

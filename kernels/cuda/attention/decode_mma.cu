@@ -2,6 +2,8 @@
 // rows of its query group, so each key is read once. Its warps take turns at the key tiles, each
 // through its own ring of asynchronous copies, and meet only at the end.
 
+#include <algorithm>
+
 #include "kernels/cuda/attention/key_tiles.cuh"
 #include "kernels/cuda/attention/partials.cuh"
 
@@ -13,7 +15,7 @@ namespace {
 template <int kHeadDim>
 struct DecodeShape {
   static constexpr int kWarps = kHeadDim == 512 ? 2 : 4;
-  static constexpr int kChannels = kHeadDim == 512 ? 256 : kHeadDim;
+  static constexpr int kChannels = std::min(kHeadDim, 256);
   static constexpr int kThreads = kWarps * kWarpLanes;
   static constexpr int kRows = 16;
   static constexpr int kKeys = kHeadDim == 64 ? 32 : 16;

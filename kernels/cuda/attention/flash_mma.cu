@@ -1,6 +1,8 @@
 // Flash attention on mma.sync. A block takes up to 128 query rows, and walks their keys 64 at a
 // time. V loads while Q K^T and the softmax are computed, and the next K while P V is.
 
+#include <algorithm>
+
 #include "kernels/cuda/attention/key_tiles.cuh"
 #include "kernels/cuda/attention/tile_order.h"
 
@@ -10,7 +12,7 @@ namespace {
 template <int kHeadDim, bool kGeneral>
 struct MmaShape {
   static constexpr int kRows = kHeadDim == 512 ? 64 : 128;
-  static constexpr int kChannels = kHeadDim == 512 ? 256 : kHeadDim;
+  static constexpr int kChannels = std::min(kHeadDim, 256);
   static constexpr int kKeys = 64;
   // With one strip a warp, reading K and V from shared memory takes as long as multiplying them.
   // Two halve that, where the accumulators fit.

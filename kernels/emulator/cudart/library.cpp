@@ -43,7 +43,7 @@ cudaError_t refuse_call(size_t stub) {
 
 template <size_t... kStubs>
 constexpr auto make_stubs(std::index_sequence<kStubs...>) {
-  return std::array{+[] { return refuse_call(kStubs); }...};
+  return std::array<cudaError_t (*)(), sizeof...(kStubs)>{+[] { return refuse_call(kStubs); }...};
 }
 
 uint64_t replacement_of(std::string_view name) {

@@ -97,7 +97,7 @@ T extremum(T a, T b) {
   const auto bits_a = std::bit_cast<Word<T>>(a);
   const auto bits_b = std::bit_cast<Word<T>>(b);
   const T tie = std::bit_cast<T>(kGreater ? bits_a & bits_b : bits_a | bits_b);
-  const bool first = (kGreater ? a > b : a < b) | (b != b);
+  const bool first = (kGreater ? a > b : a < b) | std::isnan(b);
   return a == b ? tie : first ? a : b;
 }
 

@@ -3,6 +3,7 @@
 // Makes a handler of a lambda that computes one lane's result. Its parameters are the operands in
 // order, with bool for a predicate, and may end with the Instruction.
 
+#include <cmath>
 #include <type_traits>
 #include <utility>
 
@@ -34,7 +35,7 @@ struct Lanewise<Function, Result (Function::*)(Args...) const> {
     if constexpr (std::is_same_v<Result, bool>) {
       return Warp::kLaneBits[lane] & -static_cast<Mask>(value);
     } else if constexpr (std::is_same_v<Result, float>) {
-      return value != value ? 0x7FFFFFFFU : std::bit_cast<uint32_t>(value);  // a GPU's one NaN
+      return std::isnan(value) ? 0x7FFFFFFFU : std::bit_cast<uint32_t>(value);  // a GPU's one NaN
     } else if constexpr (std::is_same_v<Result, double>) {
       return std::bit_cast<uint64_t>(value);
     } else {

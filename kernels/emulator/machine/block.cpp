@@ -83,8 +83,8 @@ void Block::open_if_complete(NamedBarrier& barrier) {
       if (instruction->type == Type::pred) {
         warp->set_predicate(instruction->slots[0], lanes, holds ? kAllLanes : 0);
       } else {
-        for_each_lane(lanes, [&](int lane) {
-          warp->set_bits(Type::u32, instruction->slots[0], lane, barrier.votes);
+        for_each_lane(lanes, [&, slot = instruction->slots[0]](int lane) {
+          warp->set_bits(Type::u32, slot, lane, barrier.votes);
         });
       }
     }

@@ -43,7 +43,7 @@ struct Variable {
 
 struct SourceLine {
   int64_t file = 0, line = 0, column = 0;
-  auto operator<=>(const SourceLine&) const = default;
+  auto operator<=>(const SourceLine&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Statement {
