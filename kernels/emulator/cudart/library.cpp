@@ -165,7 +165,7 @@ class Library {
       for (const std::string_view origin : {"$ORIGIN", "${ORIGIN}"}) {
         if (folder.starts_with(origin)) folder.replace(0, origin.size(), file_.parent_path());
       }
-      if (std::filesystem::exists(folder + '/' + name)) return folder + '/' + name;
+      if (std::filesystem::exists(folder.append("/").append(name))) return folder;
     }
     return std::nullopt;
   }
