@@ -1,14 +1,6 @@
-// Lane i of the result is the largest lane of vectors[i].
-template <int kCount = kLanes>
+// Of magnitudes, compared as integers so that a NaN is never lost.
 inline V largest_of(const V* vectors) {
-  if constexpr (kCount == 1) {
-    return *vectors;
-  } else {
-    const V a = largest_of<kCount / 2>(vectors);
-    const V b = largest_of<kCount / 2>(vectors + kCount / 2);
-    return from_bits(larger_integers(bits(unzip<false, kCount == kLanes>(a, b)),
-                                     bits(unzip<true, kCount == kLanes>(a, b))));
-  }
+  return fold_lanes(vectors, [](V a, V b) { return from_bits(larger_integers(bits(a), bits(b))); });
 }
 
 // As `encode`, with the code in each lane's lowest byte.

@@ -21,16 +21,20 @@ template <DType kType>
   }
 }
 
-// Lane i of the result is the sum of the lanes of vectors[i].
+// Lane i of the result is what `join` makes of the lanes of vectors[i].
 template <int kCount = kLanes>
-inline V sums_of(const V* vectors) {
+inline V fold_lanes(const V* vectors, const auto& join) {
   if constexpr (kCount == 1) {
     return *vectors;
   } else {
-    const V a = sums_of<kCount / 2>(vectors);
-    const V b = sums_of<kCount / 2>(vectors + kCount / 2);
-    return unzip<false, kCount == kLanes>(a, b) + unzip<true, kCount == kLanes>(a, b);
+    const V a = fold_lanes<kCount / 2>(vectors, join);
+    const V b = fold_lanes<kCount / 2>(vectors + kCount / 2, join);
+    return join(unzip<false, kCount == kLanes>(a, b), unzip<true, kCount == kLanes>(a, b));
   }
+}
+
+inline V sums_of(const V* vectors) {
+  return fold_lanes(vectors, [](V a, V b) { return a + b; });
 }
 
 [[gnu::noinline, gnu::flatten]] inline void store_sums(const V* lanes, int64_t queries,
