@@ -66,6 +66,9 @@ struct Expected {
   Matrix score_slack;
   std::string_view option = "option";  // what one is called, after "an"
 
+  // Of a recurrent op's state: the variance to give the next step's, in a form of the op's own.
+  Matrix carried;
+
   // Set by finish().
   Matrix spread;           // the variance with the last rounding's
   Matrix weight;           // sum(weight * error) is the best estimate of a relative bias

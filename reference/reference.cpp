@@ -28,16 +28,21 @@ std::vector<Expected> evaluate(const Op& op, const Request& request) {
 int64_t token_count(const Op& op) {
   int64_t count = 0;
   for_each_tensor(op, [&](std::string_view, const TensorView& view, Role) {
-    if (count == 0) count = view.shape[0] * (view.rank == 4 ? view.shape[1] : 1);
+    if (count == 0)
+      count = view.shape[0] * (view.rank == 4 || is_recurrent(op) ? view.shape[1] : 1);
   });
   return count;
 }
 
+int64_t tokens_at_once(const Op& op, int64_t usual) {
+  return is_recurrent(op) ? std::max(usual, token_count(op) / 4 + 1) : usual;
+}
+
 void run(const Op& op) {
-  constexpr int64_t kTokensAtOnce = 256;
+  const int64_t at_once = tokens_at_once(op, 256);
   const int64_t tokens = token_count(op);
-  for (int64_t first = 0; first < tokens; first += kTokensAtOnce) {
-    const Request request{.tokens = index_range(first, std::min(kTokensAtOnce, tokens - first)),
+  for (int64_t first = 0; first < tokens; first += at_once) {
+    const Request request{.tokens = index_range(first, std::min(at_once, tokens - first)),
                           .detail = Detail::value};
     for (const Expected& output : evaluate(op, request)) {
       store_rows(operand(op, output.operand), output.rows, output.value);

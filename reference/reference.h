@@ -15,6 +15,9 @@ std::vector<Expected> evaluate(const Op& op, const Request& request);
 // N, or B * T.
 int64_t token_count(const Op& op);
 
+// For a caller that goes through all tokens in parts. A recurrent op starts each from the first.
+int64_t tokens_at_once(const Op& op, int64_t usual);
+
 // Computes every token and stores the results in the op's outputs.
 void run(const Op& op);
 

@@ -34,3 +34,6 @@ void sincospif(float, float*, float*);
 long long clock64();
 
 // NOLINTEND
+__device__ float rsqrtf(float);
+__device__ float __shfl_up_sync(unsigned, float, unsigned, int);
+__device__ unsigned __ballot_sync(unsigned, int);

@@ -32,10 +32,10 @@ bool plugin_lists(const PlumblineKernel& kernel, std::string_view word) {
   return has_word(list, word);
 }
 
-bool plugin_accepts(const PlumblineKernel& kernel, const std::string& operand) {
+bool plugin_accepts(const PlumblineKernel& kernel, const Op& op, const std::string& operand) {
   return plugin_lists(kernel, operand) ||
          (plugin_lists(kernel, "*") && std::ranges::count(kOptInOperands, operand) == 0 &&
-          format_named(operand) == nullptr);
+          !has_word(module_of(op).opt_in, operand) && format_named(operand) == nullptr);
 }
 
 class PluginKernel : public Kernel {
@@ -105,7 +105,8 @@ class PluginBackend : public Backend {
     const PlumblineKernel* kernel = find(name_of(op));
     if (kernel == nullptr) return fmt::format("it has no {} kernel", name_of(op));
     for (const std::string& operand : optional_operands_in_use(op)) {
-      if (!plugin_accepts(*kernel, operand)) return fmt::format("it does not accept {}", operand);
+      if (!plugin_accepts(*kernel, op, operand))
+        return fmt::format("it does not accept {}", operand);
     }
     if (kernel->refuse == nullptr) return std::nullopt;
     Op layout = op;

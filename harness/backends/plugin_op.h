@@ -36,7 +36,8 @@ std::map<std::string_view, double> scalars_of(const Op& op);
 // The operands that a kernel need not handle, which this op has or sets.
 std::vector<std::string> optional_operands_in_use(const Op& op);
 // Those of them that change what other operands mean. Kernels older than they are would not think
-// to refuse them, so a kernel gets them only if it names them. The same goes for weight formats.
+// to refuse them, so a kernel gets them only if it names them. The same goes for weight formats,
+// and for a module's `opt_in`.
 inline constexpr std::array<std::string_view, 5> kOptInOperands = {"page_table", "q_lens", "int8",
                                                                    "fp8", "wide_residual"};
 // Among what a kernel accepts, this limits it: see Backend::needs_finite_slots.

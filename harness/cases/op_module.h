@@ -33,6 +33,8 @@ struct OpModule {
   // one. Any other is optional, so a field that is added later never reaches an old plugin.
   std::string_view always_handled;
 
+  // The optional ones, and features, that came after its release. A plugin must name them.
+  std::string_view opt_in;
   SequenceUse sequence = SequenceUse::per_token;
   // Engines disagree on the row of a token that has nothing to read; ours is zeros.
   bool empty_rows_differ = false;

@@ -49,6 +49,8 @@ constexpr std::array kCommands = {
     Command{"generate", "Run a whole model: tokens, speed, memory and share of the roof",
             "generate --model SmolLM2-135M --tokens 1,4093,198 --max-new-tokens 64",
             generate_command},
+    Command{"embed", "Run an encoder: embeddings or logits, speed, memory and share of the roof",
+            "embed --model DIR --pixels images.npz", embed_command},
     Command{"cache-cost", "What int8 and fp8 KV caches cost a model, in logit KL",
             "cache-cost --model SmolLM2-135M --tokens @text.ids", cache_cost_command},
     Command{"selftest", "Planted bugs caught and false alarms raised, beside the usual rules",

@@ -26,8 +26,8 @@ struct CacheCostFlags {
 
 CacheCostReport run_cache_cost(const CacheCostFlags& flags) {
   const Checkpoint checkpoint = open_model(flags.model);
-  if (checkpoint.config->assistant() != nullptr)
-    throw InputError("the model is an assistant, which has no KV cache of its own");
+  if (!checkpoint.config->is_decoder())
+    throw InputError("the model is an assistant or an encoder, which has no KV cache of its own");
   const Tokens text = parse_token_list("--tokens", flags.tokens);
   check_tokens("the text", text, *checkpoint.config);
   const SelectedBackend selected = only_backend(flags.backends);

@@ -30,6 +30,7 @@ Action sweep_command(CLI::App& app);
 Action check_command(CLI::App& app);
 Action verify_command(CLI::App& app);
 Action generate_command(CLI::App& app);
+Action embed_command(CLI::App& app);
 Action cache_cost_command(CLI::App& app);
 Action diff_command(CLI::App& app);
 Action audit_command(CLI::App& app);

@@ -55,7 +55,7 @@ class LogitsFile {
 // The models and the back end of a job. With `ranks`, the model is this rank's share.
 struct OpenGeneration {
   OpenGeneration(const GenerateFlags& flags, Ranks* ranks = nullptr, ReduceIn reduce_in = {})
-      : checkpoint(open_model(flags.model)),
+      : checkpoint(open_model(flags.model, flags.adapters)),
         selected(only_backend(flags.backends)),
         backends({selected}),
         backend(backends.all()[0]) {
@@ -101,7 +101,7 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
   RunContext& context = report.context;
   const bool in_integers = device.host_memory &&
                            std::ranges::any_of(report.generation.prefill.steps, &Work::in_integers);
-  if (device.timed && !flags.no_roof) {
+  if (device.timed && !flags.no_roof && flags.memory_budget == 0) {  // the probes would exceed it
     report.roofs = measure_read_roofs(backend->device(), in_integers ? DType::i8 : job.dtype,
                                       kGenerateRoofSeconds);
   }
@@ -135,6 +135,8 @@ std::optional<GenerationReport> run_generation_on_ranks(GenerateFlags flags, con
   const bool ready = ranks->agree([&] {
     if (!flags.assistant.empty() || !flags.save_cache.empty() || !flags.load_cache.empty())
       throw InputError("--assistant and saved caches do not work on a model split among ranks");
+    if (flags.memory_budget > 0)
+      throw InputError("--memory-budget does not work on a model split among ranks");
     if (ranks->leads()) require_outputs(flags);
     OpenGeneration& opened = open.emplace(flags, ranks.get(), split.reduce_in());
     job = std::make_unique<GenerateJob>(opened.job(flags));

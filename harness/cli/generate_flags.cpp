@@ -69,6 +69,7 @@ DType chosen_dtype(const std::string& name, const Checkpoint& checkpoint) {
 
 void GenerateFlags::add_to(CLI::App& app) {
   add_model_flag(app, model);
+  adapters.add_to(app);
   app.add_option("--tokens", tokens, "A prompt; several make a batch")
       ->type_name("1,2,3|@FILE")
       ->allow_extra_args(false);
@@ -78,12 +79,19 @@ void GenerateFlags::add_to(CLI::App& app) {
       ->type_name("FILE");
   app.add_option("--load-cache", load_cache, "Take the system prompt from a saved cache")
       ->type_name("FILE");
-  for (CLI::Option* format : {app.add_option("--kv-cache", kv_cache, "Quantise the KV cache")
-                                  ->check(CLI::IsMember({"int8", "fp8"})),
-                              app.add_flag("--rotate-cache", rotate_cache,
-                                           "Rotate Q, K and V to spread their outliers")}) {
-    format->excludes("--save-cache")->excludes("--load-cache");
-  }
+  app.add_option("--kv-cache", kv_cache, "Quantise the KV cache")
+      ->check(CLI::IsMember({"int8", "fp8"}));
+  app.add_flag("--rotate-cache", rotate_cache, "Rotate Q, K and V to spread their outliers");
+  app.add_option("--memory-budget", memory_budget,
+                 "Stream the weights from disk, to stay within this: 900MB, 4GiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(whole_range(1, int64_t{1} << 60))
+      ->type_name("SIZE");
+  app.add_option("--offload-dir", offload_folder, "Keep the KV cache in files there")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+      ->type_name("DIR");
+  app.add_option("--page-size", page_size, "Keep the cache in pages of this many slots")
+      ->check(whole_range(1, 1 << 16));
   app.add_option("--max-new-tokens", max_new_tokens, "The default is the model's, else 128")
       ->check(whole_range(1, kMostGenerationTokens));
   auto* eos_option =
@@ -146,6 +154,9 @@ GenerateJob GenerateFlags::job(const Checkpoint& checkpoint, Backend& backend) c
                   .draft_tokens = draft_tokens};
   job.cache_codes = codes_named(kv_cache);
   job.cache_rotated = rotate_cache;
+  job.page_size = page_size;
+  job.memory_budget = memory_budget;
+  job.offload_folder = offload_folder;
   if (system_tokens) job.system = parse_token_list("--system-tokens", *system_tokens);
   for (const std::string& prompt : tokens)
     job.prompts.push_back(parse_token_list("--tokens", prompt));

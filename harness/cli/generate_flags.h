@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/cli/flags.h"
+#include "harness/cli/model_run.h"
 #include "harness/generate/generate.h"
 
 namespace plumbline {
@@ -22,6 +22,10 @@ struct GenerateFlags {
   std::string load_cache;
   std::string kv_cache;
   bool rotate_cache = false;
+  int64_t page_size = 0;
+  int64_t memory_budget = 0;
+  std::string offload_folder;
+  AdapterFlags adapters;
 
   bool greedy = false;
   std::optional<double> temperature;

@@ -7,19 +7,52 @@
 
 #include "harness/backends/fallback_backend.h"
 #include "harness/graph/node_rules.h"
+#include "harness/models/graph_edits.h"
 #include "harness/report/text.h"
 #include "harness/sweep/worker.h"
 
 namespace plumbline {
 
-Checkpoint open_model(const std::string& model) {
-  Checkpoint checkpoint = open_checkpoint(model);
+void AdapterFlags::add_to(CLI::App& app) {
+  app.add_option("--lora", adapters, "A PEFT folder or a GGUF, run unmerged; repeat it for several")
+      ->type_name("PATH[:SCALE]")
+      ->allow_extra_args(false);
+  app.add_option("--control-vector", control_vectors,
+                 "A GGUF of directions for the layers' outputs; several add up")
+      ->type_name("FILE[:SCALE]")
+      ->allow_extra_args(false);
+}
+
+std::pair<std::filesystem::path, double> scaled_file(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  if (std::error_code ignored; colon == std::string::npos || std::filesystem::exists(text, ignored))
+    return {text, 1};
+  double scale = 0;
+  if (!CLI::detail::lexical_cast(text.substr(colon + 1), scale) || !(std::abs(scale) <= 1e6))
+    throw InputError(text +
+                     ": no such file, and what follows the colon is no scale from -1e6 to 1e6");
+  return {text.substr(0, colon), scale};
+}
+
+Checkpoint open_model(const std::string& model, const AdapterFlags& flags,
+                      std::optional<Modality> modality) {
+  Checkpoint checkpoint = open_checkpoint(model, modality);
   for (const std::string& note : checkpoint.notes) print_note(fmt::format("{}: {}", model, note));
   if (!checkpoint.unused.empty()) {
     print_note(fmt::format("{}: its config has no use for {}: {}", model,
                            counted(std::ssize(checkpoint.unused), "stored tensor"),
                            name_list(checkpoint.unused)));
   }
+  if (flags.adapters.size() + flags.control_vectors.size() == 0) return checkpoint;
+  if (!checkpoint.config->is_decoder())
+    throw InputError("--lora and --control-vector need a decoder that runs alone");
+  for (const std::string& text : flags.adapters) {
+    const auto [path, scale] = scaled_file(text);
+    add_adapter(checkpoint, path, scale);
+  }
+  std::vector<std::pair<std::filesystem::path, double>> vectors;
+  std::ranges::transform(flags.control_vectors, std::back_inserter(vectors), scaled_file);
+  if (!vectors.empty()) add_control_vectors(checkpoint, vectors);
   return checkpoint;
 }
 

@@ -10,8 +10,19 @@
 
 namespace plumbline {
 
+// --lora and --control-vector.
+struct AdapterFlags {
+  std::vector<std::string> adapters, control_vectors;
+
+  void add_to(CLI::App& app);
+};
+
+// The file and the scale of FILE[:SCALE].
+std::pair<std::filesystem::path, double> scaled_file(const std::string& text);
+
 // Prints a note on each surprise in the checkpoint.
-Checkpoint open_model(const std::string& model);
+Checkpoint open_model(const std::string& model, const AdapterFlags& flags = {},
+                      std::optional<Modality> modality = {});
 
 // The selected back ends, each with its fallback, and watched if this is a worker.
 class ModelBackends {

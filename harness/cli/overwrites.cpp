@@ -6,7 +6,7 @@
 
 #include "harness/base/atomic_file.h"
 #include "harness/base/input_error.h"
-#include "harness/cli/flags.h"
+#include "harness/cli/model_run.h"
 #include "harness/models/model_folder.h"
 #include "harness/sweep/result_file.h"
 
@@ -31,13 +31,18 @@ bool lies_at(const fs::path& file, const fs::path& other) {
 
 // The files that exist of those that a flag's value stands for.
 std::vector<fs::path> files_read(const std::string& flag, const std::string& value) {
-  static const std::set<std::string> kPathFlags = {"--add",        "--baseline", "--dump",
-                                                   "--load-cache", "--names",    "--names-a",
-                                                   "--names-b",    "--plugin",   "--suite"};
+  static const std::set<std::string> kPathFlags = {
+      "--add",     "--baseline", "--dump",   "--load-cache", "--names",
+      "--names-a", "--names-b",  "--pixels", "--plugin",     "--suite"};
   std::error_code ignored;
   std::vector<fs::path> files;
   if (flag == "--model" || flag == "--assistant" || flag == "--source") {
     files = model_files(value);
+  } else if (flag == "--lora" || flag == "--control-vector") {
+    const fs::path path = scaled_file(value).first;
+    files = {path};
+    if (is_directory(path, ignored))
+      files = {path / "adapter_config.json", path / "adapter_model.safetensors"};
   } else if (!flag.starts_with('-') || kPathFlags.contains(flag)) {
     const fs::path path = value;
     files = {path};

@@ -25,6 +25,7 @@ struct VerifyFlags {
   std::string dump;
   DumpOptions dump_options;
   BackendSelection backends;
+  AdapterFlags adapters;
   RankFlags ranks;
   bool isolated_only = false;
   double least_coverage = 0;
@@ -43,12 +44,17 @@ struct VerifyFlags {
   }
 };
 
+std::unique_ptr<Dump> open_dump_of(const Checkpoint& checkpoint, const VerifyFlags& flags) {
+  DumpOptions options{flags.dump_options.names, checkpoint.config->family, checkpoint.rounding};
+  adapt_dump_to(checkpoint, flags.dump, options);
+  return open_dump(flags.dump, options);
+}
+
 // The files and back ends of a job.
 struct OpenJob {
-  explicit OpenJob(const VerifyFlags& flags)
-      : checkpoint(open_model(flags.model)),
-        dump(open_dump(flags.dump,
-                       {flags.dump_options.names, checkpoint.config->family, checkpoint.rounding})),
+  OpenJob(const VerifyFlags& flags, std::optional<Modality> modality)
+      : checkpoint(open_model(flags.model, flags.adapters, modality)),
+        dump(open_dump_of(checkpoint, flags)),
         backends(open_selection(flags.backends)),
         job{.checkpoint = checkpoint,
             .dump = *dump,
@@ -89,15 +95,21 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
   };
   if (!flags.ranks.wanted()) {
     require_files();
-    const OpenJob open(flags);
-    return open.concluded(verify(open.job), flags);
+    std::optional<VerifyResult> whole;
+    for (const Modality modality : recorded_modalities(flags.model, flags.dump)) {
+      const OpenJob open(flags, modality);
+      VerifyResult part = open.concluded(verify(open.job), flags);
+      whole ? whole->join(std::move(part)) : static_cast<void>(whole = std::move(part));
+    }
+    return whole;
   }
   const std::unique_ptr<Ranks> ranks = join_ranks(flags.ranks.timeout_seconds, print_note);
   std::optional<OpenJob> open;
   std::optional<RankedVerify> ranked;
   const bool ready = ranks->agree([&] {
     if (ranks->leads()) require_files();
-    VerifyJob& job = open.emplace(flags).job;
+    VerifyJob& job = open.emplace(flags, std::nullopt).job;
+    if (job.checkpoint.config->encoding) throw InputError("an encoder is not split among ranks");
     std::string common = flags.model + ", " + flags.dump + ", " + flags.ranks.sum_in;
     for (std::shared_ptr<Backend>& backend : job.backends) {
       backend = across_ranks(backend, *ranks, flags.ranks.reduce_in());
@@ -142,6 +154,7 @@ Action verify_command(CLI::App& app) {
       ->type_name("FILE")
       ->required();
   add_names_flag(app, "--names", flags->dump_options.names, "an engine's");
+  flags->adapters.add_to(app);
   add_backend_flags(app, flags->backends);
   flags->ranks.add_to(app);
   app.add_flag("--isolated-only", flags->isolated_only,

@@ -15,12 +15,12 @@ StateShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
   // After the drafts are rewound, an assistant may read one key more than the window.
   const StateShape shape =
       with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none, 0,
-                  model.cache_codes, model.cache_rotated},
+                  model.cache_codes, model.cache_rotated, model.page_size},
                  std::max(limits.chunk, limits.drafts + 2), model.checkpoint.graph, model.backend,
                  model.dtype);
   const int64_t bytes = make_state(nullptr, model.checkpoint.graph, model.dtype, shape)->bytes();
   const DeviceInfo device = model.backend.device().info();
-  if (bytes > device.memory_bytes) {
+  if (bytes > device.memory_bytes && !model.offload.state_memory) {
     throw InputError(fmt::format("the KV cache of {} x {} tokens needs {} MiB, but {} has {} free",
                                  shape.batch, shape.capacity, bytes >> 20, device.name,
                                  device.memory_bytes >> 20));
@@ -34,12 +34,10 @@ Decoder::Decoder(LoadedModel& model, const Sequences& sequences, const DecoderLi
     : device_(model.backend.device()),
       sequences_(sequences),
       chunk_(limits.chunk),
-      cache_(make_state(&device_, model.checkpoint.graph, model.dtype,
+      cache_(make_state(model.offload.state_memory ? model.offload.state_memory.get() : &device_,
+                        model.checkpoint.graph, model.dtype,
                         shape_that_fits(model, sequences, limits))),
-      layers_(model,
-              graph_part(model.checkpoint.graph, 0,
-                         node_named(model.checkpoint.graph, model.checkpoint.config->head)),
-              *cache_),
+      layers_(model, graph_part(model.checkpoint.graph, 0, head_start(model.checkpoint)), *cache_),
       head_(model,
             graph_part(model.checkpoint.graph, layers_.graph().nodes.size(),
                        model.checkpoint.graph.nodes.size()),
@@ -68,7 +66,8 @@ void Decoder::step(int64_t tokens) {
       real.push_back(slot >= sequences_.starts()[b] ? 1 : 0);
     }
   }
-  layers_.executor(tokens).set_tokens(ids, positions);
+  layers_.executor(tokens).set_whole_length(sequences_.prompt_slots());
+  layers_.executor(tokens).set_tokens(ids, positions, real);
   cache_->advance(tokens, real);
   layers_.run(tokens);
 }

@@ -12,12 +12,27 @@
 namespace plumbline {
 namespace {
 
+Offload offload_of(const GenerateJob& job) {
+  Device& device = job.backend.device();
+  const bool has_folder = !job.offload_folder.empty();
+  if ((has_folder || job.memory_budget > 0) &&
+      (!device.info().host_memory || !device.info().emulated_arch.empty()))
+    throw InputError("--memory-budget and --offload-dir need a back end on the CPU");
+  // /tmp is often held in memory.
+  return {job.memory_budget > 0 ? std::make_shared<MemoryBudget>(job.memory_budget) : nullptr,
+          has_folder ? file_memory(device, job.offload_folder) : nullptr,
+          has_folder ? job.offload_folder : "/var/tmp"};
+}
+
 class Generator {
  public:
   explicit Generator(const GenerateJob& job)
-      : job_(job), device_(job.backend.device()), model_(job.model, job.backend, job.dtype, log_) {
+      : job_(job),
+        device_(job.backend.device()),
+        model_(job.model, job.backend, job.dtype, log_, offload_of(job)) {
     model_.cache_codes = job.cache_codes;
     model_.cache_rotated = job.cache_rotated;
+    model_.page_size = job.page_size;
   }
 
   Generation run() {
@@ -55,7 +70,7 @@ class Generator {
   const Tokens& system() const { return job_.load_cache.empty() ? job_.system : cached_.tokens; }
 
   const SavedCaches& saved_caches() {
-    if (!saved_caches_) saved_caches_ = std::make_unique<SavedCaches>(job_.model, job_.dtype);
+    if (!saved_caches_) saved_caches_ = std::make_unique<SavedCaches>(model_);
     return *saved_caches_;
   }
 
@@ -70,7 +85,8 @@ class Generator {
     decoder_->prepare_step(drafts_ + 1, drafts_ + 1);
     decoder_->prepare_step(1, 1);
     if (job_.assistant != nullptr) {
-      assistant_ = std::make_unique<LoadedModel>(*job_.assistant, job_.backend, job_.dtype, log_);
+      assistant_ = std::make_unique<LoadedModel>(*job_.assistant, job_.backend, job_.dtype, log_,
+                                                 model_.offload);
       const Assistant* attached = job_.assistant->config->assistant();
       drafter_ = attached != nullptr
                      ? attached->drafter(*assistant_, model_, *decoder_, *sequences_, drafts_)

@@ -17,9 +17,12 @@ struct GenerateJob {
   const Checkpoint& model;
   Backend& backend;
   DType dtype = DType::f32;
-  std::optional<DType> cache_codes;  // as in StateShape, and not for saved caches
+  std::optional<DType> cache_codes;  // as in StateShape
   bool cache_rotated = false;
 
+  int64_t page_size = 0;
+  int64_t memory_budget = 0;    // bytes of resident memory; 0 for any
+  std::string offload_folder;   // if set, the cache lies in files there
   Tokens system;                // before every prompt, and computed once
   std::vector<Tokens> prompts;  // none, to save the system prompt's cache and stop
   std::string save_cache;

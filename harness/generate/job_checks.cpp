@@ -36,6 +36,8 @@ void check_tokens(const std::string& what, const Tokens& tokens, const ModelConf
 }
 
 void check_job(const GenerateJob& job, const Tokens& system) {
+  if (job.model.config->encoding || (job.assistant != nullptr && job.assistant->config->encoding))
+    throw InputError("an encoder generates nothing; `bench embed` runs it");
   if (job.model.config->assistant() != nullptr)
     throw InputError(
         "the model is an assistant: give it to --assistant, and its target to --model");
@@ -45,6 +47,10 @@ void check_job(const GenerateJob& job, const Tokens& system) {
     throw InputError("generate needs a prompt: --tokens, or --prompt with python -m plumbline");
   if (!job.system.empty() && job.system != system)
     throw InputError(job.load_cache + ": it was saved from another system prompt");
+  if (job.assistant != nullptr &&
+      (job.model.graph.has_recurrence() || job.assistant->graph.has_recurrence()))
+    throw InputError(
+        "--assistant needs models that can take back a draft, and a recurrent state cannot");
   if (job.assistant != nullptr) check_assistant(*job.assistant->config, *job.model.config);
 
   check_tokens("the system prompt", system, *job.model.config);

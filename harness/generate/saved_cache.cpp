@@ -12,7 +12,9 @@ namespace plumbline {
 namespace {
 
 constexpr const char* kCacheFormat = "plumbline-kv-cache";
-constexpr const char* kCacheVersion = "1";
+// A reader of version 1 would take a rotated cache for a plain one.
+constexpr const char* kPlainVersion = "1";
+constexpr const char* kFlaggedVersion = "2";
 
 // Whatever their order.
 std::string digest_of_facts(const std::set<std::string>& facts) {
@@ -21,7 +23,9 @@ std::string digest_of_facts(const std::set<std::string>& facts) {
 
 std::string tensor_fact(const std::string& name, const TensorView& tensor) {
   const std::string_view bytes(tensor.as<const char>(), tensor.span_bytes());
-  return fmt::format("{} {} {}", name, describe(tensor), digest(bytes));
+  std::string fact = fmt::format("{} {} {}", name, describe(tensor), digest(bytes));
+  release_mapped_pages(bytes.data(), bytes.size());  // the whole model may not fit in memory
+  return fact;
 }
 
 std::set<std::string> scalar_facts(const Op& op) {
@@ -73,32 +77,45 @@ std::string digest_of_tensors(const NamedTensors& tensors) {
 
 }  // namespace
 
-SavedCaches::SavedCaches(const Checkpoint& checkpoint, DType dtype)
-    : checkpoint_(checkpoint),
-      dtype_(dtype),
-      config_digest_(digest_of_config(checkpoint.graph)),
-      weights_digest_(digest_of_weights(checkpoint)) {}
+SavedCaches::SavedCaches(const LoadedModel& model)
+    : dtype_(model.dtype),
+      config_digest_(digest_of_config(model.checkpoint.graph)),
+      weights_digest_(digest_of_weights(model.checkpoint)) {
+  std::vector<std::string> flags;
+  if (model.cache_codes) flags.push_back(fmt::format("--kv-cache {}", name_of(*model.cache_codes)));
+  if (model.cache_rotated) flags.emplace_back("--rotate-cache");
+  flags_ = fmt::to_string(fmt::join(flags, " "));
+}
 
 void SavedCaches::write(const std::filesystem::path& path, const CachedPrompt& prompt) const {
   NamedTensors tensors = {{"tokens", TensorView::dense(const_cast<int32_t*>(prompt.tokens.data()),
                                                        DType::i32, {std::ssize(prompt.tokens)})}};
   for (const auto& entry : prompt.state.tensors) tensors.emplace_back(entry);
-  write_safetensors(path, tensors,
-                    {{"format", kCacheFormat},
-                     {"version", kCacheVersion},
-                     {"dtype", std::string(name_of(dtype_))},
-                     {"config", config_digest_},
-                     {"weights", weights_digest_},
-                     {"content", digest_of_tensors(tensors)}});
+  std::map<std::string, std::string> says = {
+      {"format", kCacheFormat},
+      {"version", flags_.empty() ? kPlainVersion : kFlaggedVersion},
+      {"dtype", std::string(name_of(dtype_))},
+      {"config", config_digest_},
+      {"weights", weights_digest_},
+      {"content", digest_of_tensors(tensors)}};
+  if (!flags_.empty()) says["flags"] = flags_;
+  write_safetensors(path, tensors, says);
 }
 
 CachedPrompt SavedCaches::read(const std::filesystem::path& path) const {
   const std::shared_ptr<TensorStore> file = open_safetensors_store(path);
   std::map<std::string, std::string>& says = file->attributes;
   if (says["format"] != kCacheFormat) reject_file(path, "not a KV cache that --save-cache wrote");
-  if (says["version"] != kCacheVersion) {
-    reject_file(path, fmt::format("it is a KV cache of version {}; this Plumbline reads version {}",
-                                  says["version"], kCacheVersion));
+  if (says["version"] != kPlainVersion && says["version"] != kFlaggedVersion) {
+    reject_file(
+        path, fmt::format("it is a KV cache of version {}; this Plumbline reads versions {} and {}",
+                          says["version"], kPlainVersion, kFlaggedVersion));
+  }
+  if (says["flags"] != flags_) {
+    reject_file(path,
+                says["flags"].empty()
+                    ? "it is a plain cache, and cannot be loaded with " + flags_
+                    : "it was saved with " + says["flags"] + ", and loads only with just that");
   }
   if (says["weights"] != weights_digest_)
     reject_file(path, "it was saved from another model: the weights differ");

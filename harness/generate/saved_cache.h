@@ -13,15 +13,15 @@ namespace plumbline {
 class SavedCaches {
  public:
   // Reads every weight once, to know the model again.
-  SavedCaches(const Checkpoint& checkpoint, DType dtype);
+  explicit SavedCaches(const LoadedModel& model);
 
   void write(const std::filesystem::path& path, const CachedPrompt& prompt) const;
-  // Throws InputError if the file is damaged, or is of another model, dtype or version.
+  // Throws InputError if the file is damaged, or is of another model, dtype, format or version.
   CachedPrompt read(const std::filesystem::path& path) const;
 
  private:
-  const Checkpoint& checkpoint_;
   DType dtype_;
+  std::string flags_;  // that ask for its format; empty for a plain cache
   std::string config_digest_;
   std::string weights_digest_;
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/cases/work.h"
+#include "harness/generate/offload.h"
 #include "harness/graph/executor.h"
 #include "harness/models/checkpoint.h"
 
@@ -15,24 +16,33 @@ namespace plumbline {
 
 // A checkpoint on a back end. What it refers to must outlive it.
 struct LoadedModel {
-  LoadedModel(const Checkpoint& checkpoint, Backend& backend, DType dtype, std::vector<Work>& log)
+  LoadedModel(const Checkpoint& checkpoint, Backend& backend, DType dtype, std::vector<Work>& log,
+              const Offload& offload = {})
       : checkpoint(checkpoint),
         backend(backend),
         dtype(dtype),
-        weights(backend.device(), checkpoint.weights, dtype),
-        log(log) {}
+        weights(backend.device(),
+                offload.budget ? mapped_weights(checkpoint.weights, dtype, offload.folder)
+                               : checkpoint.weights,
+                dtype),
+        log(log),
+        offload(offload) {}
 
   const Checkpoint& checkpoint;
   Backend& backend;
   DType dtype;
   DeviceWeights weights;
   std::vector<Work>& log;  // gains an entry for each step that runs
+  Offload offload;
   std::optional<DType> cache_codes;
   bool cache_rotated = false;
+  int64_t page_size = 0;
 };
 
 // The index of the node that makes this value.
 size_t node_named(const Graph& graph, std::string_view name);
+// That of the head's first node, which under an adapter makes only a part of it.
+size_t head_start(const Checkpoint& model);
 // The nodes [first, end) of a graph. Values keep their ids.
 Graph graph_part(Graph graph, size_t first, size_t end);
 

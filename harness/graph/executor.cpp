@@ -9,19 +9,26 @@ namespace plumbline {
 
 Executor::Executor(const Graph& graph, Backend& backend, DeviceWeights& weights, const State& state,
                    const StepShape& shape)
-    : device_(backend.device()), lowered_(graph, backend, state, shape) {
+    : backend_(backend), device_(backend.device()), lowered_(graph, backend, state, shape) {
   if (const auto reason = lowered_.refusal()) {
     throw InputError("back end " + backend.name() + " cannot run " + *reason);
   }
   for (ValueId id = 0; id < lowered_.graph().values.size(); ++id)
     views_.push_back(lowered_.layout(id));
   plan_activations();
+  for (ValueId id = 0; id < views_.size(); ++id) {
+    const Value& value = lowered_.graph().values[id];
+    if (!value.at_length) continue;
+    views_[id].data = allocate(views_[id].span_bytes());
+    set_constant(id, value.constant);
+  }
 
   int64_t workspace_bytes = 1;
   for (const Node& node : lowered_.graph().nodes) {
     const Op op = bind(node, state.shape().batch, [&](ValueId id) {
-      return lowered_.graph().values[id].is_parameter() ? weights.get(lowered_.graph(), id)
-                                                        : views_[id];
+      return lowered_.graph().values[id].is_parameter() && !constants_.contains(id)
+                 ? weights.get(lowered_.graph(), id)
+                 : views_[id];
     });
     const KernelInfo info =
         calls_.emplace_back(Call{lowered_.name(node), &node, op, backend.plan(op)}).kernel->info();
@@ -46,9 +53,10 @@ void Executor::plan_activations() {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     for (const Binding& output : graph.nodes[index].outputs) {
       const Value& value = graph.values[output.value];
-      if (value.kind != ValueKind::activation) continue;
       TensorView& view = views_[output.value];
+      if (value.kind != ValueKind::activation || view.data != nullptr) continue;
       const auto reused = unused.extract(view.span_bytes());
+      activation_bytes_ += reused ? 0 : view.span_bytes();
       view.data = reused ? reused.mapped() : allocate(view.span_bytes());
       for (const ValueId part : value.parts)
         views_[part].data = view.bytes_at(graph.values[part].first_column);
@@ -67,15 +75,49 @@ void Executor::plan_activations() {
   }
 }
 
-void Executor::set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions) {
+// A kernel may have taken its weights apart, so those that read the constant are planned anew.
+void Executor::set_constant(ValueId id, std::vector<float> values) {
+  if (constants_[id] == values) return;
+  constants_[id] = std::move(values);
+  device_.upload(views_[id].data, constants_[id].data(), views_[id].span_bytes());
+  for (Call& call : calls_) {
+    if (std::ranges::count(call.node->inputs, id, &Binding::value) > 0)
+      call.kernel = backend_.plan(call.op);
+  }
+  recorded_ = nullptr;
+}
+
+void Executor::set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                          std::span<const uint8_t> real, std::span<const int32_t> axis_positions) {
   for (ValueId id = 0; id < views_.size(); ++id) {
-    const ValueKind kind = lowered_.graph().values[id].kind;
-    if (kind != ValueKind::token_ids && kind != ValueKind::positions) continue;
-    if (views_[id].data == nullptr) continue;  // no node reads it
-    const auto given = kind == ValueKind::token_ids ? ids : positions;
-    if (std::ssize(given) != views_[id].elements())
-      throw std::invalid_argument("the step has another number of tokens");
-    device_.upload(views_[id].data, given.data(), views_[id].span_bytes());
+    const Value& value = lowered_.graph().values[id];
+    const TensorView& view = views_[id];
+    const auto upload = [&](const auto& given) {
+      if (std::ssize(given) != view.elements())
+        throw std::invalid_argument("the step has another number of tokens");
+      device_.upload(view.data, given.data(), view.span_bytes());
+    };
+    if (view.data == nullptr) continue;  // no node reads it
+    if (value.at_length && !positions.empty())
+      set_constant(
+          id, value.at_length(std::max(int64_t{std::ranges::max(positions)} + 1, whole_length_)));
+    if (value.kind == ValueKind::token_ids)
+      value.uniform ? upload(std::vector<int32_t>(view.elements())) : upload(ids);
+    if (value.kind == ValueKind::token_flags) {
+      std::vector<uint8_t> flags(view.elements(), 1);
+      for (size_t i = 0; value.after_first && i < positions.size(); ++i)
+        flags.at(i) = positions[i] > 0 ? 1 : 0;
+      real.empty() || value.after_first ? upload(flags) : upload(real);
+    }
+    if (value.kind != ValueKind::positions) continue;
+    if (view.rank == 1 || !axis_positions.empty()) {
+      upload(view.rank == 1 ? positions : axis_positions);
+      continue;
+    }
+    std::vector<int32_t> repeated;
+    for (const int32_t position : positions)
+      repeated.insert(repeated.end(), view.width(), position);
+    upload(repeated);
   }
 }
 

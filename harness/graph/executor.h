@@ -30,9 +30,13 @@ class Executor {
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
-  // Each is [B, T]; `ids` is unused by a graph that starts from an activation.
-  void set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions);
+  // Each is [B, T]; `ids` is unused by a graph that starts from an activation. Without `real` there
+  // is no padding, and without `axis_positions`, [B, T, axes], every axis has the same.
+  void set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                  std::span<const uint8_t> real = {}, std::span<const int32_t> axis_positions = {});
 
+  // For the constants that follow the length, where the step is a chunk of a longer prompt.
+  void set_whole_length(int64_t length) { whole_length_ = length; }
   // Enqueues the step, after the state has advanced. `after` sees each call while its operands
   // live.
   void run(const std::function<void(const Call&)>& after = {});
@@ -46,19 +50,25 @@ class Executor {
   // On the device. The graph's inputs and its output keep their memory; others reuse it.
   const TensorView& view(ValueId id) const { return views_[id]; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t activation_bytes() const { return activation_bytes_; }
 
  private:
   void plan_activations();
   void* allocate(int64_t bytes);
+  void set_constant(ValueId id, std::vector<float> values);
 
+  Backend& backend_;
   Device& device_;
   LoweredGraph lowered_;
   std::vector<DeviceMemory> memory_;
   std::vector<TensorView> views_;
+  std::map<ValueId, std::vector<float>> constants_;  // those that vary, as they are now
   std::vector<Call> calls_;
   std::function<void()> recorded_;
   void* workspace_ = nullptr;
   int64_t scratch_bytes_ = 0;
+  int64_t activation_bytes_ = 0;
+  int64_t whole_length_ = 0;
 };
 
 // A device tensor copied to the host, with its strides.

@@ -10,6 +10,9 @@ namespace plumbline {
 TensorView Value::layout(int64_t rows, DType model_dtype) const {
   if (kind == ValueKind::cache_state) return held;
   if (is_parameter()) return TensorView::dense(nullptr, dtype.value_or(model_dtype), shape);
+  if (kind == ValueKind::token_flags) return TensorView::dense(nullptr, DType::boolean, {rows});
+  if (kind == ValueKind::positions && !shape.empty())
+    return TensorView::dense(nullptr, DType::i32, {rows, features()});
   if (kind != ValueKind::activation) return TensorView::dense(nullptr, DType::i32, {rows});
   return TensorView::dense(nullptr, dtype.value_or(model_dtype), {rows, features()});
 }
@@ -34,6 +37,28 @@ std::optional<ValueId> Graph::find(std::string_view name) const {
   const auto found = std::ranges::find(values, name, &Value::name);
   if (found == values.end()) return std::nullopt;
   return found - values.begin();
+}
+
+int64_t Graph::features(const Binding& binding) const {
+  if (binding.channels > 0) return binding.heads * binding.channels;
+  return binding.columns > 0 ? binding.columns : values[binding.value].features();
+}
+
+bool Graph::varies_by_step(const Node& node) const {
+  return std::ranges::any_of(
+      node.inputs, [&](const Binding& input) { return values[input.value].at_length != nullptr; });
+}
+
+bool Graph::has_recurrence() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return is_recurrent(node.op); });
+}
+
+ValueId Graph::divert(Node& node, const std::string& name, bool recordable) {
+  Value diverted{.name = name,
+                 .shape = output_of(node).shape,
+                 .recordable = recordable,
+                 .dtype = output_of(node).dtype};
+  return node.outputs[0].value = add(std::move(diverted));
 }
 
 const Node* Graph::producer(ValueId id) const {
@@ -70,8 +95,11 @@ Op bind(const Node& node, int64_t batch, const std::function<TensorView(ValueId)
   for (const auto* bindings : {&node.inputs, &node.outputs}) {
     for (const Binding& binding : *bindings) {
       TensorView view = view_of(binding.value);
+      if (view && binding.rows > 0) view = view.slice(0, binding.first_row, binding.rows);
       if (view && binding.columns > 0) view = view.slice(1, binding.first_column, binding.columns);
       if (view && binding.heads > 0) view = view.split(1, binding.heads);
+      if (view && binding.channels > 0)
+        view = view.slice(2, binding.first_channel, binding.channels);
       if (view && binding.per_sequence) view = view.split(0, batch);
       operand(op, binding.operand) = view;
     }

@@ -15,11 +15,12 @@ namespace plumbline {
 using ValueId = size_t;
 
 enum class ValueKind : uint8_t {
-  activation,  // [B * T, features]
-  weight,      // a checkpoint's tensor
-  constant,    // computed from the config
-  token_ids,   // int32 [B * T], like positions
-  positions,
+  activation,   // [B * T, features]
+  weight,       // a checkpoint's tensor
+  constant,     // computed from the config
+  token_ids,    // int32 [B * T], like positions; all are 0 if it is `uniform`
+  positions,    // or [B * T, axes], if it has a shape
+  token_flags,  // bool [B * T]: false for padding
   cache_state,  // added by compiling: a KV cache, or its lengths or padding
 };
 
@@ -49,6 +50,13 @@ struct Value {
   // Unless it is the model's. A float weight is rounded to the model's dtype before it is widened.
   std::optional<DType> dtype;
 
+  bool uniform = false;
+  bool after_first = false;  // flags that are false at position 0 alone
+  bool unrounded = false;    // a weight that is widened as it is stored
+  bool decoded = false;      // a weight that is decoded on loading, if it is stored quantised
+  // Of a constant that changes from step to step: its values where the longest sequence has reached
+  // this length.
+  std::function<std::vector<float>(int64_t length)> at_length;
   // Set for a part of a quantised weight, which is taken as it is stored: the shape of the values
   // that it helps to stand for.
   std::vector<int64_t> packs;
@@ -79,8 +87,15 @@ struct Binding {
   int64_t first_column = 0;
   int64_t columns = 0;  // if set, takes only these features
 
+  int64_t first_channel = 0;
+  int64_t channels = 0;  // if set, takes only these of each head
+  int64_t first_row = 0;
+  int64_t rows = 0;  // if set, takes only these of the first axis
+
   Binding as(std::string_view other) const {
-    return {other, value, heads, per_sequence, first_column, columns};
+    Binding renamed = *this;
+    renamed.operand = other;
+    return renamed;
   }
 };
 
@@ -92,6 +107,7 @@ struct Node {
   std::any origin;  // as in OpContext
   // Set for an attention node that reads the cache of that layer, and appends nothing to it.
   std::optional<int> kv_layer;
+  int64_t radius = 0;  // if set, such a node sees only the keys this near, on either side
 
   template <class Kind>
   bool is() const {
@@ -100,6 +116,9 @@ struct Node {
   const NodeRules& rules() const { return rules_of(op); }
   bool makes_choices() const { return !rules().scores.empty(); }
   bool is_per_token() const { return module_of(op).sequence == SequenceUse::per_token; }
+  bool reads_earlier_keys() const {
+    return module_of(op).sequence == SequenceUse::reads_earlier_keys;
+  }
   // Whether a token's output depends on other tokens' rows of this input.
   bool reads_other_tokens(const Binding& input) const {
     return !is_per_token() && input.operand != "q";
@@ -115,11 +134,21 @@ struct Node {
 struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
+  // What it is given besides the tokens: activations, and flags for the tokens that have ids.
+  std::vector<ValueId> inputs;
 
   ValueId add(Value value);
   std::optional<ValueId> find(std::string_view name) const;
   ValueId output() const { return nodes.back().output(); }
   const Value& output_of(const Node& node) const { return values[node.output()]; }
+  // Of the part that the binding takes.
+  int64_t features(const Binding& binding) const;
+  // Whether the node has a constant that changes from step to step.
+  bool varies_by_step(const Node& node) const;
+  bool has_recurrence() const;
+  // Gives the node's output to a new value, which it returns. The caller has another node make the
+  // old.
+  ValueId divert(Node& node, const std::string& name, bool recordable);
   // Null if no node makes the value.
   const Node* producer(ValueId id) const;
   // Node `last` and those that it depends on, in order, without the nodes that are `given`.

@@ -42,6 +42,17 @@ bool LoweredGraph::replace(size_t first, size_t count, const Node& fused) {
   return true;
 }
 
+void LoweredGraph::split(size_t index, int64_t total, int64_t run,
+                         const std::function<void(Node&, int64_t, int64_t)>& narrow) {
+  if (run >= total) return;
+  std::vector<Node> parts;
+  for (int64_t first = 0; first < total; first += run)
+    narrow(parts.emplace_back(graph_.nodes[index]), first, std::min(run, total - first));
+  graph_.nodes.insert(graph_.nodes.erase(graph_.nodes.begin() + static_cast<std::ptrdiff_t>(index)),
+                      parts.begin(), parts.end());
+  next_ = index + parts.size();
+}
+
 StateShape with_rings(StateShape shape, int64_t longest_step, const Graph& graph,
                       const Backend& backend, DType dtype) {
   shape.longest_step = std::min(longest_step, shape.capacity);

@@ -9,6 +9,9 @@ struct StepShape {
   DType dtype = DType::f32;
   int64_t tokens = 1;  // of each sequence
   bool fuse = true;
+  // If set, no weights are copied into one, and a node that can be split reads about this much at
+  // most.
+  int64_t most_weight_bytes = 0;
 };
 
 // A graph as a back end will run it: its nodes read and update the state, and what the back
@@ -18,6 +21,7 @@ class LoweredGraph {
   LoweredGraph(Graph logical, const Backend& backend, const State& state, const StepShape& shape);
 
   const Graph& graph() const { return graph_; }
+  const StepShape& shape() const { return shape_; }
   // The view of a value, with data only if it is the state's.
   TensorView layout(ValueId id) const;
   Op layout(const Node& node) const;
@@ -31,6 +35,9 @@ class LoweredGraph {
   // end refuses it.
   Graph& graph() { return graph_; }
   bool replace(size_t first, size_t count, const Node& fused);
+  // Puts nodes that each take a run of `total` in place of one. `narrow` makes a copy take its run.
+  void split(size_t index, int64_t total, int64_t run,
+             const std::function<void(Node&, int64_t first, int64_t count)>& narrow);
 
  private:
   Graph graph_;

@@ -35,6 +35,7 @@ struct NodeRules {
   std::string_view choices;
   bool is_ordered_by_choices = false;
 
+  std::string_view row_indices;  // the input that lists the rows of its weights that it reads
   // Sums `parts` into `out` across the ranks; and how MPI or NCCL rounds in its place.
   bool communicates = false;
   Rounding library_rounding = Rounding::none;
@@ -43,7 +44,7 @@ struct NodeRules {
   // hides the padding.
   bool (*is_causal)(const Op&) = [](const Op&) { return true; };
 
-  // Offers the back end one node in place of the one at this index and its neighbours.
+  // Offers the back end one node in place of the one at this index and its neighbours, or several.
   void (*fuse)(LoweredGraph&, size_t index) = nullptr;
 
   // Emits the node's backward nodes.

@@ -13,7 +13,8 @@ namespace {
 bool split_input(SplitBlock& block, const Binding& input, const Split& wanted) {
   const int64_t head = input.heads > 0 ? block.features(input) / input.heads : 1;
   const auto cuts_a_head = [&](const Slice::Run& run) { return run.count % head != 0; };
-  if (input.columns > 0 || std::ranges::any_of(wanted.runs, cuts_a_head)) return false;
+  if (input.columns + input.channels > 0 || std::ranges::any_of(wanted.runs, cuts_a_head))
+    return false;
   block.readers.insert(&input);
   if (block.graph.values[input.value].is_packed()) return true;
   const auto [known, is_new] = block.splits.emplace(input.value, wanted);
@@ -134,8 +135,10 @@ Graph Sharding::graph_of(int rank) const {
 }
 
 std::optional<std::string> sharding_refusal(const Graph& model, int ranks) {
+  if (ranks > 1 && model.has_recurrence())
+    return "a model with a recurrent state is not split among ranks";
   for (const Node& node : model.nodes) {
-    if (!node.is_per_token() && node.input("q").heads < ranks) {
+    if (node.reads_earlier_keys() && node.input("q").heads < ranks) {
       return fmt::format("{} ranks are more than the model's {} query heads", ranks,
                          node.input("q").heads);
     }

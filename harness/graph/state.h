@@ -25,6 +25,9 @@ struct StateShape {
   int64_t longest_step = 0;
   std::optional<DType> codes;  // int8 or fp8, for a quantised cache
   bool rotated = false;        // holds the keys and values after an orthogonal rotation
+  int64_t page_size = 0;       // if set, a cache that is no ring lies in pages of this many slots
+  // A step may be run again, and gives the same. What it would carry on is written apart, and lost.
+  bool repeatable = false;
 };
 
 // What a state holds, on the host. It depends on neither the capacity nor the rings.
@@ -74,6 +77,27 @@ class State {
 // size, or a back end for support.
 std::unique_ptr<State> make_state(Device* device, const Graph& graph, DType dtype,
                                   const StateShape& shape);
+
+// [B, S, S] for a node with a radius, from the [B, S] flags of real slots.
+inline std::vector<uint8_t> band_mask(std::span<const uint8_t> real, int64_t slots,
+                                      int64_t radius) {
+  std::vector<uint8_t> mask(real.size() * slots);
+  for (int64_t row = 0; row < std::ssize(real); ++row) {
+    const int64_t own = row % slots, first = std::max<int64_t>(own - radius, 0);
+    std::copy_n(&real[row - own + first], std::min(own + radius + 1, slots) - first,
+                &mask[row * slots + first]);
+  }
+  return mask;
+}
+
+// That as [B, H, T, S].
+inline TensorView band_view(const void* mask, int64_t batch, int64_t heads, int64_t slots) {
+  return {const_cast<void*>(mask),
+          DType::boolean,
+          4,
+          {batch, heads, slots, slots},
+          {slots * slots, 0, slots, 1}};
+}
 
 // A [B, S] mask of keys as [B, H, T, S].
 inline TensorView broadcast_key_mask(const TensorView& keys, int64_t heads, int64_t tokens) {

@@ -60,7 +60,7 @@ TensorView host_weight(const Value& value, const WeightSource& source, DType dty
   return converted(
       value.kind == ValueKind::constant
           ? TensorView::dense(const_cast<float*>(value.constant.data()), DType::f32, value.shape)
-          : converted(source(value), dtype),
+          : converted(source(value), value.unrounded ? DType::f32 : dtype),
       value.dtype.value_or(dtype));
 }
 

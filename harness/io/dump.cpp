@@ -19,6 +19,7 @@ namespace plumbline {
 namespace {
 
 constexpr int64_t kMaxDumpTokens = int64_t{1} << 24;  // over all steps and sequences
+constexpr const char* kAxisPositions = "axis_position_ids";
 constexpr int64_t kMaxFeatures = int64_t{1} << 24;
 
 // The features per token, if the shape is [B, T, ...] or [B * T, ...] with or without axes of
@@ -49,13 +50,14 @@ class StoredDump final : public Dump {
   StoredDump(const std::filesystem::path& path, const DumpOptions& options)
       : path_(path),
         names_(options.names ? NameMap(*options.names, options.family) : NameMap()),
-        store_(open_dump_store(path)),
+        store_(options.adapt ? options.adapt(open_dump_store(path)) : open_dump_store(path)),
         header_(read_dump_attributes(store_->attributes, path)) {
     header_.notes = names_.notes();
     header_.rounding = header_.rounding | names_.rounding() | options.rounding;
     header_.strays = store_->others;
     for (const auto& [number, group] : step_groups()) read_step(number, group);
     if (header_.steps.empty()) reject_file(path_, "it has no steps: steps/0/input_ids is missing");
+    if (options.pooling != Pooling::none) find_pooled_tokens(options.pooling);
   }
 
   const DumpHeader& header() const override { return header_; }
@@ -94,6 +96,22 @@ class StoredDump final : public Dump {
     int64_t interleaved_head = 0;  // the size of a head whose pairs lie side by side, or 0
     int64_t leading_heads = 0;     // H, if it is stored as [B, H, T, D]
   };
+
+  void find_pooled_tokens(Pooling pooling) {
+    if (header_.steps.size() > 1)
+      reject_file(path_, fmt::format("it has {} steps, but an encoder carries nothing from one to "
+                                     "the next; record one call",
+                                     header_.steps.size()));
+    if (pooling == Pooling::last_slot) return;
+    DumpStep& step = header_.steps[0];
+    step.pooled.assign(header_.batch, -1);
+    for (int64_t row = 0; row < header_.batch * step.tokens; ++row) {
+      int64_t& token = step.pooled[row / step.tokens];
+      if (step.attention_mask[row] != 0 && (pooling == Pooling::last || token < 0))
+        token = row % step.tokens;
+    }
+    std::ranges::replace(step.pooled, -1, 0);
+  }
 
   std::vector<double> read_heads_first(const std::string& array, int64_t tokens, int64_t heads,
                                        int64_t first, int64_t count) const {
@@ -155,18 +173,52 @@ class StoredDump final : public Dump {
       reject_file(path_, fmt::format("{} has shape {}, but its step has [{}, {}] tokens", array,
                                      stored.shape, header_.batch, tokens));
     }
-    if (stored.type.kind == ElementType::Kind::other) reject_file(path_, array + " is not numeric");
+    std::vector<int32_t> values =
+        whole_numbers(array, 0, (shared ? 1 : header_.batch) * tokens, max);
+    values.resize(header_.batch * tokens);
+    for (size_t i = tokens; shared && i < values.size(); ++i) values[i] = values[i - tokens];
+    return values;
+  }
+
+  std::vector<int32_t> whole_numbers(const std::string& array, int64_t first, int64_t count,
+                                     int32_t max) const {
+    if (required(array).type.kind == ElementType::Kind::other)
+      reject_file(path_, array + " is not numeric");
     std::vector<int32_t> values;
-    for (const double value : store_->read(array, 0, (shared ? 1 : header_.batch) * tokens)) {
+    for (const double value : store_->read(array, first, count)) {
       if (value != std::floor(value) || value < 0 || value > max) {
         reject_file(path_, fmt::format("{} holds {}; it takes whole numbers from 0 to {}", array,
                                        without_nan_sign(value), max));
       }
       values.push_back(static_cast<int32_t>(value));
     }
-    values.resize(header_.batch * tokens);
-    for (size_t i = tokens; shared && i < values.size(); ++i) values[i] = values[i - tokens];
     return values;
+  }
+
+  // As transformers has them: [axes, batch, tokens], where a fourth axis, the first, is the text's.
+  bool has_axes(const std::string& array, int64_t tokens) const {
+    const std::vector<int64_t>& shape = required(array).shape;
+    return shape == std::vector{kPositionAxes, header_.batch, tokens} ||
+           shape == std::vector{kPositionAxes + 1, header_.batch, tokens};
+  }
+
+  void read_positions(const std::string& group, DumpStep& step) const {
+    const int64_t rows = header_.batch * step.tokens;
+    std::string array = group + "position_ids";
+    step.position_ids = has_axes(array, step.tokens) ? whole_numbers(array, 0, rows, INT32_MAX)
+                                                     : per_token(array, step.tokens, INT32_MAX);
+    if (store_->arrays.contains(group + kAxisPositions)) {
+      array = group + kAxisPositions;
+      if (!has_axes(array, step.tokens))
+        reject_file(path_,
+                    fmt::format("{} has shape {}, not [{}, {}, {}]", array, required(array).shape,
+                                kPositionAxes, header_.batch, step.tokens));
+    }
+    if (!has_axes(array, step.tokens)) return;
+    const std::vector<int32_t> by_axis = whole_numbers(
+        array, (required(array).shape[0] - kPositionAxes) * rows, kPositionAxes * rows, INT32_MAX);
+    for (int64_t i = 0; i < std::ssize(by_axis); ++i)
+      step.axis_positions.push_back(by_axis[i % kPositionAxes * rows + i / kPositionAxes]);
   }
 
   // It covers the step's own tokens or, as transformers' does, all tokens so far.
@@ -209,7 +261,7 @@ class StoredDump final : public Dump {
 
     DumpStep& step = header_.steps.emplace_back(DumpStep{number, ids.shape.back()});
     step.input_ids = per_token(group + "input_ids", step.tokens, INT32_MAX);
-    step.position_ids = per_token(group + "position_ids", step.tokens, INT32_MAX);
+    read_positions(group, step);
     step.attention_mask.assign(step.input_ids.size(), 1);
     if (store_->arrays.contains(group + "attention_mask"))
       read_mask(group + "attention_mask", step);
@@ -218,7 +270,9 @@ class StoredDump final : public Dump {
     for (auto entry = store_->arrays.lower_bound(group);
          entry != store_->arrays.end() && entry->first.starts_with(group); ++entry) {
       const std::string name = entry->first.substr(group.size());
-      if (name == "input_ids" || name == "position_ids" || name == "attention_mask") continue;
+      if (name == "input_ids" || name == "position_ids" || name == "attention_mask" ||
+          name == kAxisPositions)
+        continue;
       const MappedName mapped = names_.translate(name);
       if (!add_weight_gradient(step, entry->first, mapped)) add_tensor(step, entry->first, mapped);
     }
@@ -302,12 +356,12 @@ class StoredDump final : public Dump {
 
 }  // namespace
 
-std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path) {
+std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path, bool is_dump) {
   if (std::error_code ignored; is_directory(path, ignored)) return open_npy_store(path);
   const MappedFile file(path);
   if (file.bytes().starts_with("\x89HDF")) return open_hdf5_store(path);
   if (file.bytes().size() > 8 && file.bytes()[8] == '{') return open_safetensors_store(path);
-  if (file.bytes().starts_with("PK")) return open_npz_store(path);
+  if (file.bytes().starts_with("PK")) return open_npz_store(path, is_dump);
   reject_kind(path, file.bytes(), "a dump: HDF5, safetensors, .npz or a folder of .npy files");
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -21,6 +22,9 @@ struct DumpTensor {
   bool square = false;
 };
 
+// Of multi-axis positions: time, height and width.
+inline constexpr int64_t kPositionAxes = 3;
+
 // One forward call. The three vectors are [batch, tokens].
 struct DumpStep {
   int64_t number = 0;  // as the file names it
@@ -32,6 +36,13 @@ struct DumpStep {
   std::map<std::string, DumpTensor> weight_gradients;  // NAME.weight.grad and NAME.bias.grad
   // Engines often compute the logits, or the last layer, for each sequence's last token alone.
   std::map<std::string, DumpTensor> last_token;
+  std::vector<int32_t> axis_positions;  // [batch, tokens, kPositionAxes]; empty if all are alike
+  std::vector<int64_t>
+      pooled;  // of each sequence: the token that `last_token` has, if not the last
+
+  int64_t kept_token(int64_t sequence) const {
+    return pooled.empty() ? tokens - 1 : pooled[sequence];
+  }
 };
 
 struct DumpHeader {
@@ -44,6 +55,12 @@ struct DumpHeader {
   std::vector<std::string> strays;  // what lies outside the steps, or is no array
   std::vector<std::string> notes;   // for the user, on how it was read
 };
+
+class TensorStore;
+
+// Which token an encoder's head reads: a sequence's first or last real one, or its last of any
+// kind.
+enum class Pooling : uint8_t { none, first, last, last_slot };
 
 // Recorded activations, read on demand. Every fault is an InputError that names the file.
 class Dump {
@@ -61,6 +78,9 @@ struct DumpOptions {
   std::optional<std::string> names;    // a shipped name map, or the path of one
   std::string family;                  // of the model, for the map
   Rounding rounding = Rounding::none;  // that the model allows, besides what the dump declares
+  Pooling pooling = Pooling::none;
+  // Lays out the file's arrays as the model has its tensors.
+  std::function<std::unique_ptr<TensorStore>(std::unique_ptr<TensorStore>)> adapt;
 };
 
 // HDF5, a safetensors file, an .npz, or a folder of .npy files.

@@ -149,6 +149,30 @@ std::vector<std::string> JsonObject::texts(const std::string& key) const {
   return values;
 }
 
+std::vector<JsonObject> JsonObject::read_list(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const JsonObject holder =
+      parse(fmt::format(R"({{"list": {}}})",
+                        file.bytes().substr(file.bytes().starts_with("\xEF\xBB\xBF") ? 3 : 0)),
+            path);
+  const nlohmann::json& list = holder.at("list");
+  if (!list.is_array() || !std::ranges::all_of(list, &nlohmann::json::is_object))
+    reject_file(path, "expected a list of objects");
+  std::vector<JsonObject> objects;
+  for (const nlohmann::json& each : list)
+    objects.push_back({{holder.value_, &each}, path, fmt::format("{}.", objects.size())});
+  return objects;
+}
+
+std::vector<double> JsonObject::numbers(const std::string& key) const {
+  const auto is_finite = [](const nlohmann::json& value) {
+    return value.is_number() && std::isfinite(value.get<double>());
+  };
+  if (!at(key).is_array() || !std::ranges::all_of(at(key), is_finite))
+    expected(key, "a list of numbers");
+  return at(key).get<std::vector<double>>();
+}
+
 std::vector<int64_t> JsonObject::sizes(const std::string& key) const {
   std::vector<int64_t> values;
   if (!at(key).is_array()) expected(key, "a list of sizes");

@@ -23,6 +23,9 @@ class JsonObject {
   // Takes Python's bare Infinity and NaN too.
   static JsonObject parse(std::string_view text, const std::filesystem::path& origin);
 
+  // A file that holds a list of objects.
+  static std::vector<JsonObject> read_list(const std::filesystem::path& path);
+
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
   // For the keys whose null means something else than their absence.
@@ -41,6 +44,8 @@ class JsonObject {
   std::vector<int64_t> integers(const std::string& key, int64_t min, int64_t max) const;
   // Empty if the key is missing.
   std::vector<std::string> texts(const std::string& key) const;
+  // A list of finite numbers.
+  std::vector<double> numbers(const std::string& key) const;
   // A list of integers that are not negative.
   std::vector<int64_t> sizes(const std::string& key) const;
   // Its values as text. A list of strings is joined by commas, and what is neither that nor a

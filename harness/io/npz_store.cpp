@@ -15,7 +15,7 @@ constexpr int64_t kMostNpzArrayBytes = int64_t{1} << 32;
 // A compressed entry cannot be entered part way, so the one being read is held whole.
 class NpzStore final : public TensorStore {
  public:
-  explicit NpzStore(const std::filesystem::path& path)
+  NpzStore(const std::filesystem::path& path, bool is_dump)
       : path_(path), archive_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
     if (!archive_) reject_file(path, "a zip archive that is truncated or damaged");
     for (int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index) list(index);
@@ -24,7 +24,7 @@ class NpzStore final : public TensorStore {
                   "it is a zip archive with no .npy array, such as a file of torch.save, not a "
                   "dump; save the tensors with numpy.savez, h5py or safetensors");
     }
-    if (!attributes.contains("format")) {
+    if (is_dump && !attributes.contains("format")) {
       reject_file(path,
                   "an .npz dump needs its attributes too: numpy.savez(file, "
                   "format='plumbline-dump', version=1, dtype='bfloat16', **arrays)");
@@ -98,8 +98,8 @@ class NpzStore final : public TensorStore {
 
 }  // namespace
 
-std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file) {
-  return std::make_unique<NpzStore>(file);
+std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file, bool is_dump) {
+  return std::make_unique<NpzStore>(file, is_dump);
 }
 
 }  // namespace plumbline

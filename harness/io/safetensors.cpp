@@ -184,7 +184,8 @@ std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path) {
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
                        const std::map<std::string, std::string>& metadata) {
   static const std::map<DType, std::string> kSpellings = {
-      {DType::f32, "F32"}, {DType::f16, "F16"}, {DType::bf16, "BF16"}, {DType::i32, "I32"}};
+      {DType::f32, "F32"}, {DType::f16, "F16"}, {DType::bf16, "BF16"},
+      {DType::i32, "I32"}, {DType::i8, "I8"},   {DType::f8, "F8_E4M3"}};
   nlohmann::json header = {{"__metadata__", metadata}};
   std::vector<std::string_view> pieces(2);
   int64_t offset = 0;

@@ -29,7 +29,7 @@ bool is_model_tensor(const std::string& name);
 bool is_given_input(const std::string& name);
 // That, or the rows which the ids look up.
 bool is_model_input(const std::string& name);
-// Without the prefix that a multimodal model gives its text decoder.
+// Without the prefix that a multimodal model gives its text decoder, or PEFT its base model.
 std::string text_model_name(const std::string& name);
 
 // A router's tensors: the indices that each token chose, in any order, and their weights.

@@ -59,12 +59,13 @@ class TensorStore {
 // either of the last two.
 std::unique_ptr<TensorStore> open_weights(const std::filesystem::path& path);
 
-// Whichever of the next four it is.
-std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path);
+// Whichever of the next four it is. Only a dump needs attributes.
+std::unique_ptr<TensorStore> open_dump_store(const std::filesystem::path& path,
+                                             bool is_dump = true);
 std::unique_ptr<TensorStore> open_hdf5_store(const std::filesystem::path& file);
 std::unique_ptr<TensorStore> open_safetensors_store(const std::filesystem::path& file);
 // The strings and single numbers at its top level are the attributes.
-std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file);
+std::unique_ptr<TensorStore> open_npz_store(const std::filesystem::path& file, bool is_dump = true);
 // dump.json holds the attributes, and steps/N/NAME.npy the arrays.
 std::unique_ptr<TensorStore> open_npy_store(const std::filesystem::path& folder);
 
@@ -89,5 +90,16 @@ class MappedFile {
   std::shared_ptr<const char> data_;
   size_t size_ = 0;
 };
+
+// Zeroed memory in a nameless file of this folder. Throws InputError if its disk has no room.
+std::shared_ptr<std::byte> map_scratch_file(const std::filesystem::path& folder, int64_t bytes);
+
+// Whether the address lies in a MappedFile or a scratch file.
+bool is_in_mapped_file(const void* address);
+// Drops the pages of those files from the process's memory, as far as they lie in this range. They
+// come back when they are touched.
+void release_mapped_pages(const void* first = nullptr, uint64_t bytes = UINT64_MAX);
+// Has the system start to read them, and returns at once.
+void read_mapped_pages_ahead(const void* first, uint64_t bytes);
 
 }  // namespace plumbline

@@ -62,11 +62,11 @@ int64_t op_token(const Expected& output, int64_t own_token, int64_t tokens) {
 }
 
 void compare_with_reference(const Op& op, const Op& result, Differences& differences) {
-  constexpr int64_t kTokensAtOnce = 256;
+  const int64_t at_once = reference::tokens_at_once(op, 256);
   const int64_t tokens = reference::token_count(op);
-  for (int64_t first = 0; first < tokens; first += kTokensAtOnce) {
+  for (int64_t first = 0; first < tokens; first += at_once) {
     const reference::Request request{
-        .tokens = reference::index_range(first, std::min(kTokensAtOnce, tokens - first)),
+        .tokens = reference::index_range(first, std::min(at_once, tokens - first)),
         .detail = reference::Detail::value};
     for (const Expected& output : reference::evaluate(op, request)) {
       const TensorView& produced = operand(result, output.operand);

@@ -52,6 +52,7 @@ WeightSource source_of(const std::shared_ptr<const StoredWeights>& files,
                        const std::shared_ptr<const ModelConfig>& config,
                        const std::shared_ptr<const PackedWeights>& packed) {
   WeightSource source = [files, packed](const Value& weight) {
+    if (const std::optional<TensorView> decoded = packed->decoded(weight)) return *decoded;
     return weight.is_packed() ? packed->whole(weight) : files->tensor(weight.name);
   };
   source.pieces = [files, config, packed](const Value& weight) {
@@ -66,8 +67,8 @@ WeightSource source_of(const std::shared_ptr<const StoredWeights>& files,
 
 }  // namespace
 
-Checkpoint open_checkpoint(const std::filesystem::path& path) {
-  const std::shared_ptr<ModelConfig> config = read_model_config(path);
+Checkpoint open_checkpoint(const std::filesystem::path& path, std::optional<Modality> modality) {
+  const std::shared_ptr<ModelConfig> config = read_model_config(path, modality);
   const std::filesystem::path folder = is_gguf(path) ? path : model_folder(path);
   const bool has_readers = choose_formats(*config, folder);
   const std::filesystem::path weights = weights_path(path);
@@ -88,8 +89,9 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
     }
     std::vector<Weight> stored = config->pieces(*files, value);
     if (stored.empty()) stored = {files->weight(value.name, value.shape)};
-    if (!std::ranges::all_of(stored, &Weight::is_dense))
-      packed->pack(checkpoint.graph, id, std::move(stored));
+    if (std::ranges::all_of(stored, &Weight::is_dense)) continue;
+    value.decoded ? packed->keep_encoded(value, stored[0])
+                  : packed->pack(checkpoint.graph, id, std::move(stored));
   }
   if (has_readers && std::ranges::none_of(checkpoint.graph.values, &Value::is_packed)) {
     files->notes.push_back(

@@ -20,6 +20,7 @@ struct Checkpoint {
 
 // Opens a Hugging Face folder or a GGUF, and checks that it has every weight in the shape its
 // config implies.
-Checkpoint open_checkpoint(const std::filesystem::path& path);
+Checkpoint open_checkpoint(const std::filesystem::path& path,
+                           std::optional<Modality> modality = {});
 
 }  // namespace plumbline

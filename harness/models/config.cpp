@@ -2,22 +2,23 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/models/family.h"
 #include "harness/models/model_folder.h"
 
 namespace plumbline {
 namespace {
 
-void refuse_other_kinds(const JsonObject& json) {
+JsonObject read_config_json(const std::filesystem::path& path) {
+  JsonObject json = JsonObject::read(config_path(path), "a model's folder or config.json");
   const std::string type = json.text("model_type", "");
   if (type.starts_with("t5") || json.flag("is_encoder_decoder", false)) {
-    json.reject("model_type",
-                fmt::format("'{}' is an encoder-decoder model; only decoders are supported", type));
+    json.reject(
+        "model_type",
+        fmt::format("'{}' is an encoder-decoder model, and no built-in family is one", type));
   }
-  if (type.ends_with("_vision") || type.ends_with("_vision_model")) {
-    json.reject("model_type",
-                fmt::format("'{}' is a vision tower; only text models are supported", type));
-  }
+  return json;
 }
 
 struct Variant {
@@ -25,15 +26,17 @@ struct Variant {
   const Architecture* architecture;
 };
 
-Variant variant_of(const JsonObject& json) {
+Variant variant_of(const JsonObject& json, bool by_type_alone) {
   std::map<std::string, Variant> by_name;
   std::map<std::string, Variant> by_type;
   for (const Family& family : families()) {
-    for (const Architecture& each : family.architectures)
-      by_name[each.name] = by_type[each.model_type] = {&family, &each};
+    for (const Architecture& each : family.architectures) {
+      if (!each.own_key.empty() && json.has(each.own_key)) return {&family, &each};
+      if (each.own_key.empty()) by_name[each.name] = by_type[each.model_type] = {&family, &each};
+    }
   }
   const std::vector<std::string> names = json.texts("architectures");
-  if (names.empty())
+  if (names.empty() || by_type_alone)
     return json.choice("model_type", json.text("model_type"), "architecture", by_type);
   const Variant named = json.choice("architectures", names[0], "architecture", by_name);
   // transformers picks the code by model_type, so a file in which the two disagree is ambiguous.
@@ -71,13 +74,32 @@ std::unique_ptr<ModelConfig> read_gguf_config(const Gguf& file) {
 
 }  // namespace
 
-std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path) {
+std::vector<Modality> modalities_of(const std::filesystem::path& path) {
+  if (is_gguf(path)) return {Modality::generation};
+  const JsonObject json = read_config_json(path);
+  const bool has_modules = lists_sentence_modules(model_folder(path));
+  const Architecture& architecture = *variant_of(json, has_modules).architecture;
+  if (architecture.read_text != nullptr) return {Modality::images, Modality::text};
+  if (!has_modules || architecture.modality != Modality::generation) return {architecture.modality};
+  const std::vector<std::string> names = json.texts("architectures");
+  if (!names.empty() && names[0] != architecture.name) return {Modality::text};
+  return {Modality::generation, Modality::text};
+}
+
+std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path,
+                                               std::optional<Modality> modality) {
+  const std::vector<Modality> offered = modalities_of(path);
+  if (!modality || std::ranges::count(offered, *modality) == 0) modality = offered[0];
   if (is_gguf(path)) return read_gguf_config(Gguf(path));
-  const JsonObject json = JsonObject::read(config_path(path), "a model's folder or config.json");
-  refuse_other_kinds(json);
-  const auto [family, architecture] = variant_of(json);
-  auto config = architecture->read(architecture->multimodal ? json.object("text_config") : json);
+  const JsonObject json = read_config_json(path);
+  const auto [family, architecture] = variant_of(json, lists_sentence_modules(model_folder(path)));
+  const JsonObject own = architecture->multimodal ? json.object("text_config") : json;
+  const bool is_text_tower = modality == Modality::text && architecture->read_text != nullptr;
+  auto config = (is_text_tower ? architecture->read_text : architecture->read)(own);
   config->family = family->name;
+  if (modality == Modality::generation) require_causal(*config, own);
+  if (modality == Modality::text && !config->encoding)
+    config = with_sentence_modules(std::move(config), model_folder(path));
   if (architecture->multimodal) {
     config->tied_embeddings = json.flag("tie_word_embeddings", config->tied_embeddings);
     for (const char* key :

@@ -9,6 +9,7 @@
 
 #include "harness/graph/graph.h"
 #include "harness/io/json_object.h"
+#include "harness/models/encoding.h"
 #include "harness/models/stored_weights.h"
 #include "harness/suites/suite.h"
 #include "kernels/api/formats/weight_format.h"
@@ -31,6 +32,10 @@ struct ModelConfig {
   // Set if it drafts from another model's state, and cannot run alone.
   virtual const Assistant* assistant() const { return nullptr; }
 
+  bool is_decoder() const { return assistant() == nullptr && !encoding; }
+  // Of an encoder: what else a dump may call the tensor.
+  virtual std::vector<std::string> names_in_dump(const std::string&) const { return {}; }
+
   // Tells `files` where this checkpoint keeps the graph's weights.
   virtual void locate_weights(StoredWeights& files) = 0;
   // For a weight that is not stored as one tensor: those whose rows, end to end, are its rows. A
@@ -45,10 +50,11 @@ struct ModelConfig {
   virtual nlohmann::ordered_json json() const = 0;
 
   std::string family;
+  std::optional<Encoding> encoding;  // set for an encoder
   int64_t hidden = 0;
   int64_t vocab = 0;
   bool tied_embeddings = false;
-  std::string head;                   // the first tensor that generation needs of new tokens only
+  std::string head;  // the first tensor that is needed only of new, or pooled, tokens
   std::vector<int64_t> media_tokens;  // of a multimodal model: where images and sound go
 
   std::string quantisation;  // as config.json names it; empty for none
@@ -60,6 +66,9 @@ struct ModelConfig {
 
 // Reads a config.json, or the one in a folder, as transformers 4 or 5 spells it; or a GGUF. Throws
 // InputError naming the file and the key.
-std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path);
+std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path,
+                                               std::optional<Modality> modality = {});
+// What it can be opened for; the first is the default.
+std::vector<Modality> modalities_of(const std::filesystem::path& path);
 
 }  // namespace plumbline

@@ -100,6 +100,15 @@ void PackedWeights::pack(Graph& graph, ValueId id, std::vector<Weight> stored) {
   }
 }
 
+std::optional<TensorView> PackedWeights::decoded(const Value& weight) const {
+  if (!encoded_.contains(weight.name)) return std::nullopt;
+  const Weight& stored = encoded_.at(weight.name);
+  const auto [values, is_new] = decoded_.try_emplace(weight.name, stored.rows * stored.depth);
+  for (int64_t row = 0; is_new && row < stored.rows; ++row)
+    stored.decode(row, 0, stored.depth, &values->second[row * stored.depth]);
+  return TensorView::dense(values->second.data(), DType::f32, {stored.rows, stored.depth});
+}
+
 TensorView PackedWeights::whole(const Value& part) const {
   const auto& [stored, member] = parts_.at(part.name);
   const TensorView& view = stored->front().*member;

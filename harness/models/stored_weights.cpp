@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -77,13 +75,13 @@ bool StoredWeights::are_copies(const std::string& a, const std::string& b) const
   const TensorView second = tensor(b);
   if (first.dtype != second.dtype || !std::ranges::equal(first.dims(), second.dims())) return false;
   constexpr int64_t kPiece = 1 << 22;
-  const auto page = static_cast<uintptr_t>(getpagesize());
   for (int64_t done = 0; done < first.span_bytes(); done += kPiece) {
     const int64_t size = std::min(kPiece, first.span_bytes() - done);
     char* const copy = second.as<char>() + done;
     if (std::memcmp(first.as<char>() + done, copy, size) != 0) return false;
-    // The copy will not be read again, and would count as memory in use.
-    madvise(copy - reinterpret_cast<uintptr_t>(copy) % page, size, MADV_DONTNEED);
+    // They would count as memory in use.
+    release_mapped_pages(copy, size);
+    release_mapped_pages(first.as<char>() + done, size);
   }
   return true;
 }

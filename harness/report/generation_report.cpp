@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "harness/report/reports.h"
@@ -199,6 +200,44 @@ std::string generation_json(const GenerationReport& report) {
                       {"accepted", generation.accepted},
                       {"acceptance_rate", json_of_figure(acceptance_rate(generation))}};
   }
+  return json_text(json, 1) + '\n';
+}
+
+std::string encoding_terminal(const EncodingReport& report) {
+  constexpr size_t kShown = 5;
+  const GenerationReport& run = report.run;
+  std::string text;
+  for (const std::vector<float>& output : report.encoded.outputs) {
+    const std::span shown = std::span(output).first(std::min(kShown, output.size()));
+    const auto top = std::ranges::max_element(output);
+    text += report.gives_logits
+                ? fmt::format("class {} of {}, with a logit of {:.4g}\n", top - output.begin(),
+                              output.size(), *top)
+                : fmt::format("{} values: {:.4g}{}\n", output.size(), fmt::join(shown, ", "),
+                              output.size() > kShown ? ", ..." : "");
+  }
+  text += fmt::format("\n{} in {} on {} ({})\n", printable(run.model), name_of(run.dtype),
+                      printable(run.context.backends[0]), run.context.hardware());
+  const PhaseFigures figures(report.encoded.pass, run);
+  if (figures.seconds && figures.roof_share) {
+    text += fmt::format(
+        "  time         {} for {}, the median of {}\n  of roof      {}, {}\n",
+        format_seconds(*figures.seconds), counted(report.encoded.pass.tokens, "token"),
+        counted(report.encoded.runs, "run"), format_percent(*figures.roof_share), figures.bound());
+  }
+  return text + fmt::format("  peak memory  {}\n", format_bytes(run.peak_host_bytes));
+}
+
+std::string encoding_json(const EncodingReport& report) {
+  const GenerationReport& run = report.run;
+  const ResultJson json = {{"plumbline_version", kResultVersion},
+                           {"context", run.context},
+                           {"model", run.model},
+                           {"backend", run.context.backends[0]},
+                           {"dtype", name_of(run.dtype)},
+                           {report.gives_logits ? "logits" : "embeddings", report.encoded.outputs},
+                           {"pass", phase_json(report.encoded.pass, run)},
+                           {"peak_memory_bytes", run.peak_host_bytes}};
   return json_text(json, 1) + '\n';
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/generate/cache_cost.h"
-#include "harness/generate/generate.h"
+#include "harness/generate/encode.h"
 #include "harness/history/comparison.h"
 #include "harness/history/history.h"
 #include "harness/sweep/results.h"
@@ -56,6 +56,15 @@ std::string generated_tokens_text(const Generation& generation);
 // Speed, memory and drafts.
 std::string generation_terminal(const GenerationReport& report);
 std::string generation_json(const GenerationReport& report);
+
+struct EncodingReport {
+  GenerationReport run;  // for all but its generation
+  Encoded encoded;
+  bool gives_logits = false;
+};
+
+std::string encoding_terminal(const EncodingReport& report);
+std::string encoding_json(const EncodingReport& report);
 
 struct CacheCostReport {
   std::string model;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "harness/verify/reference_walk.h"
 #include "reference/reference.h"
@@ -12,18 +13,99 @@ BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk),
     if (value.is_parameter())
       weights_[input.value] = host_weight(value, walk.weights(), walk.settings().dtype, storage_,
                                           walk.settings().widening);
+    for (size_t step = 0; value.at_length && step < walk.timeline().steps.size(); ++step) {
+      const std::vector<float> values = value.at_length(walk.timeline().length_at(step));
+      reference::store_row(
+          step_constants_[{input.value, step}] = storage_.allocate(DType::f32, value.shape), 0,
+          values.data());
+    }
+    if (is_recurrent(node.op) && value.kind == ValueKind::activation &&
+        walk.timeline().padding != Padding::none && !unpadded_.contains(input.value))
+      unpadded_[input.value] = without_leading_pads(walk.value(input.value));
   }
-  if (!node.is_per_token()) {
+  if (is_recurrent(node.op)) {
+    carried_.resize(walk.settings().emulations + 1);
+  } else if (!node.is_per_token()) {
+    if (node.radius > 0)
+      band_ = band_mask(walk.timeline().real_slots, walk.timeline().slots, node.radius);
     keys_ = gather_cache(node.input("k"), walk.settings().past_keys);
-    values_ = gather_cache(node.input("v"), walk.settings().past_values);
+    if (node.has_input("v")) values_ = gather_cache(node.input("v"), walk.settings().past_values);
   }
+}
+
+const Ensemble& BoundNode::input(ValueId id) const {
+  return unpadded_.contains(id) ? unpadded_.at(id) : walk_.value(id);
+}
+
+// An engine may have anything in those rows. Zeros leave an empty state empty.
+Ensemble BoundNode::without_leading_pads(const Ensemble& value) const {
+  Ensemble copy;
+  const auto cleared = [&](const TensorView& all) {
+    if (!all) return all;
+    const TensorView rows = copy_as(all.dtype, all, copy.storage);
+    for (const Timeline::Step& step : walk_.timeline().steps) {
+      for (int64_t b = 0; b < std::ssize(step.starts); ++b) {
+        const int64_t pads = std::clamp<int64_t>(step.starts[b] - step.first_slot, 0, step.tokens);
+        std::memset(step.rows_of(rows).slice(0, b * step.tokens, 1).data, 0,
+                    pads * rows.width() * size_of(rows.dtype));
+      }
+    }
+    return rows;
+  };
+  for (const TensorView& member : value.members) copy.members.push_back(cleared(member));
+  copy.variance = cleared(value.variance);
+  return copy;
+}
+
+// An engine's state is not recorded, so the first member's carries the error that it has gathered.
+// A back end is given the state, rounded.
+const BoundNode::Carried& BoundNode::carried_to(size_t member, size_t step) const {
+  const WalkSettings& settings = walk_.settings();
+  Carried& now = carried_.at(member);
+  if (now.step > step || now.step == 0) {
+    now = {};
+    if (settings.past_states.contains(node_.output()))
+      now.state = settings.past_states.at(node_.output());
+  }
+  const bool is_given = settings.widening == Widening::as_the_model;
+  while (now.step < step) {
+    Op before = op(member, now.step);
+    const TensorView layout = operand(before, "state_out") = state_layout(before);
+    const std::optional<Op> variance = member == 0 ? variance_op(now.step) : std::nullopt;
+    const auto left = std::make_shared<reference::Expected>(
+        std::move(reference::evaluate(
+                      before, {.dtype = settings.dtype,
+                               .rounding = settings.rounding_in(now.step),
+                               .tokens = reference::index_range(
+                                   0, layout.shape[0], walk_.timeline().steps[now.step].tokens),
+                               .detail = member == 0 && !is_given ? reference::Detail::rough
+                                                                  : reference::Detail::value,
+                               .input_variance = variance ? &*variance : nullptr})
+                      .back()));
+    Carried next{now.step + 1};
+    next.storage.keep(left);
+    next.state = TensorView::dense(left->value.data(), DType::f64,
+                                   {layout.dims().begin(), layout.dims().end()});
+    if (is_given) next.state = copy_as(layout.dtype, next.state, next.storage);
+    if (left->carried.size() > 0) next.variance = reference::view_of(left->carried);
+    now = std::move(next);
+  }
+  return now;
+}
+
+Op BoundNode::with_state(Op op, size_t member, std::optional<size_t> step,
+                         TensorView Carried::*part) const {
+  if (is_recurrent(op)) operand(op, "state") = carried_to(member, step.value()).*part;
+  return op;
 }
 
 Ensemble BoundNode::gather_cache(const Binding& input, const TensorView& past) const {
   const Timeline& timeline = walk_.timeline();
   if (timeline.frozen) return walk_.value(input.value);
   Ensemble cache;
-  const auto gather = [&](const TensorView& rows) {
+  const auto gather = [&](const TensorView& all) {
+    const TensorView rows =
+        input.columns > 0 ? all.slice(1, input.first_column, input.columns) : all;
     // A long past is the bulk of the memory, and fp32 holds it exactly.
     const TensorView slots =
         cache.storage
@@ -47,41 +129,47 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
   const Timeline& timeline = walk_.timeline();
   Op op = bind(node_, step ? timeline.batch : 1, [&](ValueId id) {
     const Value& value = walk_.graph().values[id];
+    if (value.at_length) return step_constants_.at({id, step.value()});
     if (weights_.contains(id)) return weights_.at(id);
     TensorView view = value.layout(timeline.rows, walk_.settings().dtype);
-    if (value.kind == ValueKind::activation && id != node_.output()) view = choice(walk_.value(id));
-    if (value.kind == ValueKind::token_ids) view = int32_view(timeline.ids);
-    if (value.kind == ValueKind::positions) view = int32_view(timeline.positions);
+    if (value.kind == ValueKind::activation && id != node_.output()) view = choice(input(id));
+    if (const TensorView given = timeline.token_input(value))
+      view = timeline.given.contains(id) ? timeline.given.at(id) : given;
     return view && step ? timeline.steps[*step].rows_of(view) : view;
   });
 
-  if (node_.is_per_token()) return op;
+  if (node_.is_per_token() || is_recurrent(op)) return op;
 
   const Timeline::Step& now = timeline.steps[step.value()];
   const auto so_far = [&](const TensorView& cache) {
     return cache ? cache.slice(1, 0, now.end_slot()) : cache;
   };
   operand(op, "k") = so_far(choice(keys_));
-  operand(op, "v") = so_far(choice(values_));
+  if (node_.has_input("v")) operand(op, "v") = so_far(choice(values_));
   if (timeline.padding == Padding::left) operand(op, "kv_starts") = int32_view(now.starts);
   if (timeline.padding == Padding::anywhere) {
     const TensorView real = TensorView::dense(const_cast<uint8_t*>(timeline.real_slots.data()),
                                               DType::boolean, {timeline.batch, timeline.slots});
     operand(op, "mask") = broadcast_key_mask(so_far(real), node_.input("q").heads, now.tokens);
   }
+  if (node_.radius > 0 && node_.radius + 1 < timeline.slots)
+    operand(op, "mask") =
+        band_view(band_.data(), timeline.batch, node_.input("q").heads, timeline.slots);
   return op;
 }
 
 Op BoundNode::op(size_t member, std::optional<size_t> step) const {
-  return bind_choice([&](const Ensemble& input) { return input.member(member); }, step);
+  const auto choice = [&](const Ensemble& input) { return input.member(member); };
+  return with_state(bind_choice(choice, step), member, step, &Carried::state);
 }
 
 std::optional<Op> BoundNode::variance_op(std::optional<size_t> step) const {
   const auto varies = [&](const Binding& input) {
     return walk_.holds(input.value) && walk_.value(input.value).variance;
   };
-  if (std::ranges::none_of(node_.inputs, varies)) return std::nullopt;
-  return bind_choice([](const Ensemble& input) { return input.variance; }, step);
+  if (std::ranges::none_of(node_.inputs, varies) && !is_recurrent(node_.op)) return std::nullopt;
+  const auto choice = [](const Ensemble& input) { return input.variance; };
+  return with_state(bind_choice(choice, step), 0, step, &Carried::variance);
 }
 
 reference::Expected BoundNode::evaluate(const Piece& piece, reference::Request request,
@@ -92,14 +180,17 @@ reference::Expected BoundNode::evaluate(const Piece& piece, reference::Request r
   const auto choice = [&](const Ensemble& input) {
     return rounded && input.rounded ? input.rounded : input.members[0];
   };
-  return std::move(reference::evaluate(bind_choice(choice, piece.step), request)[0]);
+  return std::move(reference::evaluate(
+      with_state(bind_choice(choice, piece.step), 0, piece.step, &Carried::state), request)[0]);
 }
 
 std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_step) const {
   // Few enough rows to bound the memory, and enough to repay reading the weights.
   const auto usual = static_cast<size_t>(
       std::clamp<int64_t>((1 << 21) / walk_.graph().output_of(node_).features(), 32, 256));
-  const size_t count = std::max<size_t>((rows.size() + usual / 2) / usual, 1);
+  // Each piece of a recurrent node starts from its step's first token.
+  const size_t count = std::clamp<size_t>((rows.size() + usual / 2) / usual, 1,
+                                          is_recurrent(node_.op) ? 4 : SIZE_MAX);
   const size_t most = (rows.size() + count - 1) / count;
   const Timeline& timeline = walk_.timeline();
   const auto rounding_at = [&](int64_t row) {
@@ -108,7 +199,7 @@ std::vector<Piece> BoundNode::pieces(const reference::Indices& rows, bool by_ste
   std::vector<Piece> pieces;
   for (const int64_t row : rows) {
     std::optional<size_t> step;
-    if (by_step || !node_.is_per_token()) step = timeline.step_of(row);
+    if (by_step || !node_.is_per_token() || !step_constants_.empty()) step = timeline.step_of(row);
     if (pieces.empty() || pieces.back().step != step || pieces.back().rows.size() == most ||
         rounding_at(pieces.back().rows.back()) != rounding_at(row)) {
       pieces.push_back({step});

@@ -95,12 +95,14 @@ ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
     if (!timeline.frozen) cache->advance(step.tokens, of_step(timeline.real));
+    executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions), of_step(timeline.real),
+                         std::span(timeline.axis_positions)
+                             .subspan(step.first_row * kPositionAxes, step.rows * kPositionAxes));
     for (const auto& [id, all] : timeline.given) {
-      if (graph.values[id].kind != ValueKind::activation) continue;
+      if (graph.values[id].kind == ValueKind::cache_state) continue;
       const TensorView rows = all.slice(0, step.first_row, step.rows);
       device.upload(executor->view(id).data, rows.data, rows.span_bytes());
     }
-    executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions));
     executor->run([&](const Executor::Call& call) {
       for (const Binding& output : call.node->outputs) {
         HostTensors storage;
@@ -151,8 +153,8 @@ std::vector<SpanJudge> compare_spooled(const VerifyJob& job, ReferenceWalk& walk
   const Timeline& timeline = walk.timeline();
   const Node& node = walk.graph().nodes[index];
   const Value& value = walk.graph().values[node.output()];
-  const bool logits =
-      node.output() == walk.graph().output() && walk.graph().find(job.checkpoint.config->head);
+  const bool logits = !job.checkpoint.config->encoding && node.output() == walk.graph().output() &&
+                      walk.graph().find(job.checkpoint.config->head);
   HostTensors storage;
   const TensorView produced = spool.read(node.output(), storage);
   const std::optional<Recording> recorded =

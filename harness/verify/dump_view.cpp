@@ -6,9 +6,9 @@ namespace plumbline {
 namespace {
 
 template <class T>
-void keep_last_of_each(std::vector<T>& by_token, int64_t batch) {
-  const int64_t tokens = std::ssize(by_token) / batch;
-  for (int64_t b = 0; b < batch; ++b) by_token[b] = by_token[(b + 1) * tokens - 1];
+void keep_one_of_each(std::vector<T>& by_token, const DumpStep& step) {
+  const int64_t batch = std::ssize(by_token) / step.tokens;
+  for (int64_t b = 0; b < batch; ++b) by_token[b] = by_token[b * step.tokens + step.kept_token(b)];
   by_token.resize(batch);
 }
 
@@ -27,10 +27,12 @@ DumpView with_steps(const Dump& dump, const std::vector<size_t>& steps) {
 DumpView with_last_tokens(const Dump& dump) {
   DumpHeader header = dump.header();
   for (DumpStep& step : header.steps) {
-    keep_last_of_each(step.input_ids, header.batch);
-    keep_last_of_each(step.position_ids, header.batch);
-    keep_last_of_each(step.attention_mask, header.batch);
+    keep_one_of_each(step.input_ids, step);
+    keep_one_of_each(step.position_ids, step);
+    keep_one_of_each(step.attention_mask, step);
+    step.axis_positions.clear();  // only what follows the last RoPE is cut down
     step.tokens = 1;
+    step.pooled.clear();
     step.tensors.merge(step.last_token);
   }
   return {header, [&dump](size_t step, const std::string& name, int64_t first, int64_t count) {
@@ -38,7 +40,7 @@ DumpView with_last_tokens(const Dump& dump) {
             if (whole.last_token.contains(name)) return dump.read(step, name, first, count);
             std::vector<double> rows;
             for (int64_t b = first; b < first + count; ++b)
-              std::ranges::copy(dump.read(step, name, (b + 1) * whole.tokens - 1, 1),
+              std::ranges::copy(dump.read(step, name, b * whole.tokens + whole.kept_token(b), 1),
                                 std::back_inserter(rows));
             return rows;
           }};

@@ -44,7 +44,11 @@ class IsolatedPass {
       auto span_judges = compute_unknown_rows(bound, output);
       confirm_close_spans(span_judges);
       judge_dump(bound, span_judges);
-      if (node().rules().is_sum) rebuild_sum(bound, output);
+      if (node().rules().is_sum) {
+        rebuild_sum(bound, output);
+      } else if (node().rules().is_exact && recordings_.empty() && !output.members.empty()) {
+        pass_on_variance(bound, output);
+      }
       walk_.set(node().output(), std::move(output));
     }
     for (const BackendRun& run : runs_) judge_backend(run);
@@ -168,6 +172,14 @@ class IsolatedPass {
     std::vector<Recording> recordings = read_outputs(job_.dump, walk_, graph_.nodes[index]);
     if (recordings.empty()) return std::nullopt;
     return std::move(recordings.back());
+  }
+
+  void pass_on_variance(const BoundNode& bound, Ensemble& output) const {
+    if (!bound.variance_op(0)) return;
+    output.variance = output.storage.allocate(output.members[0]);
+    for (const Piece& piece : bound.pieces(reference::index_range(0, timeline_.rows)))
+      reference::store_rows(output.variance, piece.rows,
+                            bound.evaluate(piece, {.detail = reference::Detail::rough}).variance);
   }
 
   // The engine may have rounded the sum or kept it in fp32, so the next ops must allow for both.

@@ -43,9 +43,8 @@ Ensemble LastTokens::rows_of(const Ensemble& value, const Timeline& whole) {
         last.storage.allocate(all.dtype, {whole.batch * std::ssize(whole.steps), all.width()});
     int64_t next = 0;
     for (const Timeline::Step& step : whole.steps) {
-      for (int64_t b = 1; b <= whole.batch; ++b)
-        reference::convert(all.slice(0, step.first_row + b * step.tokens - 1, 1),
-                           rows.slice(0, next++, 1));
+      for (const int64_t row : step.kept_rows)
+        reference::convert(all.slice(0, row, 1), rows.slice(0, next++, 1));
     }
     return rows;
   };
@@ -63,8 +62,9 @@ void LastTokens::merge_into(const DumpHeader& header, VerifyResult& whole) const
       check.basis = Basis::unchecked;
       check.note = "the dump has its last token only, which is padding";
     } else if (check.basis != Basis::unchecked) {
-      check.note = "its last token only";
-      check.verdict.worst.token = (check.verdict.worst.token + 1) * step->tokens - 1;
+      check.note = step->pooled.empty() ? "its last token only" : "pooled";
+      check.verdict.worst.token =
+          check.verdict.worst.token * step->tokens + step->kept_token(check.verdict.worst.token);
     }
     const auto place = std::ranges::find_if(whole.checks, [&](const TensorCheck& other) {
       return other.step == check.step && other.node == check.node && other.backend.empty();

@@ -8,6 +8,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/verify/dump_view.h"
+#include "harness/verify/given_rows.h"
 #include "harness/verify/passes.h"
 #include "reference/number.h"
 
@@ -149,7 +150,7 @@ VerifyResult verify_as(const VerifyJob& job, const Dump& dump, bool with_backend
   other.chained = job.chained;
   other.ranked = with_backends ? job.ranked : nullptr;
   if (with_backends) other.backends = job.backends;
-  return verify_timeline(other, Timeline(dump.header()));
+  return verify_timeline(other, timeline_of(other));
 }
 
 // The readings, each on top of the last, under which the whole dump passes; or none.

@@ -130,7 +130,7 @@ NodeContext::NodeContext(const ReferenceWalk& walk, size_t index, size_t step)
     if (sibling || other >= nodes.size() || !are_siblings(walk.graph(), nodes[index], nodes[other]))
       continue;
     context.sibling = sibling.emplace(walk, nodes[other]).op(0, step);
-    context.siblings_feed_gate = nodes[std::max(index, other) + 1].rules().gates;
+    context.siblings_feed_gate = nodes.at(std::max(index, other) + 1).rules().gates;
   }
 }
 
@@ -153,6 +153,8 @@ Diagnosis diagnose_node(const ReferenceWalk& walk, size_t index, Rounding roundi
     return wrong;
   };
   std::vector<Witness> witnesses;
+  // After a wrong step, an engine's state is no longer the reference's.
+  if (is_recurrent(walk.graph().nodes[index].op)) return diagnose(output_at(step), witnesses);
   for (const size_t later : later_wrong_steps(verdicts, step))
     witnesses.push_back({[&, later] { return exhibits_of({output_at(later)}); }});
   return diagnose(output_at(step), witnesses);
@@ -171,7 +173,8 @@ BackendOutput run_node(const ReferenceWalk& walk, const BoundNode& node,
   for (const size_t step : steps) {
     const Timeline::Step& span = timeline.steps[step];
     const Op op = node.op(0, step);
-    if (span.tokens == staged_tokens && node.node().is_per_token()) {
+    if (span.tokens == staged_tokens && node.node().is_per_token() &&
+        !walk.graph().varies_by_step(node.node())) {
       staged->load(op);
     } else {
       staged.emplace(backend, op);

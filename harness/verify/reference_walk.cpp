@@ -78,7 +78,9 @@ ReferenceWalk::ReferenceWalk(const Graph& graph, const Timeline& timeline, Weigh
       weights_(std::move(weights)),
       settings_(settings),
       last_use_(graph.last_uses()) {
-  for (const auto& [id, view] : timeline.given) values_[id].members = {view};
+  for (const auto& [id, view] : timeline.given) {
+    if (graph.values[id].kind != ValueKind::token_flags) values_[id].members = {view};
+  }
 }
 
 std::optional<ValueId> ReferenceWalk::rebuilt_input(const Node& node) const {

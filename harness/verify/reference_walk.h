@@ -50,7 +50,8 @@ struct WalkSettings {
   size_t emulations = 4;
   // The cache's slots before the first step, [B, past, Hkv, D], for a graph of one layer.
   TensorView past_keys, past_values;
-  RankStarts rank_starts;  // of an engine that is split among ranks
+  std::map<ValueId, TensorView> past_states;  // the same for its recurrent nodes, by their outputs
+  RankStarts rank_starts;                     // of an engine that is split among ranks
   // If the kernels change from step to step: `rounding` for each.
   std::vector<Rounding> step_rounding;
   // Walks with other numbers draw other noise.
@@ -128,7 +129,8 @@ class ReferenceWalk {
 };
 
 // A node with its weights loaded and, if it reads earlier keys, those and the values gathered as a
-// cache.
+// cache. A recurrent node's state is carried from step to step, so its ops hold only until the same
+// member's is asked for in another step.
 class BoundNode {
  public:
   BoundNode(const ReferenceWalk& walk, const Node& node);
@@ -151,13 +153,29 @@ class BoundNode {
  private:
   using Choice = std::function<TensorView(const Ensemble&)>;
   Op bind_choice(const Choice& choice, std::optional<size_t> step) const;
+  const Ensemble& input(ValueId id) const;
+  Ensemble without_leading_pads(const Ensemble& value) const;
+
+  // What a recurrent node holds before a step.
+  struct Carried {
+    size_t step = 0;
+    TensorView state, variance;
+    HostTensors storage;
+  };
+  const Carried& carried_to(size_t member, size_t step) const;
+  Op with_state(Op op, size_t member, std::optional<size_t> step, TensorView Carried::*part) const;
+
   Ensemble gather_cache(const Binding& input, const TensorView& past) const;
 
   const ReferenceWalk& walk_;
   const Node& node_;
   HostTensors storage_;
   std::map<ValueId, TensorView> weights_;
+  std::map<std::pair<ValueId, size_t>, TensorView> step_constants_;
   Ensemble keys_, values_;
+  std::vector<uint8_t> band_;
+  std::map<ValueId, Ensemble> unpadded_;
+  mutable std::vector<Carried> carried_;  // by member
 };
 
 }  // namespace plumbline

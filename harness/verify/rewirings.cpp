@@ -58,7 +58,7 @@ std::vector<Binding> through_inputs(const Graph& graph, const Node& node) {
   if (!node.is_per_token() || node.makes_choices() || !node.rules().choices.empty()) return inputs;
   std::ranges::copy_if(node.inputs, std::back_inserter(inputs), [&](const Binding& input) {
     const Value& value = graph.values[input.value];
-    return value.kind == ValueKind::activation && input.columns == 0 &&
+    return value.kind == ValueKind::activation && input.columns + input.channels == 0 &&
            value.shape == graph.output_of(node).shape;
   });
   return inputs;

@@ -37,13 +37,12 @@ struct NearTie {
 
 Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node, const Piece& piece,
                         Rounding rounding) {
-  constexpr double kDeviations = 6;
-  const reference::Request request{walk.settings().dtype, rounding, piece.tokens,
-                                   reference::Detail::rough};
-  Expected expected = std::move(reference::evaluate(node.op(0, piece.step), request)[0]);
-  const std::vector<TensorView>& members =
-      walk.value(node.node().input(node.node().rules().scores).value).members;
-  if (members.size() == 1) return expected;
+  reference::Request request{walk.settings().dtype, rounding, piece.tokens,
+                             reference::Detail::rough};
+  Op op = node.op(0, piece.step);
+  const std::string_view scores = node.node().rules().scores;
+  const std::vector<TensorView>& members = walk.value(node.node().input(scores).value).members;
+  if (members.size() == 1) return std::move(reference::evaluate(op, request)[0]);
 
   const Matrix logits = reference::load_rows(members[0], piece.rows);
   Matrix variance = Matrix::Zero(logits.rows(), logits.cols());
@@ -58,8 +57,16 @@ Expected expect_choices(const ReferenceWalk& walk, const BoundNode& node, const 
     if (!(typical > 0)) continue;
     const reference::Row own =
         logits.row(row).unaryExpr([&](double x) { return request.format().rounding_variance(x); });
-    expected.score_slack.row(row) += kDeviations * variance.row(row).max(own).max(typical).sqrt();
+    variance.row(row) = variance.row(row).max(own).max(typical);
   }
+  variance = variance.isNaN().select(0, variance);
+  Op variances = op;
+  operand(op, scores) = reference::view_of(logits);
+  operand(variances, scores) = reference::view_of(variance);
+  request.tokens = reference::index_range(0, logits.rows());
+  request.input_variance = &variances;
+  Expected expected = std::move(reference::evaluate(op, request)[0]);
+  expected.rows = piece.tokens;
   return expected;
 }
 

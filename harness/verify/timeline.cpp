@@ -8,10 +8,16 @@ Timeline::Timeline(const DumpHeader& header, int64_t past_slots)
     : batch(header.batch), slots(past_slots) {
   for (const DumpStep& step : header.steps) {
     steps.push_back({rows, batch * step.tokens, slots, step.tokens});
+    for (int64_t b = 0; b < batch; ++b)
+      steps.back().kept_rows.push_back(rows + b * step.tokens + step.kept_token(b));
     rows += batch * step.tokens;
     slots += step.tokens;
     ids.insert(ids.end(), step.input_ids.begin(), step.input_ids.end());
     positions.insert(positions.end(), step.position_ids.begin(), step.position_ids.end());
+    axis_positions.insert(axis_positions.end(), step.axis_positions.begin(),
+                          step.axis_positions.end());
+    for (size_t i = 0; step.axis_positions.empty() && i < step.position_ids.size(); ++i)
+      axis_positions.insert(axis_positions.end(), kPositionAxes, step.position_ids[i]);
     real.insert(real.end(), step.attention_mask.begin(), step.attention_mask.end());
     std::map<int32_t, double> counts;
     for (size_t i = 0; i < step.input_ids.size(); ++i)
@@ -19,6 +25,8 @@ Timeline::Timeline(const DumpHeader& header, int64_t past_slots)
     for (const int32_t id : step.input_ids) repeats.push_back(counts[id]);
   }
 
+  zeros.resize(rows);
+  for (const int32_t position : positions) after_first.push_back(position > 0 ? 1 : 0);
   real_slots.assign(batch * slots, 1);
   std::vector<int32_t> starts(batch);
   for (Step& step : steps) {
@@ -37,6 +45,21 @@ Timeline::Timeline(const DumpHeader& header, int64_t past_slots)
 
 size_t Timeline::step_of(int64_t row) const {
   return std::ranges::upper_bound(steps, row, {}, &Step::first_row) - steps.begin() - 1;
+}
+
+int64_t Timeline::length_at(size_t step) const {
+  return int64_t{std::ranges::max(
+             std::span(positions).subspan(steps[step].first_row, steps[step].rows))} +
+         1;
+}
+
+TensorView Timeline::token_input(const Value& value) const {
+  if (value.kind == ValueKind::token_ids) return int32_view(value.uniform ? zeros : ids);
+  if (value.kind == ValueKind::token_flags)
+    return TensorView::dense(const_cast<uint8_t*>((value.after_first ? after_first : real).data()),
+                             DType::boolean, {rows});
+  if (value.kind != ValueKind::positions) return {};
+  return value.shape.empty() ? int32_view(positions) : int32_view(axis_positions).split(0, rows);
 }
 
 reference::Indices Timeline::real_rows(size_t step) const {

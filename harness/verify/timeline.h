@@ -20,9 +20,10 @@ struct Timeline {
   struct Step {
     int64_t first_row = 0;
     int64_t rows = 0;
-    int64_t first_slot = 0;       // in the KV cache
-    int64_t tokens = 0;           // of each sequence
-    std::vector<int32_t> starts;  // each sequence's first real slot, so far
+    int64_t first_slot = 0;        // in the KV cache
+    int64_t tokens = 0;            // of each sequence
+    std::vector<int32_t> starts;   // each sequence's first real slot, so far
+    reference::Indices kept_rows;  // each sequence's last, or the one that is pooled
 
     int64_t end_slot() const { return first_slot + tokens; }
     TensorView rows_of(const TensorView& all) const { return all.slice(0, first_row, rows); }
@@ -33,6 +34,10 @@ struct Timeline {
 
   size_t step_of(int64_t row) const;
   reference::Indices real_rows(size_t step) const;
+  // One more than the step's largest position.
+  int64_t length_at(size_t step) const;
+  // All rows of a value that is given with the tokens. Absent for any other.
+  TensorView token_input(const Value& value) const;
 
   int64_t batch;
   int64_t rows = 0;
@@ -41,9 +46,10 @@ struct Timeline {
   Padding padding = Padding::none;
 
   // By row.
-  std::vector<int32_t> ids;
+  std::vector<int32_t> ids, zeros;
   std::vector<int32_t> positions;
-  std::vector<uint8_t> real;
+  std::vector<int32_t> axis_positions;  // kPositionAxes for each
+  std::vector<uint8_t> real, after_first;
   std::vector<double> repeats;  // how often the step has the row's token
 
   std::vector<uint8_t> real_slots;  // [batch, slots]

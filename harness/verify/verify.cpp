@@ -11,6 +11,8 @@
 #include "harness/graph/lowering.h"
 #include "harness/io/tensor_names.h"
 #include "harness/models/assistant.h"
+#include "harness/models/graph_edits.h"
+#include "harness/verify/given_rows.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/passes.h"
 #include "harness/verify/ranked_verify.h"
@@ -38,16 +40,6 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
   std::set<std::string> unknown(job.dump.header().strays.begin(), job.dump.header().strays.end());
   bool any_known = false;
   for (const DumpStep& step : job.dump.header().steps) {
-    // The recorder leaves the ids 0 where a model was given none.
-    for (const auto& [name, tensor] : step.tensors) {
-      if (!is_given_input(name) ||
-          std::ranges::count(step.input_ids, 0) < std::ssize(step.input_ids))
-        continue;
-      throw InputError(
-          fmt::format("{}: step {} was run on {}, and verify starts from token ids; call the model "
-                      "with input_ids, or compare two such dumps with `bench diff`",
-                      job.dump_name, step.number, name));
-    }
     std::map<std::string, DumpTensor> tensors = step.tensors;
     for (const auto& [name, tensor] : step.last_token) {
       if (in_tail.contains(name)) {
@@ -137,7 +129,28 @@ void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
   }
 }
 
+// Where the layers have other paths than a decoder's, the reports need to be told them.
+void name_rows(const Graph& graph, VerifyResult& result) {
+  std::map<int, std::string> outputs;
+  for (const Node& node : graph.nodes) outputs[node.layer] = graph.output_of(node).name;
+  if (layer_path(outputs[0])) return;
+  for (TensorCheck& check : result.checks)
+    check.row = check.layer == kNoLayer ? check.tensor : outputs[check.layer];
+}
+
 }  // namespace
+
+void VerifyResult::join(VerifyResult other) {
+  const size_t nodes =
+      checks.empty() ? 0 : std::ranges::max(checks, {}, &TensorCheck::node).node + 1;
+  for (TensorCheck& check : other.checks) check.node += nodes;
+  checks.insert(checks.end(), other.checks.begin(), other.checks.end());
+  std::erase_if(unknown_tensors, [&](const std::string& name) {
+    return std::ranges::count(other.unknown_tensors, name) == 0;
+  });
+  if (!first) first = std::move(other.first);
+  if (!shortfall) shortfall = std::move(other.shortfall);
+}
 
 TensorTally VerifyResult::tally() const {
   TensorTally tally;
@@ -181,7 +194,21 @@ void report_layer(const VerifyJob& job, size_t index, int64_t pass) {
 VerifyResult verify(const VerifyJob& job) {
   if (const Assistant* assistant = job.checkpoint.config->assistant())
     return assistant->verify(job);
-  return reconsidered(job, verify_timeline(job, Timeline(job.dump.header())));
+  const std::vector<DumpStep>& steps = job.dump.header().steps;
+  if (std::ranges::none_of(steps, runs_on_embeddings))
+    return reconsidered(job, verify_timeline(job, timeline_of(job)));
+  if (job.ranked != nullptr)
+    throw InputError(job.dump_name + ": a model that is split among ranks takes only token ids");
+  Checkpoint checkpoint = job.checkpoint;
+  take_embeddings(checkpoint.graph);
+  const VerifyJob own{checkpoint,   job.dump,    job.model_name, job.dump_name,
+                      job.backends, job.chained, job.progress};
+  VerifyResult result = reconsidered(own, verify_timeline(own, timeline_of(own)));
+  std::erase_if(result.checks, [&](const TensorCheck& check) {
+    return check.basis == Basis::unchecked && is_model_input(check.tensor) &&
+           runs_on_embeddings(*std::ranges::find(steps, check.step, &DumpStep::number));
+  });
+  return result;
 }
 
 VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
@@ -201,6 +228,7 @@ VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   if (job.chained) {
     for (const auto& backend : job.backends) run_chained_pass(job, timeline, *backend, result);
   }
+  name_rows(job.checkpoint.graph, result);
   return result;
 }
 

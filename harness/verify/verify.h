@@ -97,6 +97,8 @@ struct VerifyResult {
   std::optional<std::string> shortfall;
 
   TensorTally tally() const;
+  // Adds the result of another part of the model, on the same dump.
+  void join(VerifyResult other);
 };
 
 using Progress = std::function<void(int64_t done, int64_t total, const std::string& label)>;

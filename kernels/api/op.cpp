@@ -27,6 +27,23 @@ void validate(const Op& op) {
   std::visit([](const auto& params) { validate(params); }, op);
 }
 
+bool is_recurrent(const Op& op) {
+  return std::visit(
+      [](const auto& params) {
+        return requires { params.kIsRecurrent; };
+      },
+      op);
+}
+
+TensorView state_layout(const Op& op) {
+  return std::visit(
+      [](const auto& params) {
+        if constexpr (requires { params.kIsRecurrent; }) return params.state_layout();
+        return TensorView{};
+      },
+      op);
+}
+
 std::vector<Op> blank_ops() {
   return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return std::vector<Op>{Op(std::in_place_index<kIndex>)...};

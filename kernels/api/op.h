@@ -28,6 +28,11 @@ std::string_view name_of(const Op& op);
 DType dtype_of(const Op& op);
 void validate(const Op& op);
 
+bool is_recurrent(const Op& op);
+
+// The shape of what a recurrent op carries from one step to the next.
+TensorView state_layout(const Op& op);
+
 // One of each op, with no tensors.
 std::vector<Op> blank_ops();
 std::vector<std::string> op_names();

@@ -7,14 +7,19 @@
 #include "kernels/api/ops/attention.h"
 #include "kernels/api/ops/attention_backward.h"
 #include "kernels/api/ops/cache_append.h"
+#include "kernels/api/ops/causal_conv.h"
 #include "kernels/api/ops/embedding.h"
 #include "kernels/api/ops/experts.h"
 #include "kernels/api/ops/gated_activation.h"
 #include "kernels/api/ops/gated_activation_backward.h"
+#include "kernels/api/ops/gated_delta.h"
 #include "kernels/api/ops/hadamard.h"
+#include "kernels/api/ops/latent_attention.h"
 #include "kernels/api/ops/layernorm.h"
 #include "kernels/api/ops/linear.h"
 #include "kernels/api/ops/linear_backward.h"
+#include "kernels/api/ops/output_gate.h"
+#include "kernels/api/ops/pick_channels.h"
 #include "kernels/api/ops/rmsnorm.h"
 #include "kernels/api/ops/rmsnorm_backward.h"
 #include "kernels/api/ops/rope.h"
@@ -47,7 +52,12 @@ using Op = std::variant<
     RmsNormBackwardParams,
     LinearBackwardParams,
     GatedActivationBackwardParams,
-    AllReduceParams>;
+    AllReduceParams,
+    LatentAttentionParams,
+    GatedDeltaParams,
+    CausalConvParams,
+    OutputGateParams,
+    PickChannelsParams>;
 // clang-format on
 
 }  // namespace plumbline

@@ -5,6 +5,7 @@
 // - Float tensors share one dtype unless a comment gives another.
 // - The last axis has stride 1; the others may have any stride, and nothing need be aligned.
 // - Outputs do not overlap inputs.
+// - An op that says kIsRecurrent takes its tokens in order, from `state` to `state_out`.
 // - `tensors` and `scalars` list the fields, so that code can copy or marshal any op.
 // - `validate` throws std::invalid_argument, naming the op and the operand, and reads no data.
 // - In a backward op, dx is the gradient of the loss with respect to the forward tensor x, and has

@@ -15,26 +15,34 @@ enum class Rounding : uint64_t {
   none = 0,
   probabilities = 1ULL << 0,  // attention: the softmax weights, before they meet V
   scores = 1ULL << 1,         // attention: q.k, and again after each of scale, soft-cap and mask
-  normalised = 1ULL << 2,     // rmsnorm: the normalised value, before the weight
+  normalised = 1ULL << 2,     // rmsnorm, output gate: the normalised value, before the weight
   residual_sum = 1ULL << 3,   // rmsnorm: x + residual, before it is normalised
   rope_terms = 1ULL << 4,     // rope: cos, sin and both products
-  activation = 1ULL << 5,     // gated activation, experts: the activation, before the product
-  before_bias = 1ULL << 6,    // linear, experts: the product, before the bias
-  scaled_query = 1ULL << 7,   // attention: q times the scale, before q.k
-  partial_sums = 1ULL << 8,   // attention, linear: the results of splits, before they are merged
-  tf32 = 1ULL << 9,           // attention, linear: fp32 operands, cut to 11 significant bits
+  activation =
+      1ULL << 5,  // gated activation, experts, output gate: the activation, before the product
+  before_bias = 1ULL << 6,   // linear, experts: the product, before the bias
+  scaled_query = 1ULL << 7,  // attention: q times the scale, before q.k
+  partial_sums = 1ULL << 8,  // attention, linear: the results of splits, before they are merged
+  tf32 = 1ULL << 9,          // attention, linear: fp32 operands, cut to 11 significant bits
   truncating_accumulator = 1ULL << 10,  // attention, linear: fp32 sums round toward zero
   route_weights = 1ULL << 11,           // route weights: each weight, to the dtype of the logits
   expert_hidden = 1ULL << 12,           // experts: the gated product, before the down projection
   expert_products = 1ULL << 13,  // experts: each projection, and the last again after its weight
   expert_sum = 1ULL << 14,       // experts: the sum over a token's experts, after each one
+  expanded_cache = 1ULL << 15,   // latent attention: each head's keys and values
   dequantised = 1ULL << 16,      // a quantised cache's or weight's codes times their scales
   // attention over int8: q becomes integers, on a step of at most 2^-14 of its row's largest. So do
   // the weights times V's scales, by the largest weight and scale up to 1024 slots away.
   fixed_point = 1ULL << 17,
+  // latent attention: each head's query and result, in the space of the latents
+  absorbed_heads = 1ULL << 18,
+  // gated delta: the operands of the products within a chunk of up to 64 tokens, the state too
+  chunk_operands = 1ULL << 19,
   head_gradients =
       1ULL << 20,              // attention backward: dk and dv of each query head, before their sum
   all_reduce = 1ULL << 21,     // all-reduce: the running sum, after each rank
+  gates = 1ULL << 22,          // gated delta: beta, after its sigmoid
+  carried_state = 1ULL << 23,  // gated delta: the state, after each token
   scale_steps = 1ULL << 24,    // scale, hadamard: the factor; scale: the result of each step
   softmax_steps = 1ULL << 25,  // attention: each score less the row's maximum, and the sum
   // gated activation, experts: each step of the activation's formula. Its sigmoid, tanh or erf may
@@ -42,6 +50,7 @@ enum class Rounding : uint64_t {
   activation_steps = 1ULL << 26,
   reciprocal_rms = 1ULL << 27,  // rmsnorm: the mean square, and its reciprocal root
 
+  convolved = 1ULL << 28,  // causal conv: the sum, before its bias and before SiLU
   // linear, experts: the input, to fp16
   input_fp16 = 1ULL << 32,
   // The same, to bf16
@@ -136,14 +145,17 @@ inline constexpr Rounding kAutocastRounding = Rounding::autocast_fp16 | Rounding
 
 // What a flash-style kernel does: fp32 inside, but for the operands of the second product.
 inline constexpr Rounding kFusedRounding = Rounding::probabilities | Rounding::residual_sum |
-                                           Rounding::dequantised | Rounding::expert_hidden;
+                                           Rounding::dequantised | Rounding::expert_hidden |
+                                           Rounding::expanded_cache | Rounding::absorbed_heads |
+                                           Rounding::chunk_operands;
 
 // What Hugging Face's eager code does: every intermediate tensor has the model's dtype.
 inline constexpr Rounding kEagerRounding =
     kFusedRounding | Rounding::scores | Rounding::normalised | Rounding::rope_terms |
     Rounding::activation | Rounding::before_bias | Rounding::route_weights |
     Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients |
-    Rounding::scale_steps | Rounding::softmax_steps | Rounding::activation_steps;
+    Rounding::scale_steps | Rounding::softmax_steps | Rounding::activation_steps | Rounding::gates |
+    Rounding::convolved;
 
 // What an engine adds by splitting a model among ranks.
 inline constexpr Rounding kRankRounding = Rounding::all_reduce;
@@ -172,6 +184,12 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"softmax_steps", Rounding::softmax_steps},
     {"activation_steps", Rounding::activation_steps},
     {"reciprocal_rms", Rounding::reciprocal_rms},
+    {"expanded_cache", Rounding::expanded_cache},
+    {"absorbed_heads", Rounding::absorbed_heads},
+    {"chunk_operands", Rounding::chunk_operands},
+    {"gates", Rounding::gates},
+    {"carried_state", Rounding::carried_state},
+    {"convolved", Rounding::convolved},
     {"input_fp16", Rounding::input_fp16},
     {"input_bf16", Rounding::input_bf16},
     {"input_int8", Rounding::input_int8},

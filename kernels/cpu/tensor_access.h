@@ -49,6 +49,11 @@ inline bool has_pair_cells(const TensorView& t, int64_t tile_rows) {
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
                    int64_t limit);
 
+// A sequence's entry of an optional int32 tensor.
+inline int64_t length_of(const TensorView& lengths, int64_t sequence, int64_t otherwise) {
+  return lengths ? read_as<int32_t>(address(lengths, sequence)) : otherwise;
+}
+
 // Where a slot of a sequence lies in a cache's tensor, with or without a page table.
 struct CachePlace {
   int64_t page, row;

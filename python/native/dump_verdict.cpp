@@ -8,6 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "harness/base/atomic_file.h"
 #include "harness/base/rounding_names.h"
 #include "harness/io/name_map.h"
@@ -81,7 +83,10 @@ void add_check(VerifyResult& result, int64_t step, const std::string& tensor,
 std::vector<std::string> built_in_model_types() {
   std::vector<std::string> types;
   for (const Family& family : families()) {
-    for (const Architecture& each : family.architectures) types.push_back(each.model_type);
+    for (const Architecture& each : family.architectures) {
+      if (each.own_key.empty() && std::ranges::count(types, each.model_type) == 0)
+        types.push_back(each.model_type);
+    }
   }
   return types;
 }

@@ -47,6 +47,8 @@ nb::dict operands_of(const Op& op, const auto& spell) {
       operands[nb::cast(name)] = kActivationNames.at(static_cast<size_t>(value));
     } else if constexpr (std::is_same_v<Scalar, FormatId>) {
       if (value != FormatId::implied) operands[nb::cast(name)] = format_of(value).name;
+    } else if constexpr (std::is_enum_v<Scalar>) {
+      operands[nb::cast(name)] = static_cast<int>(value);
     } else {
       operands[nb::cast(name)] = value;
     }

@@ -8,13 +8,13 @@ import inspect
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from plumbline._calls import CALL, CallWriter
 from plumbline._errors import InputError, require
-from plumbline._families.blocks.decoder import LOGITS
+from plumbline._families.blocks.decoder import LOGITS, ROW_PER_HEAD
 from plumbline._families.blocks.hooks import watch_module
 from plumbline._families.blocks.stepping import past_tokens
 from plumbline._files import model_files, refuse_overwrites, replacing
@@ -81,6 +81,8 @@ class _Recorder:
 
         self.rounding |= autocast_points()
         given = inspect.signature(root.forward).bind_partial(*args, **kwargs).arguments | kwargs
+        if args and isinstance(args[0], Mapping) and "input_ids" in args[0]:
+            given |= args[0]
         tensors = [given.get("input_ids"), given.get("inputs_embeds")]
         tensors += [given.get("decoder_input_ids")] if given.get("encoder_outputs") else []
         tensors += [*args, *kwargs.values()]
@@ -88,7 +90,9 @@ class _Recorder:
         if first is None or first.ndim < 2 or first.numel() == 0:
             first = torch.zeros(1, 1)
         batch, tokens = first.shape[:2]
-        positions = given.get("position_ids")
+        by_axis: Any = given.get("position_ids")
+        positions = by_axis
+        has_axes = getattr(by_axis, "shape", ())[::2] in ((3, tokens), (4, tokens))
         if not _fits(positions, batch, tokens):
             positions = torch.arange(tokens) + self._past_tokens(root, given)
         self._tokens_seen += tokens
@@ -102,6 +106,10 @@ class _Recorder:
         self._call = self._calls.create_group(str(len(self._calls)))
         for name, values in inputs.items():
             self._step[name] = values.expand(batch, tokens).to("cpu", torch.int32).numpy()
+        if has_axes and by_axis.ndim == 3:
+            self._step["axis_position_ids"] = (
+                by_axis[-3:].expand(3, batch, tokens).to("cpu", torch.int32).numpy()
+            )
         self._writer.begin(root, args, kwargs, functools.partial(self._write, self._call))
         if first is given.get("inputs_embeds"):
             self._write_tokens(self._step, False, "inputs_embeds", first)
@@ -164,6 +172,9 @@ class _Recorder:
         turned = (heads_first or one_head) and tensor.ndim == 4 and tensor.shape[2] == tokens
         rows = tensor.transpose(1, 2) if turned else tensor
         flat = rows.ndim == 2 and len(rows) == batch * tokens  # as a router works
+        flat |= (
+            name.removesuffix(".grad").endswith(ROW_PER_HEAD) and len(rows) % (batch * tokens) == 0
+        )
         if (rows.shape[:2] == (batch, tokens) or flat) and rows.numel() and not rows.is_complex():
             rows = rows.reshape(batch, tokens, -1)
             self._write(step, name, rows, (1, min(tokens, _CHUNK_TOKENS), rows.shape[2]))

@@ -177,6 +177,13 @@ class LlamaRecorder {
     if (node->op == GGML_OP_MUL_MAT) want_of_weight(node, weight_name(node->src[0]), wanted);
     if (node->op == GGML_OP_MUL || node->op == GGML_OP_ADD)
       want_of_weight(node, weight_name(node->src[1]), wanted);
+    // So does the sum with an adapter's term.
+    if (node->op == GGML_OP_ADD && node->src[1]->op == GGML_OP_SCALE) {
+      if (WeightName weight = weight_name(node->src[1]->src[0]->src[0]); weight.part == "lora_b") {
+        weight.module.erase(weight.module.rfind('.'));
+        want_of_weight(node, weight, wanted);
+      }
+    }
     if (const WeightName weight = weight_name(node->src[0]);
         node->op == GGML_OP_MUL_MAT_ID && weight.module == "ffn_down_exps")
       wanted.push_back({router_of(weight.layer) + ".router_choices", node->src[2]});

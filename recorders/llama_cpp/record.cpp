@@ -1,5 +1,6 @@
 // Runs a prompt and a few greedy steps through llama.cpp, and records them.
 
+#include <ggml-cpp.h>
 #include <llama-cpp.h>
 
 #include <CLI/CLI.hpp>
@@ -11,7 +12,7 @@
 namespace {
 
 struct Flags {
-  std::string model, prompt, file, out, rounding;
+  std::string model, prompt, file, out, rounding, lora, control_vector;
   std::vector<llama_token> tokens;
   int steps = 4;
   bool all_logits = false, no_repack = false, verbose = false;
@@ -64,6 +65,9 @@ void declare(CLI::App& app, Flags& flags) {
   choose("--cache-type-k", context.type_k, types, "Or -ctk");
   choose("--cache-type-v", context.type_v, types, "Or -ctv");
   app.add_option("--n-gpu-layers,--gpu-layers", flags.loading.n_gpu_layers, "Or -ngl");
+  app.add_option("--lora", flags.lora, "A GGUF adapter")->check(CLI::ExistingFile);
+  app.add_option("--control-vector", flags.control_vector, "A GGUF of directions")
+      ->check(CLI::ExistingFile);
   app.add_flag("--no-repack", flags.no_repack, "Or -nr");
   app.add_flag("--all-logits", flags.all_logits, "Not only those of each micro-batch's last token");
   app.add_option("--rounding", flags.rounding, "More rounding points to declare");
@@ -106,6 +110,27 @@ void decode(llama_context* context, std::vector<llama_token> tokens, bool all_lo
   }
 }
 
+// llama.cpp takes the directions of all layers but the first, end to end.
+void steer(llama_context* context, const std::string& path) {
+  const llama_model* model = llama_get_model(context);
+  const int32_t width = llama_model_n_embd(model), layers = llama_model_n_layer(model);
+  ggml_context* tensors = nullptr;
+  const gguf_context_ptr file(gguf_init_from_file(path.c_str(), {false, &tensors}));
+  if (!file) throw std::runtime_error(path + ": llama.cpp cannot load it");
+  const ggml_context_ptr owner(tensors);
+  std::vector<float> directions;
+  for (int32_t layer = 1; layer < layers; ++layer) {
+    const ggml_tensor* own =
+        ggml_get_tensor(tensors, ("direction." + std::to_string(layer)).c_str());
+    directions.resize(directions.size() + width);
+    if (own == nullptr) continue;
+    if (own->type != GGML_TYPE_F32 || ggml_nelements(own) != width)
+      throw std::runtime_error(path + ": it is a control vector of another model");
+    std::copy_n(static_cast<const float*>(own->data), width, directions.end() - width);
+  }
+  llama_set_adapter_cvec(context, directions.data(), directions.size(), width, 1, layers);
+}
+
 void record(Flags flags, const std::filesystem::path& folder) {
   flags.loading.use_extra_bufts = !flags.no_repack;
   const llama_model_ptr model(llama_model_load_from_file(flags.model.c_str(), flags.loading));
@@ -119,6 +144,13 @@ void record(Flags flags, const std::filesystem::path& folder) {
   plumbline::LlamaRecorder recorder(folder, flags.context, flags.rounding);
   const llama_context_ptr context(llama_init_from_model(model.get(), flags.context));
   if (!context) throw std::runtime_error("llama.cpp cannot make a context of these settings");
+  if (!flags.control_vector.empty()) steer(context.get(), flags.control_vector);
+  if (!flags.lora.empty()) {
+    llama_adapter_lora* adapter = llama_adapter_lora_init(model.get(), flags.lora.c_str());
+    if (adapter == nullptr) throw std::runtime_error(flags.lora + ": llama.cpp cannot load it");
+    float scale = 1;
+    llama_set_adapters_lora(context.get(), &adapter, 1, &scale);
+  }
   for (int step = 0; step <= flags.steps; ++step) {
     decode(context.get(), tokens, flags.all_logits);
     recorder.finish();

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reference/attention/attend.h"
 #include "reference/attention/key_blocks.h"
 #include "reference/attention/mask.h"
 #include "reference/attention/rounded_cache.h"
@@ -51,7 +52,8 @@ SoftmaxRow softmax(const AttentionParams& op, const QueryBlock& block, int64_t q
     const int64_t j = slot - block.keys.begin;
     const double capped =
         op.softcap > 0 ? op.softcap * std::tanh(row.scaled(j) / op.softcap) : row.scaled(j);
-    row.logit(j) = capped + mask_term(op, block.batch, head, t, slot);
+    row.logit(j) = capped + alibi_term(op, block.batch, head, t, slot) +
+                   mask_term(op, block.batch, head, t, slot);
     top = std::max(top, row.logit(j));
   }
   if (top == -kInfinity) return row;
@@ -133,7 +135,10 @@ void add_output_budget(const AttentionParams& op, const Request& request, const 
   const Column keys = stacked(budgets, &SoftmaxBudget::keys);
   const Matrix slope =
       over_values(stacked(budgets, &SoftmaxBudget::scale_slope), values_of(op), block, as_is);
-  const Matrix size_squared = r.square() + over_values(p.square(), values_of(op), block, squared);
+  Matrix size_squared = r.square() + over_values(p.square(), values_of(op), block, squared);
+  // The values of an image's patches keep their sign for long runs, and may cancel only at the end.
+  if (!op.causal)
+    size_squared = size_squared.max(largest_partial_output(p, values_of(op), block).square());
   const Matrix size = r.abs() + size_squared.sqrt();
 
   // sum(score * (v - r)^2 + rounding * v^2), expanded into products.
@@ -142,7 +147,7 @@ void add_output_budget(const AttentionParams& op, const Request& request, const 
                 r.square().colwise() * (score.rowwise().sum() + relative_variance))
                    .max(0) +
                scale.variance * slope.square();
-  out.variance = out.shared + size_squared.colwise() * (kNu * (keys + 8));
+  out.variance += out.shared + size_squared.colwise() * (kNu * (keys + 8));
   out.bound =
       over_values(stacked(budgets, &SoftmaxBudget::value_bound), values_of(op), block, magnitude) +
       r.abs().colwise() * stacked(budgets, &SoftmaxBudget::relative_bound) +
@@ -193,9 +198,12 @@ void scatter(const Expected& part, const Indices& results, Expected& whole) {
   }
 }
 
-std::vector<Expected> attend(const AttentionParams& op, const Request& request) {
+}  // namespace
+
+std::vector<Expected> attend(const AttentionParams& op, const Request& request,
+                             const Matrix& more_variance) {
   const int64_t heads = op.q.shape[2];
-  Expected out("out", rows_of_tokens(request.tokens, heads), heads, op.q.width(), request);
+  Expected out("out", rows_of_tokens(request.tokens, heads), heads, op.v.width(), request);
   if (request.detail == Detail::budget) {
     out.spread = out.weight = out.value;
     out.shared_variance.resize(out.value.rows());
@@ -217,11 +225,13 @@ std::vector<Expected> attend(const AttentionParams& op, const Request& request) 
       lse.value(block.results[i]) = rows.back().log_sum_exp;
     }
     const Matrix p = stacked(rows, &SoftmaxRow::probability);
-    Expected part("out", block.rows, 1, q.cols(), request);
+    Expected part("out", block.rows, 1, op.v.width(), request);
     part.value = over_values(p, values_of(op), block, as_is);
 
     if (request.detail != Detail::value) {
       const std::vector<SoftmaxBudget> budgets = row_budgets(op, request, block, q, rows);
+      if (more_variance.size() > 0)
+        part.variance = more_variance(block.results, Eigen::indexing::all);
       add_output_budget(op, request, block, p, budgets, part);
       for (int64_t i = 0; i < q.rows(); ++i) {
         lse.variance(block.results[i]) = budgets[i].lse_variance;
@@ -236,8 +246,6 @@ std::vector<Expected> attend(const AttentionParams& op, const Request& request) 
   if (op.lse) outputs.push_back(std::move(lse));
   return outputs;
 }
-
-}  // namespace
 
 template <>
 std::vector<Expected> compute(const AttentionParams& op, const Request& request) {

@@ -45,4 +45,12 @@ inline double mask_term(const AttentionParams& op, int64_t b, int64_t head, int6
   return entry != 0 ? 0 : -kInfinity;
 }
 
+// What ALiBi adds to a score.
+inline double alibi_term(const AttentionParams& op, int64_t b, int64_t head, int64_t t,
+                         int64_t slot) {
+  if (!op.alibi_slopes) return 0;
+  const int64_t own_slot = owned_keys(op, b).end - op.q.shape[1] + t;
+  return -load(op.alibi_slopes, head) * static_cast<double>(std::abs(own_slot - slot));
+}
+
 }  // namespace plumbline::reference

@@ -70,6 +70,8 @@ double logit_variance(const AttentionParams& op, const Request& request, double 
           square(cap) * format.rounding_variance(tanh) + format.rounding_variance(cap * tanh);
     }
     if (op.mask && is_float(op.mask.dtype)) after_cap += format.rounding_variance(logit);
+    if (op.alibi_slopes)
+      after_cap += format.rounding_variance(logit) + format.rounding_variance(logit - scaled);
   }
   if (request.rounds(Rounding::softmax_steps))
     after_cap += format.rounding_variance(logit - top_logit);

@@ -74,7 +74,7 @@ bool rounds_steps(const GatedActivationParams& op, const Request& request) {
 void gate_row(const GatedActivationParams& op, const Request& request, int64_t row, Expected& out) {
   const Indices token = {request.tokens[row]};
   const Matrix gate = load_rows(op.gate, token);
-  const Matrix up = load_rows(op.up, token);
+  const Matrix up = op.up ? load_rows(op.up, token) : Matrix(Matrix::Ones(1, gate.cols()));
   const Matrix gate_variance = request.load_variance("gate", token, gate.cols());
   const bool tabled =
       request.rounds(Rounding::activation_table) && op.activation == Activation::gelu_tanh;

@@ -46,9 +46,9 @@ double stagnant_share(double sum_size, double typical_product) {
   return std::min(1.0, 16 * kU * sum_size / typical_product);
 }
 
-// The largest of eight prefix sums: the size that the result of a split can reach.
-Matrix largest_prefix(const Matrix& x, const Matrix& weight) {
-  const int64_t step = (x.cols() + 7) / 8;
+// The largest of some prefix sums: the size that the result of a split can reach.
+Matrix largest_prefix(const Matrix& x, const Matrix& weight, int64_t prefixes = 8) {
+  const int64_t step = (x.cols() + prefixes - 1) / prefixes;
   Matrix sum = Matrix::Zero(x.rows(), weight.rows());
   Matrix largest = sum;
   for (int64_t first = 0; first < x.cols(); first += step) {
@@ -57,6 +57,14 @@ Matrix largest_prefix(const Matrix& x, const Matrix& weight) {
     largest = largest.max(sum.abs());
   }
   return largest;
+}
+
+// Whether some row's neighbouring values are alike, as an image's pixels are.
+bool has_smooth_row(const Matrix& x) {
+  const int64_t pairs = x.cols() - 1;
+  return pairs > 0 && ((x.leftCols(pairs) * x.rightCols(pairs)).rowwise().sum() >
+                       0.75 * x.square().rowwise().sum())
+                          .any();
 }
 
 // Each row's runs of `size` values, as rows of their own.
@@ -76,6 +84,7 @@ class LinearBudget {
         x_magnitudes_(request.detail == Detail::rough ? Matrix() : x_),
         rounds_scaled_(operands.has_scales() && request.rounds(Rounding::dequantised) &&
                        size_of(request.dtype) == 2),
+        is_smooth_(has_smooth_row(x_)),
         request_(request) {
     if (request.detail == Detail::rough) {
       x_norms_ = x_squared_.rowwise().sum();
@@ -107,7 +116,9 @@ class LinearBudget {
                        ? dot_rows(*narrow_squares_, NarrowRows(weight_squared))
                        : products(x_norms_.size() > 0 ? x_norms_ : x_squared_, weight_squared);
     terms.rowwise() += bias.square();
-    const Matrix size = (r.square() + terms).sqrt();
+    Matrix size = (r.square() + terms).sqrt();
+    // A smooth input's products keep their sign for long runs, and may cancel only at the end.
+    if (is_smooth_) size = (size.square() + largest_prefix(x_, weight, 48).square()).sqrt();
 
     // A serial sum's prefixes are on average smaller than its result; only a verdict needs the
     // worst.
@@ -193,7 +204,7 @@ class LinearBudget {
   int64_t run_ = 0;                // if the weight may have offsets
   Matrix x_sums_, x_square_sums_;  // of each run
   Magnitudes x_magnitudes_;
-  bool rounds_scaled_;
+  bool rounds_scaled_, is_smooth_;
   const Request& request_;
 };
 

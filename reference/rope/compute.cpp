@@ -1,5 +1,5 @@
 #include "reference/reference.h"
-#include "reference/storage.h"
+#include "reference/rope/positions.h"
 
 namespace plumbline::reference {
 namespace {
@@ -13,7 +13,7 @@ double relative_angle_error(int64_t pair, int64_t pairs) {
 Expected rotated(const RopeParams& op, std::string_view input, std::string_view output,
                  const TensorView& source, const Request& request) {
   const int64_t heads = source.shape[2];
-  const int64_t pairs = source.width() / 2;
+  const int64_t pairs = op.pairs();
   const Indices rows = rows_of_tokens(request.tokens, heads);
   const Matrix x = load_rows(source, rows);
   const Matrix x_variance = request.load_variance(input, rows, source.width());
@@ -22,6 +22,9 @@ Expected rotated(const RopeParams& op, std::string_view input, std::string_view 
       op.inv_freq.rank == 2 ? load_rows(op.inv_freq, request.tokens) : load_all(op.inv_freq);
   const Format format = request.format();
   Expected out(output, rows, heads, source.width(), request);
+
+  out.value = x;
+  if (request.detail != Detail::value) out.variance = x_variance;
 
   // out[own] = x[own] * cos + x[other] * sin
   const auto set = [&](int64_t row, int64_t own, int64_t other, double cos, double sin,
@@ -44,14 +47,12 @@ Expected rotated(const RopeParams& op, std::string_view input, std::string_view 
     }
   };
 
-  const int64_t length = source.shape[1];
 #pragma omp parallel for if (x.size() > 1 << 15)
   for (int64_t i = 0; i < std::ssize(request.tokens); ++i) {
     const int64_t token = request.tokens[i];
-    const double position =
-        load(op.positions, op.positions.row_offset(token / length) + token % length);
     for (int64_t pair = 0; pair < pairs; ++pair) {
-      const double angle = position * inv_freq(op.inv_freq.rank == 2 ? i : 0, pair);
+      const double angle =
+          position_of(op, token, pair) * inv_freq(op.inv_freq.rank == 2 ? i : 0, pair);
       const double cos = op.amplitude * std::cos(angle);
       const double sin = op.amplitude * std::sin(angle);
       const double angle_error = relative_angle_error(pair, pairs) * std::abs(angle);

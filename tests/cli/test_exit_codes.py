@@ -101,6 +101,10 @@ COMMANDS = {
             "--model model --tokens @ids --json ids",
         ],
     ),
+    "embed": (
+        [("`bench generate` runs it", "--model model --tokens 1")],
+        ["--model model --pixels died.h5 --json died.h5"],
+    ),
     "cache-cost": (
         [("at least two tokens", "--model model --tokens 1")],
         ["--model model --tokens @ids --json ids"],

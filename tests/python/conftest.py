@@ -50,3 +50,13 @@ def command(tmp_path):
 @pytest.fixture
 def bench(build, command):
     return lambda *arguments: command(*arguments, program=[build / "bin/bench"])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    import tiny_models  # it loads torch, which not every test needs
+
+    models = tmp_path_factory.mktemp("families")
+    return lambda name: (
+        models / name if (models / name).exists() else tiny_models.save(name, models / name)
+    )

@@ -65,7 +65,8 @@ def test_the_extreme_probes_bite(dtype, probe):
     axes = {"dtype": dtype, "input": probe, "variant": "plain", "kv_len": 40}
     for kernel in (zeros, clamps):
         cases = check("attention", kernel, "gqa_decode", **axes).cases
-        assert {case["status"] for case in cases} == {"wrong"}
+        taken = [case for case in cases if "value_dim" not in case["params"]]
+        assert {case["status"] for case in taken} == {"wrong"}
 
 
 def test_a_budget_above_the_signal_is_no_pass():

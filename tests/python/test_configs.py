@@ -5,6 +5,7 @@ PLUMBLINE_CONFIGS may name a folder of further models, each a folder with a conf
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,14 @@ SPELLINGS = {f"{name}-defaults": {"model_type": name} | FEW for name in TYPES} |
     | FEW,
     "qwen3-late-window": {"model_type": "qwen3", "use_sliding_window": True}
     | {"max_window_layers": 2, "rope_scaling": {"type": "yarn", "factor": 4}}
+    | FEW,
+    "llama-dynamic": {"model_type": "llama", "rope_scaling": {"type": "dynamic", "factor": 4}}
+    | FEW,
+    "llama-longrope": {"model_type": "llama", "head_dim": 4, "max_position_embeddings": 800}
+    | {
+        "rope_scaling": {"type": "longrope", "short_factor": [1, 2], "long_factor": [3, 5]}
+        | {"original_max_position_embeddings": 50}
+    }
     | FEW,
     "qwen3-moe-sparse": {"model_type": "qwen3_moe", "use_sliding_window": True}
     | {"decoder_sparse_step": 2, "mlp_only_layers": [3], "num_experts": 16}
@@ -106,3 +115,28 @@ def test_a_config_resolves_as_in_transformers(command, build, tmp_path, source):
     for layer, (built, shares_kv) in zip(ours["layers"], layers, strict=True):
         assert {key: layer[key] for key in built} == built
         assert (layer["kv_layer"] is not None) == shares_kv
+
+
+@pytest.mark.parametrize(
+    ("preset", "kind"),
+    [
+        ("deepseek-v3", "deepseek_v3"),
+        ("qwen3-next-80b-a3b", "qwen3_next"),
+        ("qwen3.5-9b", "qwen3_5_text"),
+        ("qwen3.5-35b-a3b", "qwen3_5_moe_text"),
+    ],
+)
+def test_a_preset_and_a_bare_config_have_transformers_default_shape(bench, tmp_path, preset, kind):
+    def shapes(model):
+        outcome = bench("list", "--suite", "decoder_layer", "--model", model)
+        assert outcome.returncode == 0, outcome.stderr
+        # A layer with experts has no use for it.
+        return {
+            re.sub(r"/intermediate:\d+(?=.*experts)", "", line)
+            for line in outcome.stdout.split()
+            if "hidden:" in line
+        }
+
+    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path / "whole")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    assert set() < shapes(preset) < shapes(tmp_path / "whole") == shapes(tmp_path)

@@ -183,7 +183,7 @@ def own_decode_loop(model):
     [
         (separate_prompts, "separate prompts in separate dumps"),
         (lambda model: generation(model, use_cache=False), "use_cache=True"),
-        (embeddings, "was run on inputs_embeds"),
+        (embeddings, None),
         (generation, None),
         (own_decode_loop, None),
     ],

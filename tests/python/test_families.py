@@ -16,14 +16,6 @@ PROMPTS = [list(range(3, 20)), list(range(30, 41))]
 STEPS = {"decode_steps": tiny_models.WINDOW + 3, "prefill_chunk": 9}
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    models = tmp_path_factory.mktemp("families")
-    return lambda name: (
-        models / name if (models / name).exists() else tiny_models.save(name, models / name)
-    )
-
-
 @pytest.fixture
 def dump(tmp_path):
     return tmp_path / "dump.h5"

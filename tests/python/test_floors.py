@@ -29,9 +29,14 @@ def test_an_honest_export_passes(build, command, tmp_path, name):
     if tiny_models.FAMILIES[name][0] not in transformers.CONFIG_MAPPING:
         pytest.skip("this transformers does not have the family yet")
     model = tiny_models.save(name, tmp_path / "model")
+    if name == "deepseek_v3":  # stored as it is published: versions differ on an fp32 router
+        loaded = transformers.AutoModelForCausalLM.from_pretrained(model)
+        loaded.bfloat16().save_pretrained(model)
     plumbline.export(
         model, [range(3, 13), [30, 31]], tmp_path / "dump.h5", dtype="bf16", decode_steps=1
     )
-    flags = ["--model", model, "--dump", "dump.h5", "--isolated-only", "--min-coverage", 1]
+    # An older transformers convolves inline, where no hook sees the result.
+    coverage = 0.97 if name.startswith(("qwen3_next", "qwen3_5")) else 1
+    flags = ["--model", model, "--dump", "dump.h5", "--isolated-only", "--min-coverage", coverage]
     outcome = command("verify", *flags, program=[build / "bin/bench"])
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr

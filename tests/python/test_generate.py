@@ -66,6 +66,22 @@ def test_a_batch_has_the_tokens_and_logits_of_transformers(family, bench, tmp_pa
         torch.testing.assert_close(ours, logits, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("family", ["deepseek_v3", "qwen3_next", "qwen3_5_moe"])
+def test_latents_and_recurrent_states_are_carried_paged_and_saved(family, bench, tmp_path):
+    folder = tiny_models.save(family, tmp_path / family)
+    flags = ["--no-roof", "--ignore-eos"]
+    assert bench(folder, *flags).tokens == [hf_generate(folder, prompt)[0] for prompt in PROMPTS]
+    system = f"--system-tokens={listed(SYSTEM)}"
+    saving = bench(folder, *flags, system, "--page-size=8", "--save-cache=cache")
+    assert saving.tokens == [hf_generate(folder, SYSTEM + prompt)[0] for prompt in PROMPTS]
+    assert bench(folder, *flags, "--load-cache=cache").tokens == saving.tokens
+
+
+def test_a_recurrent_state_takes_no_drafts(bench, tmp_path):
+    folder = tiny_models.save("qwen3_5", tmp_path / "model")
+    assert "recurrent" in bench(folder, f"--assistant={folder}", code=2).stderr
+
+
 def test_rings_are_saved_loaded_and_rewound(sliding, bench, tmp_path):
     flags = ["--no-roof", "--ignore-eos"]
     system = f"--system-tokens={listed(SYSTEM)}"

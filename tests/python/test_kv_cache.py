@@ -117,4 +117,3 @@ def test_generate_keeps_a_quantised_cache_for_a_ragged_batch(bench, root):
     quantised = bench(*flags, "--kv-cache", "int8", "--rotate-cache")
     assert "int8 rotated" in quantised.stdout
     assert quantised.json["sequences"] == plain["sequences"]
-    assert bench(*flags, "--kv-cache", "int8", "--save-cache", "saved").returncode == 2

@@ -33,6 +33,14 @@ WORKLOADS = {
     "rmsnorm_backward": {"variant": ["plain", "fused", "per_head"]} | ROWS,
     "linear": {"variant": ["plain", "bias"], "features": 24} | ROWS,
     "gated_activation": {"variant": ["plain", "gelu_tanh", "relu"]} | ROWS,
+    "latent_attention": {
+        "variant": ["plain", "core", "absorbed", "expanded", "left_padded"],
+        "q_len": [1, 9],
+        "kv_len": 40,
+        "heads": 3,
+        "input": "random",
+    },
+    "gated_delta": {"tokens": [1, 70], "key_heads": 2, "value_heads": 4, "input": "random"},
     "decoder_layer": {"q_len": [1, 9, 40], "kv_len": 40, "hidden": 64, "intermediate": 80} | HEADS,
 }
 GGML = os.environ.get("PLUMBLINE_GGML_PLUGIN")
@@ -60,6 +68,8 @@ def check(tmp_path):
         ("rope_backward", "addcmul"),
         *(("rmsnorm_backward", form) for form in ("rms_norm", "closed_form")),
         ("gated_activation", "silu"),
+        *(("latent_attention", form) for form in ("absorbed", "expanded")),
+        *(("gated_delta", form) for form in ("transformers_recurrent", "transformers_chunk")),
         ("decoder_layer", "LlamaDecoderLayer"),
     ],
 )

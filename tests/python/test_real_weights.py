@@ -1,4 +1,4 @@
-"""The documented examples, as they are typed, on a trained model. It is downloaded (270 MB)."""
+"""The documented examples, as typed, and others, on trained models (620 MB of downloads)."""
 
 import os
 import re
@@ -8,6 +8,11 @@ import sys
 import h5py
 import hf_bugs
 import pytest
+import torch
+import transformers
+from safetensors.torch import save_file
+
+import plumbline
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -56,3 +61,19 @@ def test_a_hub_name_that_is_not_in_the_cache_is_downloaded(command, tmp_path, mo
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     done = command("generate", "--model", MODEL, "--prompt", "A plumb line", "--max-new-tokens", 2)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_trained_vit_on_a_smooth_image(bench, tmp_path):
+    name = "google/vit-base-patch16-224"
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    ramp = torch.linspace(0.2, 1, 224)
+    pixels = (ramp[:, None] * ramp).expand(1, 3, -1, -1).contiguous()
+    with torch.no_grad(), plumbline.record(model, tmp_path / "dump.h5"):
+        logits = model(pixels).logits
+    done = bench("verify", "--model", name, "--dump=dump.h5", "--isolated-only", "--min-coverage=1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    save_file({"pixel_values": pixels}, tmp_path / "image")
+    ours = bench("embed", "--model", name, "--pixels=image", "--seconds=0.1")
+    torch.testing.assert_close(torch.tensor(ours.json["logits"]), logits, atol=1e-3, rtol=0)
+    assert ours.stdout.startswith(f"class {logits.argmax()} of 1000")
+    assert ours.json["pass"]["roofline_fraction"] > 0

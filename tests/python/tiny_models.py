@@ -36,6 +36,43 @@ GEMMA4 = SLIDING | {
     "final_logit_softcapping": 3.0,
     "hidden_size_per_layer_input": 0,
 }
+DEEPSEEK = {key: SHAPE[key] for key in SHAPE if key != "head_dim"} | {
+    "num_key_value_heads": 6,
+    "q_lora_rank": 40,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 16,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 12,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 16,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 24,
+    "n_shared_experts": 2,
+    "max_position_embeddings": 640,
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 1e4,
+        "factor": 40.0,
+        "original_max_position_embeddings": 16,
+    }
+    | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+HYBRID = SHAPE | {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 12,
+}
+SHARED_EXPERT = {
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 24,
+    "shared_expert_intermediate_size": 40,
+}
 VISION = {
     "hidden_size": 8,
     "intermediate_size": 8,
@@ -58,6 +95,10 @@ FAMILIES = {
         | {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 24}
         | {"norm_topk_prob": True, "mlp_only_layers": [0]},
     ),
+    "qwen3_next": ("qwen3_next", HYBRID | SHARED_EXPERT | {"mlp_only_layers": [0]}),
+    "qwen3_5": ("qwen3_5_text", HYBRID),
+    "qwen3_5_moe": ("qwen3_5_moe_text", HYBRID | SHARED_EXPERT),
+    "deepseek_v3": ("deepseek_v3", DEEPSEEK),
     "gpt_oss": (
         "gpt_oss",
         SLIDING
@@ -108,6 +149,9 @@ FAMILIES = {
 }
 
 
+OFFSET_NORMS = ("gemma2", "gemma3", "qwen3_next", "qwen3_5")
+
+
 def randomise(model, seed=0):
     generator = torch.Generator().manual_seed(seed)
     family = model.config.get_text_config().model_type
@@ -115,8 +159,11 @@ def randomise(model, seed=0):
         noise = torch.randn(tensor.shape, generator=generator)
         if name.endswith(("bias", "sinks")):
             noise *= 0.5
+        elif name.endswith("A_log"):  # memories from a few tokens to hundreds
+            noise = torch.linspace(-5, 0, len(tensor))
         elif tensor.ndim <= 1:
-            noise = noise / 4 + (0 if family in ("gemma2", "gemma3_text") else 1)
+            adds_one = family.startswith(OFFSET_NORMS) and "linear_attn" not in name
+            noise = noise / 4 + (0 if adds_one else 1)
             if family.startswith("gemma4") and "q_norm" in name:  # its softmax scale is 1
                 noise /= len(tensor) ** 0.5 / 2
         elif family == "gpt_oss" and name.endswith("gate_up_proj"):
@@ -134,3 +181,35 @@ def save(name, folder, seed=0, **settings):
     randomise(model, seed)
     model.save_pretrained(folder)
     return folder
+
+
+def with_adapter(model, folder, seed=0, **settings):
+    """The model under a random LoRA adapter, which is written to `folder`."""
+    import peft
+
+    torch.manual_seed(seed)
+    settings = {
+        "r": 8,
+        "lora_alpha": 16,
+        "target_modules": "all-linear",
+        "init_lora_weights": False,
+    } | settings
+    adapted = peft.get_peft_model(model, peft.LoraConfig(**settings))
+    for name, weight in adapted.named_parameters():
+        if "lora_B" in name:
+            weight.data /= 8
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    return adapted.eval()
+
+
+def save_control_vector(file, directions):
+    import gguf
+
+    writer = gguf.GGUFWriter(file, "controlvector")
+    for layer, direction in directions.items():
+        writer.add_tensor(f"direction.{layer}", direction.astype("float32"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return file

@@ -22,15 +22,15 @@ Expected evaluate_output(const Op& op, std::string_view operand, const Request& 
 }
 
 ErrorMap map_errors(const WrongOutput& wrong) {
-  constexpr size_t kTokensAtOnce = 64;
+  const size_t at_once = reference::tokens_at_once(wrong.context.op, 64);
   const int64_t tokens = reference::token_count(wrong.context.op);
 
   const reference::Indices& judged = wrong.request.tokens;
   std::optional<ErrorMap> map;
-  for (size_t first = 0; first < judged.size(); first += kTokensAtOnce) {
+  for (size_t first = 0; first < judged.size(); first += at_once) {
     Request request = wrong.request;
     request.tokens.assign(&judged[first],
-                          &judged[first] + std::min(kTokensAtOnce, judged.size() - first));
+                          &judged[first] + std::min(at_once, judged.size() - first));
     const Expected expected = evaluate_output(wrong.context.op, wrong.operand, request);
     const Matrix actual = wrong.actual(expected);
     const int64_t width = actual.cols();
@@ -173,11 +173,14 @@ class OpEvidence : public Evidence {
         ((sample_.actual - expected.value).abs() - last_rounding).max(0).square() / predicted;
     const bool cuts_toward_zero =
         more == Rounding::tf32 || more == Rounding::truncating_accumulator;
+    // Within one step of the output, truncating the output itself looks the same.
+    const bool passes_a_step =
+        8 * ((sample_.actual - expected.value).abs() > 2 * last_rounding).count() > squares.size();
     fit.telling = squares.size() >= kLeastElements && errors_are_scattered(sample_) &&
                   1.5 * verdict.error_over_budget <= honest_over_budget() &&
                   finite_sum(beyond_last_rounding) > 1e-4 * static_cast<double>(squares.size()) &&
                   4 * (squares > squares.mean() / 16).count() > squares.size() &&
-                  (cuts_toward_zero || !leans_one_way(sample_));
+                  (cuts_toward_zero ? passes_a_step : !leans_one_way(sample_));
     return fit;
   }
 

@@ -48,6 +48,35 @@ bool rounds_to_tensor(const OutputSample& sample, const reference::Matrix& resid
          residual.size();
 }
 
+class PlainerEvidence : public Evidence {
+ public:
+  PlainerEvidence(Evidence& own, const Op& plainer, Rounding more_rounding)
+      : own_(own), plainer_(plainer), more_rounding_(more_rounding) {}
+
+  reference::Matrix residual(const Mutation& mutation) override {
+    return own_.residual(of_plainer(mutation));
+  }
+  double over_budget(const Mutation& mutation) override {
+    return own_.over_budget(of_plainer(mutation));
+  }
+  double dependence() const override { return own_.dependence(); }
+  DType dtype() const override { return own_.dtype(); }
+  const OutputSample* sample() const override { return own_.sample(); }
+
+ private:
+  Mutation of_plainer(const Mutation& mutation) const {
+    return [this, &mutation](Edit& edit) {
+      edit.op = plainer_;
+      edit.more_rounding = more_rounding_;
+      mutation(edit);
+    };
+  }
+
+  Evidence& own_;
+  const Op& plainer_;
+  Rounding more_rounding_;
+};
+
 }  // namespace
 
 Suspect::Suspect(const OpContext& context, Evidence& evidence, const Search& search,
@@ -191,6 +220,15 @@ void Suspect::solve(const std::string& cause, const Terms& terms) {
     candidate.cause.detail = terms.describe(values);
     if (candidate.cause.detail.empty() || keep_if_fits(candidate, with(values))) return;
   }
+}
+
+void Suspect::consider_as(const Op& plainer, Rounding more_rounding, void (*try_causes)(Suspect&)) {
+  PlainerEvidence evidence(evidence_, plainer, more_rounding);
+  Suspect other({.op = plainer, .first_slot = first_slot, .node = node, .step = step}, evidence,
+                search_, place_);
+  other.candidates_ = std::move(candidates_);
+  try_causes(other);
+  candidates_ = std::move(other.candidates_);
 }
 
 void Suspect::concede(const std::string& cause, Claim claim) {

@@ -66,6 +66,10 @@ class Suspect : public OpContext {
   void fit(const std::string& cause, const std::string& detail, const Parameter& parameter,
            const std::function<void(Edit&, double)>& mutate);
   void solve(const std::string& cause, const Terms& terms);
+  // Tries the variants of `plainer`, an op of another kind with the same output, which rounds at
+  // `more_rounding` too.
+  void consider_as(const Op& plainer, Rounding more_rounding, void (*try_causes)(Suspect&));
+
   // Lets a cause that was found elsewhere stand, where this output cannot test it.
   void concede(const std::string& cause, Claim claim);
 

@@ -18,7 +18,7 @@ std::vector<AxisSpec> layer_axes() {
   for (const Family& family : families()) {
     if (family.has_decoder_layer) names.push_back(family.name);
   }
-  const auto size = [](const char* name, const char* help, int64_t max) {
+  const auto size = [](const std::string& name, const std::string& help, int64_t max) {
     return AxisSpec{
         .name = name, .help = help, .fallback = 0, .min = 0, .max = max, .optional = true};
   };
@@ -43,6 +43,8 @@ std::vector<AxisSpec> layer_axes() {
                 .fallback = "fp32",
                 .choices = {"fp32", "model"},
                 .optional = true}});
+  for (const auto& [name, help] : family_axes())
+    axes.insert(axes.end() - 4, size(name, help, 1 << 20));
   return axes;
 }
 
@@ -62,10 +64,22 @@ void check_layer_experts(const Case& c) {
         "with experts, top_k must be from 1 to their number, and expert_intermediate positive");
 }
 
+void check_family_axes(const Case& c) {
+  const Family& family = *std::ranges::find(families(), c.text("family"), &Family::name);
+  for (const auto& [axis, help] : family_axes()) {
+    if (c.number(axis) > 0 && !family.axes.contains(axis))
+      throw InputError(fmt::format("a {} layer has no {}", family.name, axis));
+  }
+  if (family.axes.empty()) return;
+  const Graph graph = layer_graph(c);
+  for (const Node& node : graph.nodes) validate(op_of_layer(c, graph, node));
+}
+
 // The layer's attention stands for it where a single op is wanted.
 Op layer_layout(const Case& c) {
   if (c.number("head_dim") % 2 != 0) throw InputError("head_dim must be even for RoPE");
   check_layer_experts(c);
+  check_family_axes(c);
   return workload_spec(AttentionParams::kName)
       .layout({c.suite, std::string(AttentionParams::kName), c.params});
 }
@@ -78,7 +92,10 @@ constexpr CaseGroup kLayerCases{
     2  6 2 64  96 160  9 40 unfused random
     2  6 2 32  96 160  9 40 plain family=qwen2 window=7 random
     1  6 2 32  96 160  3 40 plain family=gemma2 window=16 random
-    2  4 1 64  96 160  1 33 plain family=gemma4 k_is_v=1 random)",
+    2  4 1 64  96 160  1 33 plain family=gemma4 k_is_v=1 random
+    2  3 3 48  96 160  5 40 plain family=deepseek_v3 latent_dim=64 query_rank=32 rope_dim=16 value_dim=32 random
+    2  4 2 64  96 160  1 40 plain family=qwen3_5 rope_dim=16 random
+    2  4 2 64  96 160 19 40 plain family=qwen3_next key_channels=32 key_heads=2 value_channels=32 value_heads=4 random)",
     .sizes =
         "batch=2 heads/kv_heads=4/2,2/2 head_dim=32,96,192 hidden/intermediate=64/96 "
         "q_len/kv_len=5/40,1/33 family/window=llama/0,qwen3/0,gemma3/7"};
@@ -91,7 +108,8 @@ WorkloadSpec decoder_layer_workload() {
           .layout = layer_layout,
           .groups = {kLayerCases},
           .groups_for = [](const std::vector<Case>&) -> std::vector<std::string_view> {
-            return {"decoder_layer", "linear", "gated_activation", "add", "scale", "embedding"};
+            return {"decoder_layer", "linear",    "gated_activation", "add",
+                    "scale",         "embedding", "pick_channels"};
           },
           .make = make_layer_workload,
           .is_quick =

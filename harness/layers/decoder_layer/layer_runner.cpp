@@ -6,13 +6,14 @@
 #include "harness/graph/executor.h"
 #include "harness/judge/oracle.h"
 #include "harness/states/kv_cache/kv_cache.h"
+#include "harness/states/recurrent/recurrent_state.h"
 
 namespace plumbline {
 namespace {
 
 // Of those that this rank's graph has.
 int64_t first_kv_head(const Graph& graph) {
-  const Binding& k = std::ranges::find_if(graph.nodes, &Node::is<AttentionParams>)->input("k");
+  const Binding& k = std::ranges::find_if(graph.nodes, &Node::reads_earlier_keys)->input("k");
   const Value& keys = graph.values[k.value];
   return keys.slice ? keys.slice->runs[0].first * k.heads / keys.features() : 0;
 }
@@ -24,17 +25,21 @@ class LayerOnDevice : public LayerRunner {
       : device_(backend.device()),
         // Copies even on the host: each runner's weights must be its own to stay cold.
         weights_(device_, inputs.weights(), c.dtype(), DeviceWeights::Mapping::copy),
-        cache_(&device_, graph, c.dtype(), {c.number("batch"), c.number("kv_len")}) {
-    const int64_t first = first_kv_head(graph);
-    const int64_t heads = cache_.keys(0).shape[2];
-    for (int64_t b = 0; b < c.number("batch"); ++b) {
-      upload(cache_.keys(0).slice(0, b, 1), inputs.keys().slice(0, b, 1).slice(2, first, heads));
-      upload(cache_.values(0).slice(0, b, 1),
-             inputs.values().slice(0, b, 1).slice(2, first, heads));
+        state_(make_state(&device_, graph, c.dtype(), layer_state_shape(c))) {
+    for (const auto& [output, state] : inputs.states())
+      upload(dynamic_cast<RecurrentState&>(*state_).held_by(*graph.producer(output)), state);
+    for (int64_t b = 0; inputs.keys() && b < c.number("batch"); ++b) {
+      const auto own_heads = [&](const TensorView& all) {
+        return all.slice(0, b, 1).slice(2, first_kv_head(graph), cache().keys(0).shape[2]);
+      };
+      upload(cache().keys(0).slice(0, b, 1), own_heads(inputs.keys()));
+      if (inputs.values()) upload(cache().values(0).slice(0, b, 1), own_heads(inputs.values()));
     }
-    cache_.advance(c.number("kv_len") - c.number("q_len"), {});
-    cache_.advance(c.number("q_len"), {});
+    state_->advance(c.number("kv_len") - c.number("q_len"), {});
+    state_->advance(c.number("q_len"), {});
   }
+
+  const KvCache& cache() const { return dynamic_cast<KvCache&>(*state_); }
 
   void upload(const TensorView& to, const TensorView& from) {
     device_.upload(to.data, from.data, to.span_bytes());
@@ -42,7 +47,7 @@ class LayerOnDevice : public LayerRunner {
 
   Device& device_;
   DeviceWeights weights_;
-  KvCache cache_;
+  std::unique_ptr<State> state_;
 };
 
 class GraphRunner : public LayerOnDevice {
@@ -50,14 +55,14 @@ class GraphRunner : public LayerOnDevice {
   GraphRunner(const Case& c, const Graph& graph, const LayerInputs& inputs, Backend& backend)
       : LayerOnDevice(c, graph, inputs, backend),
         graph_(graph),
-        executor_(graph, backend, weights_, cache_,
+        executor_(graph, backend, weights_, *state_,
                   {c.dtype(), c.number("q_len"), !c.has_variant("unfused")}) {
     executor_.set_tokens({}, inputs.timeline().positions);
     for (const Executor::Call& call : executor_.calls()) call.kernel->read_lengths();
   }
 
   KernelInfo info() const override {
-    KernelInfo layer{.workspace_bytes = cache_.bytes() + executor_.scratch_bytes()};
+    KernelInfo layer{.workspace_bytes = state_->bytes() + executor_.scratch_bytes()};
     std::vector<std::string> seen;
     for (const Executor::Call& call : executor_.calls()) {
       const KernelInfo kernel = call.kernel->info();
@@ -133,8 +138,8 @@ class WholeLayerRunner : public LayerOnDevice {
     const int64_t tokens = c.number("q_len");
     layer_ = {.x = allocate(c.dtype(), {batch, tokens, c.number("hidden")}),
               .out = allocate(c.dtype(), {batch, tokens, c.number("hidden")}),
-              .k_cache = cache_.keys(0),
-              .v_cache = cache_.values(0),
+              .k_cache = cache().keys(0),
+              .v_cache = cache().values(0),
               .positions = allocate(DType::i32, {batch, tokens}),
               .kv_len = c.number("kv_len"),
               .eps = static_cast<float>(kLayerNormEps)};
@@ -154,7 +159,7 @@ class WholeLayerRunner : public LayerOnDevice {
 
   KernelInfo info() const override {
     KernelInfo layer = kernel_->info();
-    layer.workspace_bytes += layer.private_bytes + cache_.bytes();
+    layer.workspace_bytes += layer.private_bytes + state_->bytes();
     return layer;
   }
 
@@ -199,7 +204,7 @@ std::unique_ptr<LayerRunner> make_layer_runner(const Case& c, const Graph& graph
 
 Work layer_op_work(Op op) {
   // The cache is exactly full, so the lengths, which may lie on a device, say nothing more.
-  if (auto* attention = std::get_if<AttentionParams>(&op)) attention->kv_lens = {};
+  if (module_of(op).sequence == SequenceUse::reads_earlier_keys) operand(op, "kv_lens") = {};
   if (auto* experts = std::get_if<ExpertsParams>(&op)) experts->choices.data = nullptr;
   return work_of(op);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/backends/backend.h"
+#include "harness/graph/state.h"
 #include "harness/layers/decoder_layer/layer_inputs.h"
 #include "harness/ranks/ranks.h"
 #include "harness/trial/trial.h"
@@ -29,6 +30,10 @@ class LayerRunner {
 // The compiled graph, or the back end's own layer if it has one.
 std::unique_ptr<LayerRunner> make_layer_runner(const Case& c, const Graph& graph,
                                                const LayerInputs& inputs, Backend& backend);
+
+inline StateShape layer_state_shape(const Case& c) {
+  return {.batch = c.number("batch"), .capacity = c.number("kv_len"), .repeatable = true};
+}
 
 // The work of each op of a lowered layer, whose views need no data.
 Work layer_op_work(Op op);

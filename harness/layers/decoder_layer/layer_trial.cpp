@@ -8,7 +8,6 @@
 #include "harness/graph/lowering.h"
 #include "harness/graph/sharding.h"
 #include "harness/layers/decoder_layer/layer_runner.h"
-#include "harness/states/kv_cache/kv_cache.h"
 #include "harness/trial/op_trial.h"
 #include "harness/trial/ranked_findings.h"
 #include "harness/trial/timed_op.h"
@@ -36,10 +35,9 @@ class LayerWorkload : public Workload {
       if (case_.has("family") || case_.has("window") || case_.has("k_is_v"))
         return fmt::format("it runs only a plain {} layer", default_family_title());
     } else {
-      const KvCache cache(nullptr, share_, case_.dtype(),
-                          {case_.number("batch"), case_.number("kv_len")});
+      const auto state = make_state(nullptr, share_, case_.dtype(), layer_state_shape(case_));
       const LoweredGraph lowered(
-          share_, backend, cache,
+          share_, backend, *state,
           {case_.dtype(), case_.number("q_len"), !case_.has_variant("unfused")});
       if (auto reason = lowered.refusal()) return reason;
     }
@@ -74,42 +72,57 @@ class LayerWorkload : public Workload {
   double axis(std::string_view name) const { return static_cast<double>(case_.number(name)); }
   double rows() const { return axis("batch") * axis("q_len"); }
   double cache_elements() const {
-    return 2 * axis("batch") * axis("kv_len") * axis("kv_heads") * axis("head_dim");
+    double slot = 0;
+    for (const Node& node : graph_.nodes) {
+      for (const char* name : {"k", "v"}) {
+        if (node.reads_earlier_keys() && node.has_input(name))
+          slot += static_cast<double>(graph_.features(node.input(name)));
+      }
+    }
+    return axis("batch") * axis("kv_len") * slot;
   }
 
   double element_size() const { return static_cast<double>(size_of(case_.dtype())); }
 
-  // Counts a share of the experts' weights, and of the others those of `least_rank` or more.
-  double weight_elements(double expert_share, size_t least_rank = 1) const {
+  // Counts a share of the experts' weights.
+  double weight_elements(double expert_share) const {
     double count = 0;
     for (const Value& value : graph_.values) {
-      if (value.kind != ValueKind::weight || value.shape.size() < least_rank) continue;
-      count +=
-          static_cast<double>(TensorView::dense(nullptr, case_.dtype(), value.shape).elements()) *
-          (value.name.find(".experts.") == std::string::npos ? 1 : expert_share);
+      if (value.kind != ValueKind::weight) continue;
+      count += element_count(value.layout(0, case_.dtype())) *
+               (value.name.find(".experts.") == std::string::npos ? 1 : expert_share);
     }
     return count;
   }
 
-  // The weights, the visible cache, the input and the output once each; activations in between are
-  // free. Of the experts, as many are read as uniform routing reaches on average.
+  // The weights, the visible cache or the state, the input and the output once each; activations in
+  // between are free. Of the experts, as many are read as uniform routing reaches on average.
   Work ideal_work() const {
     const double taken = axis("top_k") / std::max(axis("experts"), 1.0);
     const double reached = 1 - std::pow(1 - taken, rows());
     const double tokens = axis("q_len");
     const double past = axis("kv_len") - tokens;
     const double window = axis("window") > 0 ? axis("window") : axis("kv_len");
-    const double growing =
-        std::clamp(window - past, 0.0, tokens);  // tokens that see every key so far
-    const double pairs =
-        axis("batch") * (growing * (past + (growing + 1) / 2) + (tokens - growing) * window);
     const double slot = cache_elements() / axis("kv_len");
-    return {.flops = 2 * rows() * weight_elements(taken, 2) +
-                     4 * pairs * axis("heads") * axis("head_dim"),
-            .bytes_read =
-                element_size() * (weight_elements(reached) + slot * std::min(past, window - 1) +
-                                  rows() * axis("hidden")),
-            .bytes_written = element_size() * (slot * tokens + rows() * axis("hidden"))};
+    Work work{.bytes_read =
+                  element_size() * (weight_elements(reached) + slot * std::min(past, window - 1) +
+                                    rows() * axis("hidden")),
+              .bytes_written = element_size() * (slot * tokens + rows() * axis("hidden"))};
+    for (const Node& node : graph_.nodes) {
+      const Op op = op_of_layer(case_, graph_, node);
+      if (!node.is_per_token()) work.flops += work_of(op).flops;
+      if (is_recurrent(op)) {
+        work.bytes_read += size_in_bytes(state_layout(op));
+        work.bytes_written += size_in_bytes(state_layout(op));
+      }
+      for (const Binding& input : node.inputs) {
+        const Value& value = graph_.values[input.value];
+        if (node.is_per_token() && value.kind == ValueKind::weight && value.shape.size() > 1)
+          work.flops += 2 * rows() * element_count(value.layout(0, case_.dtype())) *
+                        (node.rules().choices.empty() ? 1 : taken);
+      }
+    }
+    return work;
   }
 
   Case case_;

@@ -15,24 +15,35 @@ std::shared_ptr<DecoderConfig> decoder_config(const std::string& family, std::st
 }
 
 ValueId DecoderConfig::layer(Modules& modules, const std::string& path, ValueId x) const {
-  const ValueId attended =
-      modules.attention(path + ".self_attn", modules.rms_norm(path + ".input_layernorm", x));
+  const ValueId attended = mixer(modules, path, modules.rms_norm(path + ".input_layernorm", x));
   const ValueId h = modules.inner_add(path + ".attention_residual", x, attended);
   const ValueId normed = modules.rms_norm(path + ".post_attention_layernorm", h);
   const std::string mlp = path + ".mlp";
   if (!modules.layer().experts) return modules.add(path, h, modules.mlp(mlp, normed));
-  const ValueId mixed = modules.experts(mlp, normed, modules.router_logits(mlp, normed));
-  modules.value(mixed).alias = mlp;
+  const ValueId mixed = routed_mlp(modules, mlp, normed);
+  if (modules.value(mixed).name != mlp) modules.value(mixed).alias = mlp;
   return modules.add(path, h, mixed);
 }
 
-Graph DecoderConfig::graph() const {
-  Modules modules(*this);
+ValueId DecoderConfig::mixer(Modules& modules, const std::string& path, ValueId x) const {
+  return modules.attention(path + ".self_attn", x);
+}
+
+ValueId DecoderConfig::routed_mlp(Modules& modules, const std::string& path, ValueId x) const {
+  return modules.experts(path, x, modules.router_logits(path, x));
+}
+
+ValueId DecoderConfig::body(Modules& modules) const {
   ValueId x =
       modules.embedding(kEmbedding, vocab, hidden, scaled_embeddings ? std::sqrt(hidden) : 1);
   prepare(modules, x);
   for (int index = 0; index < std::ssize(layers); ++index) x = modules.decoder_layer(index, x);
-  modules.lm_head(modules.rms_norm(kLastNorm, x));
+  return modules.rms_norm(kLastNorm, x);
+}
+
+Graph DecoderConfig::graph() const {
+  Modules modules(*this);
+  modules.lm_head(body(modules));
   return std::move(modules.graph());
 }
 

@@ -15,6 +15,7 @@ namespace plumbline {
 
 inline constexpr int64_t kMaxConfigLayers = 1024;
 inline constexpr int64_t kMaxConfigHeads = 1024;
+inline constexpr int64_t kMaxConfigHeadDim = 1024;
 inline constexpr int64_t kMaxConfigExperts = 1024;
 inline constexpr int64_t kMaxConfigWidth = int64_t{1} << 18;
 
@@ -32,8 +33,13 @@ struct LayerConfig {
   int64_t window = 0;        // 0 for full attention
   RopeSettings rope;
   bool experts = false;
-  bool k_is_v = false;          // V comes from the K projection
-  std::optional<int> kv_layer;  // the layer whose K and V it reads, having none of its own
+  bool k_is_v = false;                   // V comes from the K projection
+  std::optional<int> kv_layer;           // the layer whose K and V it reads, having none of its own
+  std::map<std::string, int64_t> sizes;  // by the names in its family's `axes`
+
+  // 0 if it has none.
+  int64_t size(const std::string& axis) const { return sizes.contains(axis) ? sizes.at(axis) : 0; }
+  int64_t rotated_dim() const { return size("rope_dim") > 0 ? size("rope_dim") : head_dim; }
 };
 
 struct AttentionConfig {
@@ -42,6 +48,8 @@ struct AttentionConfig {
   bool qk_norm = false;
   bool v_norm = false;
   bool sinks = false;
+  std::string bidirectional_key;  // the key that makes it so, if one does
+  bool gated = false;           // each head of Q's projection is followed by a gate for its output
   std::optional<double> scale;  // 1 / sqrt(head_dim) if unset
   double softcap = 0;
 };
@@ -52,7 +60,10 @@ struct ExpertsConfig {
   int64_t count = 0;
   int64_t top_k = 0;
   int64_t intermediate = 0;
-  bool renormalise = true;  // the softmax is over the chosen experts, not over all
+  bool renormalise = true;     // the softmax is over the chosen experts, not over all
+  bool sigmoid = false;        // of each logit, in place of the softmax
+  double factor = 1;           // of the routing weights
+  std::string selection_bias;  // the router's tensor that steers the choice alone, if it has one
   std::string router = "gate";
   bool bias = false;  // of the router and the experts
   ExpertsParams op;   // its scalars, but for the activation
@@ -83,10 +94,17 @@ struct DecoderConfig : ModelConfig {
 
   // A layer under its path. By default it has a norm before each block.
   virtual ValueId layer(Modules& modules, const std::string& path, ValueId x) const;
+  // Its block that reads other tokens, under the layer's path; and that with experts, under its
+  // own.
+  virtual ValueId mixer(Modules& modules, const std::string& path, ValueId x) const;
+  virtual ValueId routed_mlp(Modules& modules, const std::string& path, ValueId x) const;
   // What the layers need of the embedded tokens besides the hidden state.
   virtual void prepare(Modules&, ValueId /*embedded*/) const {}
   // The first layer alone, from the activation kLayerInput.
   Graph layer_graph() const;
+
+  // From the embedding to the last norm.
+  ValueId body(Modules& modules) const;
 
   Graph graph() const override;
   std::vector<Geometry> layer_shapes() const override;
@@ -99,6 +117,9 @@ struct DecoderConfig : ModelConfig {
   void read_kv_heads(const JsonObject& json, const std::string& key, LayerConfig& layer) const;
   // attention_bias, for all four projections.
   void read_attention_bias(const JsonObject& json, bool fallback);
+  // The layers that layer_types gives this type, where the others have full attention.
+  std::vector<int64_t> layers_of_type(const JsonObject& json, const std::string& type,
+                                      const std::function<bool(int64_t layer)>& by_default) const;
   // Gives the window to the layers that layer_types calls sliding or, without it, that `slides`
   // picks.
   void read_layer_types(const JsonObject& json, int64_t window,
@@ -107,7 +128,11 @@ struct DecoderConfig : ModelConfig {
   void read_expert_counts(const JsonObject& json, const std::string& top_k_key,
                           std::optional<int64_t> count, std::optional<int64_t> top_k);
   // The RoPE of every layer, in either spelling.
-  void read_rope(const JsonObject& top, double default_theta, double default_length);
+  // With a `default_share`, the family turns only part of each head.
+  void read_rope(const JsonObject& top, double default_theta, double default_length,
+                 std::optional<double> default_share = {});
+  // Which layers have experts, by decoder_sparse_step and mlp_only_layers.
+  void read_sparse_layers(const JsonObject& json);
 
   std::vector<LayerConfig> layers;
   int64_t heads = 0;
@@ -135,6 +160,9 @@ double positive_number(const JsonObject& json, const std::string& key,
 double read_softcap(const JsonObject& json, const std::string& key, double fallback);
 // One object of RoPE parameters. `top` holds the keys that may stand beside it.
 RopeSettings read_rope_parameters(const JsonObject& json, const JsonObject& top,
-                                  double default_theta, double default_length);
+                                  double default_theta, double default_length,
+                                  bool may_be_narrow = false);
+// That object, in either spelling, for a family with one RoPE.
+JsonObject rope_parameters(const JsonObject& top);
 
 }  // namespace plumbline

@@ -9,8 +9,6 @@
 namespace plumbline {
 namespace {
 
-constexpr int64_t kMaxConfigHeadDim = 1024;
-
 Activation read_activation(const JsonObject& json, const std::string& key,
                            const std::string& fallback) {
   static const std::map<std::string, Activation> kActivations = {
@@ -72,7 +70,13 @@ DecoderConfig::DecoderConfig(const JsonObject& json, const DecoderDefaults& defa
   if (defaults.activation_key != nullptr)
     activation = read_activation(json, defaults.activation_key, defaults.activation);
   tied_embeddings = json.flag("tie_word_embeddings", defaults.tied_embeddings);
-  if (!json.flag("is_causal", true)) json.reject("is_causal", "only causal models are supported");
+  if (!json.flag("is_causal", true)) attention.bidirectional_key = "is_causal";
+}
+
+void require_causal(const ModelConfig& decoder, const JsonObject& json) {
+  const std::string& key = dynamic_cast<const DecoderConfig&>(decoder).attention.bidirectional_key;
+  if (!key.empty())
+    json.reject(key, "only causal models are supported, outside a folder of sentence-transformers");
 }
 
 void DecoderConfig::read_attention_bias(const JsonObject& json, bool fallback) {
@@ -84,22 +88,41 @@ int64_t read_window(const JsonObject& json, int64_t fallback) {
   return json.integer("sliding_window", 1, std::numeric_limits<int32_t>::max(), fallback);
 }
 
-void DecoderConfig::read_layer_types(const JsonObject& json, int64_t window,
-                                     const std::function<bool(int64_t layer)>& slides) {
-  static const std::map<std::string, bool> kSlides = {
-      {"full_attention", false}, {"attention", false}, {"sliding_attention", true}};
+std::vector<int64_t> DecoderConfig::layers_of_type(
+    const JsonObject& json, const std::string& type,
+    const std::function<bool(int64_t layer)>& by_default) const {
+  const std::map<std::string, bool> is_of_type = {
+      {"full_attention", false}, {"attention", false}, {type, true}};
   const std::string key = "layer_types";
   const std::vector<std::string> types = json.texts(key);
   if (json.has(key) && types.size() != layers.size()) {
     json.reject(key, fmt::format("has {} entries, but num_hidden_layers is {}", types.size(),
                                  layers.size()));
   }
+  std::vector<int64_t> found;
   for (int64_t i = 0; i < std::ssize(layers); ++i) {
-    if (!(types.empty() ? slides(i) : json.choice(key, types[i], "layer type", kSlides))) continue;
+    if (types.empty() ? by_default(i) : json.choice(key, types[i], "layer type", is_of_type))
+      found.push_back(i);
+  }
+  return found;
+}
+
+void DecoderConfig::read_layer_types(const JsonObject& json, int64_t window,
+                                     const std::function<bool(int64_t layer)>& slides) {
+  for (const int64_t i : layers_of_type(json, "sliding_attention", slides)) {
     if (window == 0)
       json.reject("sliding_window", fmt::format("is null or off, but layer {} slides", i));
     layers[i].window = window;
   }
+}
+
+void DecoderConfig::read_sparse_layers(const JsonObject& json) {
+  experts.in_layers = ExpertsConfig::InLayers::some;
+  const int64_t step = json.integer("decoder_sparse_step", 1, kMaxConfigLayers, 1);
+  const auto dense =
+      json.has("mlp_only_layers") ? json.sizes("mlp_only_layers") : std::vector<int64_t>{};
+  for (int64_t i = 0; i < std::ssize(layers); ++i)
+    layers[i].experts = (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
 }
 
 void DecoderConfig::read_expert_counts(const JsonObject& json, const std::string& top_k_key,

@@ -10,9 +10,12 @@
 namespace plumbline {
 
 std::vector<std::string> model_axes() {
-  return {"family",       "heads",  "kv_heads", "head_dim", "hidden",
-          "intermediate", "window", "experts",  "top_k",    "expert_intermediate",
-          "k_is_v"};
+  std::vector<std::string> axes = {
+      "family",       "heads",  "kv_heads", "head_dim", "hidden",
+      "intermediate", "window", "experts",  "top_k",    "expert_intermediate",
+      "k_is_v"};
+  for (const auto& [axis, help] : family_axes()) axes.push_back(axis);
+  return axes;
 }
 
 std::vector<Geometry> DecoderConfig::layer_shapes() const {
@@ -28,6 +31,7 @@ std::vector<Geometry> DecoderConfig::layer_shapes() const {
                     {"top_k", experts.top_k},
                     {"expert_intermediate", experts.intermediate}});
     }
+    shape.insert(layer.sizes.begin(), layer.sizes.end());
     shapes.push_back(shape);
   }
   return shapes;
@@ -49,6 +53,7 @@ std::vector<std::vector<std::string>> DecoderConfig::layer_table() const {
                                              : fmt::format("K and V of layer {}", *layer.kv_layer));
     }
     if (layer.k_is_v && !layer.kv_layer) notes.emplace_back("V from K's projection");
+    for (const auto& [axis, size] : layer.sizes) notes.push_back(fmt::format("{} {}", axis, size));
     rows.push_back({std::to_string(rows.size() - 1), std::to_string(layer.kv_heads),
                     std::to_string(layer.head_dim),
                     layer.window > 0 ? std::to_string(layer.window) : "full",
@@ -71,7 +76,8 @@ nlohmann::ordered_json DecoderConfig::json() const {
                               {"top_k", layer.experts ? experts.top_k : 0},
                               {"kv_layer", layer.kv_layer ? Json(*layer.kv_layer) : Json()},
                               {"rope_amplitude", layer.rope.amplitude()},
-                              {"inv_freq", layer.rope.inv_freq(layer.head_dim)}});
+                              {"inv_freq", layer.rope.inv_freq(layer.rotated_dim())}});
+    json["layers"].back().update(Json(layer.sizes));
   }
   return json;
 }

@@ -46,12 +46,24 @@ ValueId Modules::router_logits(const std::string& path, ValueId x) {
 ValueId Modules::experts(const std::string& path, ValueId x, ValueId logits,
                          const std::optional<std::string>& expert_scale) {
   const ExpertsConfig& block = config_.experts;
-  const ValueId choices = append({TopKParams{}, {{"logits", logits}}}, path + ".router_choices",
-                                 block.top_k, {"choices"});
+  std::vector<Binding> inputs = {{"logits", logits}};
+  if (!block.selection_bias.empty()) {
+    inputs.push_back(
+        {"selection_bias", weight(path + "." + block.selection_bias, {block.count}, DType::f32)});
+    value(inputs.back().value).unrounded = true;
+  }
+  const TopKParams choose{.sigmoid = block.sigmoid,
+                          .groups = std::max<int64_t>(layer().size("expert_groups"), 1),
+                          .top_groups = std::max<int64_t>(layer().size("top_groups"), 1)};
+  const ValueId choices =
+      append({choose, inputs}, path + ".router_choices", block.top_k, {"choices"});
   value(choices).dtype = DType::i32;
 
-  Node route{RouteWeightsParams{.renormalise = block.renormalise},
-             {{"logits", logits}, {"choices", choices}}};
+  Node route{RouteWeightsParams{.renormalise = block.renormalise,
+                                .sigmoid = block.sigmoid,
+                                .factor = static_cast<float>(block.factor)},
+             inputs};
+  route.inputs.push_back({"choices", choices});
   if (expert_scale) route.inputs.push_back({"expert_scales", weight(*expert_scale, {block.count})});
   const ValueId weights =
       append(std::move(route), path + ".router_weights", block.top_k, {"weights"});

@@ -16,7 +16,15 @@ struct GgufLayout {
   std::map<std::string, std::string> names;
   // Each head's rows of Q and K have the two of a RoPE pair side by side.
   bool interleaved = false;
+
+  bool interleaves(const std::string& tensor) const {
+    return interleaved && (tensor.find(".self_attn.q_proj.") != std::string::npos ||
+                           tensor.find(".self_attn.k_proj.") != std::string::npos);
+  }
 };
+
+std::map<std::string, std::string> shared_gguf_names();
+std::string name_in_gguf(const GgufLayout& layout, const std::string& name);
 
 // Its getters take a key without the architecture before it, and throw InputError naming that.
 class GgufDecoder {

@@ -7,6 +7,24 @@
 
 namespace plumbline {
 
+std::map<std::string, std::string> shared_gguf_names() {
+  return {{kEmbedding, "token_embd"},
+          {kLastNorm, "output_norm"},
+          {kHead, "output"},
+          {"input_layernorm", "attn_norm"},
+          {"self_attn.q_proj", "attn_q"},
+          {"self_attn.k_proj", "attn_k"},
+          {"self_attn.v_proj", "attn_v"},
+          {"self_attn.o_proj", "attn_output"},
+          {"self_attn.q_norm", "attn_q_norm"},
+          {"self_attn.k_norm", "attn_k_norm"},
+          {"post_attention_layernorm", "ffn_norm"},
+          {"mlp.gate_proj", "ffn_gate"},
+          {"mlp.up_proj", "ffn_up"},
+          {"mlp.down_proj", "ffn_down"},
+          {"mlp.gate", "ffn_gate_inp"}};
+}
+
 GgufDecoder::GgufDecoder(const Gguf& file)
     : file_(file),
       settings_(file.settings()),
@@ -35,21 +53,7 @@ GgufDecoder::GgufDecoder(const Gguf& file)
           {"rope_parameters", rope_parameters()}};
   if (has("feed_forward_length")) keys["intermediate_size"] = by_layer("feed_forward_length")[0];
   if (has("context_length")) keys["max_position_embeddings"] = integer("context_length");
-  layout.names = {{kEmbedding, "token_embd"},
-                  {kLastNorm, "output_norm"},
-                  {kHead, "output"},
-                  {"input_layernorm", "attn_norm"},
-                  {"self_attn.q_proj", "attn_q"},
-                  {"self_attn.k_proj", "attn_k"},
-                  {"self_attn.v_proj", "attn_v"},
-                  {"self_attn.o_proj", "attn_output"},
-                  {"self_attn.q_norm", "attn_q_norm"},
-                  {"self_attn.k_norm", "attn_k_norm"},
-                  {"post_attention_layernorm", "ffn_norm"},
-                  {"mlp.gate_proj", "ffn_gate"},
-                  {"mlp.up_proj", "ffn_up"},
-                  {"mlp.down_proj", "ffn_down"},
-                  {"mlp.gate", "ffn_gate_inp"}};
+  layout.names = shared_gguf_names();
 }
 
 int64_t GgufDecoder::integer(const std::string& key, std::optional<int64_t> fallback) const {

@@ -6,16 +6,6 @@
 namespace plumbline {
 namespace {
 
-std::string name_in_gguf(const GgufLayout& layout, const std::string& name) {
-  const std::optional<LayerPath> path = layer_path(name);
-  const std::string own = path && !path->rest.empty() ? path->rest.substr(1) : name;
-  const std::string block = path ? fmt::format("blk.{}.", path->layer) : "";
-  if (layout.names.contains(own)) return block + layout.names.at(own);
-  const size_t dot = std::min(own.rfind('.'), own.size());
-  const auto module = layout.names.find(own.substr(0, dot));
-  return block + (module != layout.names.end() ? module->second + own.substr(dot) : own);
-}
-
 // A bias is taken as a column.
 Weight every_other_row(Weight weight, int64_t first, int64_t count) {
   if (weight.codes.rank == 1) weight.codes = weight.codes.split(0, weight.codes.width());
@@ -52,6 +42,16 @@ std::vector<Weight> expert_pieces(const StoredWeights& files, const Value& weigh
 
 }  // namespace
 
+std::string name_in_gguf(const GgufLayout& layout, const std::string& name) {
+  const std::optional<LayerPath> path = layer_path(name);
+  const std::string own = path && !path->rest.empty() ? path->rest.substr(1) : name;
+  const std::string block = path ? fmt::format("blk.{}.", path->layer) : "";
+  if (layout.names.contains(own)) return block + layout.names.at(own);
+  const size_t dot = std::min(own.rfind('.'), own.size());
+  const auto module = layout.names.find(own.substr(0, dot));
+  return block + (module != layout.names.end() ? module->second + own.substr(dot) : own);
+}
+
 void locate_in_gguf(const std::shared_ptr<const GgufLayout>& layout, StoredWeights& files) {
   files.stored_name = [layout](const std::string& name) {
     std::string own = name;
@@ -72,9 +72,7 @@ std::vector<Weight> pieces_in_gguf(const DecoderConfig& config, const StoredWeig
   if (!path) return {};
   if (path->rest.find(".experts.") != std::string::npos)
     return expert_pieces(files, weight, path->own);
-  const bool rotated =
-      path->rest.starts_with(".self_attn.q_proj.") || path->rest.starts_with(".self_attn.k_proj.");
-  if (!rotated || !config.gguf->interleaved) return {};
+  if (!config.gguf->interleaves(weight.name)) return {};
   return heads_in_halves(files.weight(weight.name, weight.shape), weight.shape[0],
                          config.layers[path->layer].head_dim);
 }

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
 #include "harness/io/tensor_names.h"
 
@@ -44,24 +44,30 @@ ValueId Modules::embedding(const std::string& path, int64_t vocab, int64_t featu
   return scale(path, rows, {.factor = static_cast<float>(factor)});
 }
 
-ValueId Modules::norm(const std::string& path, ValueId x, int64_t heads, ValueId weight,
-                      double offset) {
-  return append({RmsNormParams{.eps = static_cast<float>(config_.norm_eps),
-                               .weight_offset = static_cast<float>(offset)},
-                 {{"x", x, heads}, {"weight", weight}}},
-                path, features(x), {"out", 0, heads});
+ValueId Modules::norm(const std::string& path, const Binding& x, ValueId weight, double offset,
+                      double eps) {
+  return append(
+      {RmsNormParams{.eps = static_cast<float>(eps), .weight_offset = static_cast<float>(offset)},
+       {x.as("x"), {"weight", weight}}},
+      path, graph_.features(x), {"out", 0, x.heads});
+}
+
+ValueId Modules::rms_norm_of(const std::string& path, const Binding& x, std::optional<double> eps) {
+  const int64_t width = graph_.features(x) / std::max<int64_t>(x.heads, 1);
+  return norm(path, x, weight(path + ".weight", {width}), config_.norm_offset,
+              eps.value_or(config_.norm_eps));
 }
 
 ValueId Modules::rms_norm(const std::string& path, ValueId x, int64_t heads) {
-  const int64_t width = features(x) / std::max<int64_t>(heads, 1);
-  return norm(path, x, heads, weight(path + ".weight", {width}), config_.norm_offset);
+  return rms_norm_of(path, {"x", x, heads});
 }
 
-ValueId Modules::weightless_norm(const std::string& path, ValueId x, int64_t heads) {
+ValueId Modules::weightless_norm(const std::string& path, ValueId x, int64_t heads,
+                                 std::optional<double> eps) {
   const int64_t width = features(x) / std::max<int64_t>(heads, 1);
   const ValueId ones = shared(
       {fmt::format("ones.{}", width), ValueKind::constant, {width}, std::vector<float>(width, 1)});
-  return norm(path, x, heads, ones, 0);
+  return norm(path, {"x", x, heads}, ones, 0, eps.value_or(config_.norm_eps));
 }
 
 ValueId Modules::linear(const std::string& path, ValueId x, int64_t out_features, bool bias) {
@@ -83,68 +89,34 @@ ValueId Modules::add(const std::string& name, ValueId residual, ValueId branch) 
 }
 
 ValueId Modules::inner_add(const std::string& name, ValueId residual, ValueId branch) {
-  const ValueId sum = add(name, residual, branch);
-  value(sum).recordable = false;
-  return sum;
+  return unrecorded(add(name, residual, branch));
 }
 
-ValueId Modules::rope(const std::string& name, ValueId x, int64_t heads) {
-  const LayerConfig& own = layer();
-  const auto first_alike = std::ranges::find_if(config_.layers, [&](const LayerConfig& other) {
-    return other.rope == own.rope && other.head_dim == own.head_dim;
-  });
-  const ValueId positions = shared({"position_ids", ValueKind::positions});
-  const ValueId inv_freq =
-      shared({.name = fmt::format("inv_freq.{}", first_alike - config_.layers.begin()),
-              .kind = ValueKind::constant,
-              .shape = {own.head_dim / 2},
-              .constant = own.rope.inv_freq(own.head_dim),
-              .dtype = DType::f32});
-  return append(
-      {.op = RopeParams{.amplitude = static_cast<float>(own.rope.amplitude())},
-       .inputs = {{"q", x, heads, true}, {"positions", positions, 0, true}, {"inv_freq", inv_freq}},
-       .origin = own.rope},
-      name, features(x), {"q_out", 0, heads, true});
+ValueId Modules::pick(const std::string& name, std::vector<Binding> inputs,
+                      const std::vector<int64_t>& channels) {
+  inputs.push_back({"channels", graph_.add({.name = name + ".channels",
+                                            .kind = ValueKind::constant,
+                                            .shape = {std::ssize(channels)},
+                                            .constant = {channels.begin(), channels.end()},
+                                            .dtype = DType::i32})});
+  return unrecorded(append({PickChannelsParams{}, std::move(inputs)}, name, std::ssize(channels)));
 }
 
-// Like steps of Q, K and V stand together, so that lowering can fuse them.
-ValueId Modules::attention(const std::string& path, ValueId x) {
-  const LayerConfig& own = layer();
-  const int64_t heads = config_.heads;
-  const int64_t kv_heads = own.kv_heads;
-  const int64_t dim = own.head_dim;
-  const bool has_kv = !own.kv_layer;
-  const AttentionConfig& block = config_.attention;
-
-  ValueId q = linear(path + ".q_proj", x, heads * dim, block.qkv_bias);
-  auto [k, v] = has_kv ? std::pair<ValueId, ValueId>{} : kv_.at(*own.kv_layer);
-  if (has_kv) {
-    k = linear(path + ".k_proj", x, kv_heads * dim, block.qkv_bias);
-    v = own.k_is_v ? k : linear(path + ".v_proj", x, kv_heads * dim, block.qkv_bias);
-  }
-  if (block.qk_norm) q = rms_norm(path + ".q_norm", q, heads);
-  if (has_kv && block.qk_norm) k = rms_norm(path + ".k_norm", k, kv_heads);
-  if (has_kv && block.v_norm) v = weightless_norm(path + ".v_norm", v, kv_heads);
-  q = rope(path + ".q_rope", q, heads);
-  if (has_kv) {
-    k = rope(path + ".k_rope", k, kv_heads);
-    offer_kv(layer_, k, v);
-  }
-
-  Node sdpa{
-      .op = AttentionParams{.scale = static_cast<float>(block.scale.value_or(1 / std::sqrt(dim))),
-                            .softcap = static_cast<float>(block.softcap),
-                            .window = own.window,
-                            .causal = true},
-      .inputs = {{"q", q, heads, true}, {"k", k, kv_heads, true}, {"v", v, kv_heads, true}},
-      .kv_layer = own.kv_layer};
-  if (block.sinks) sdpa.inputs.push_back({"sinks", weight(path + ".sinks", {heads}, DType::f32)});
-  const ValueId mixed = append(sdpa, path + ".sdpa", heads * dim, {"out", 0, heads, true});
-  return linear(path + ".o_proj", mixed, features(x), block.output_bias);
+ValueId Modules::copy(const std::string& name, ValueId x, const std::optional<Value>& flags) {
+  std::vector<Binding> inputs = {{"x", x}};
+  if (flags) inputs.push_back({"keep", shared(*flags)});
+  std::vector<int64_t> channels(features(x));
+  std::iota(channels.begin(), channels.end(), 0);
+  return pick(name, std::move(inputs), channels);
 }
 
-ValueId Modules::mlp(const std::string& path, ValueId x) {
-  const int64_t inner = layer().intermediate;
+ValueId Modules::sigmoid_gate(const std::string& name, ValueId x, const Binding& gate) {
+  return append({OutputGateParams{.sigmoid = true}, {{"x", x, gate.heads}, gate.as("gate")}}, name,
+                features(x), {"out", 0, gate.heads});
+}
+
+ValueId Modules::mlp(const std::string& path, ValueId x, int64_t inner) {
+  if (inner == 0) inner = layer().intermediate;
   const ValueId gate = linear(path + ".gate_proj", x, inner, config_.mlp_bias);
   const ValueId up = linear(path + ".up_proj", x, inner, config_.mlp_bias);
   const ValueId gated = append(

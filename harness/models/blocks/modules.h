@@ -26,7 +26,10 @@ class Modules {
   ValueId embedding(const std::string& path, int64_t vocab, int64_t features, double factor = 1);
   // With `heads`, each head alone.
   ValueId rms_norm(const std::string& path, ValueId x, int64_t heads = 0);
-  ValueId weightless_norm(const std::string& path, ValueId x, int64_t heads = 0);
+  // Of the part that the binding takes.
+  ValueId rms_norm_of(const std::string& path, const Binding& x, std::optional<double> eps = {});
+  ValueId weightless_norm(const std::string& path, ValueId x, int64_t heads = 0,
+                          std::optional<double> eps = {});
   ValueId linear(const std::string& path, ValueId x, int64_t features, bool bias = false);
   ValueId scale(const std::string& name, ValueId x, const ScaleParams& params,
                 std::optional<ValueId> weight = {});
@@ -34,7 +37,22 @@ class Modules {
   // A sum inside a layer, which no module returns and so no dump records.
   ValueId inner_add(const std::string& name, ValueId residual, ValueId branch);
   ValueId attention(const std::string& path, ValueId x);
-  ValueId mlp(const std::string& path, ValueId x);
+  // `inner` channels wide, or as wide as the layer says.
+  ValueId mlp(const std::string& path, ValueId x, int64_t inner = 0);
+  // Of the heads, or the part of each, that the binding takes.
+  ValueId rope(const std::string& name, Binding x);
+  // The given channels of its inputs, end to end. No dump records it.
+  ValueId pick(const std::string& name, std::vector<Binding> inputs,
+               const std::vector<int64_t>& channels);
+  // All the channels in their order, with zeros for the tokens that these flags leave out.
+  ValueId copy(const std::string& name, ValueId x, const std::optional<Value>& flags = {});
+  // Gives a tensor that no dump records.
+  ValueId unrecorded(ValueId id) {
+    value(id).recordable = false;
+    return id;
+  }
+  // Each head of x times the sigmoid of its gate.
+  ValueId sigmoid_gate(const std::string& name, ValueId x, const Binding& gate);
   // The router's projection, whose output is the tensor `router_logits` under `path`.
   ValueId router_logits(const std::string& path, ValueId x);
   // Routes each row of x by its logits, and returns the weighted sum of the chosen experts. Under
@@ -53,16 +71,18 @@ class Modules {
   ValueId weight(const std::string& name, std::vector<int64_t> shape,
                  std::optional<DType> dtype = {});
   ValueId append(Node node, const std::string& name, int64_t features, Binding output = {"out"});
+  // Adds the value, unless the graph has one of its name.
+  ValueId shared(Value value);
+  void enter_layer(int index) { layer_ = index; }
   Value& value(ValueId id) { return graph_.values[id]; }
   int64_t features(ValueId id) const { return graph_.values[id].features(); }
 
  private:
-  ValueId norm(const std::string& path, ValueId x, int64_t heads, ValueId weight, double offset);
-  ValueId rope(const std::string& name, ValueId x, int64_t heads);
+  ValueId norm(const std::string& path, const Binding& x, ValueId weight, double offset,
+               double eps);
   void add_expert_matrices(Node& node, const std::string& name,
                            const std::array<std::string_view, 3>& operands, int64_t rows,
                            int64_t depth);
-  ValueId shared(Value value);
 
   const DecoderConfig& config_;
   Graph graph_;

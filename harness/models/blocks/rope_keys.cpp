@@ -1,5 +1,7 @@
 // The RoPE keys of config.json.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -23,26 +25,37 @@ void read_yarn(const JsonObject& json, RopeSettings& rope) {
   }
 }
 
+void read_longrope(const JsonObject& json, RopeSettings& rope) {
+  for (const auto& [key, table] :
+       {std::pair{"short_factor", &rope.divisors}, {"long_factor", &rope.long_divisors}}) {
+    for (const double factor : json.numbers(key)) {
+      if (factor < 1e-30 || factor > 1e30) json.reject(key, "each must be from 1e-30 to 1e30");
+      table->push_back(static_cast<float>(factor));
+    }
+  }
+  if (rope.long_divisors.size() != rope.divisors.size())
+    json.reject("long_factor", "must be as long as short_factor");
+  if (json.has("attention_factor"))
+    rope.attention_factor = positive_number(json, "attention_factor");
+}
+
 RopeScaling read_rope_type(const JsonObject& json) {
   static const std::map<std::string, RopeScaling> kScalings = {
       {"default", RopeScaling::none},
       {"linear", RopeScaling::linear},
       {"llama3", RopeScaling::llama3},
       {"yarn", RopeScaling::yarn},
-      {"proportional", RopeScaling::proportional}};
+      {"proportional", RopeScaling::proportional},
+      {"dynamic", RopeScaling::dynamic},
+      {"longrope", RopeScaling::longrope}};
   const std::string key = json.has("rope_type") ? "rope_type" : "type";
-  const std::string type = json.text(key, "default");
-  if (type == "dynamic" || type == "longrope") {
-    json.reject(key,
-                "'" + type + "' RoPE, whose frequencies change with the length, is not supported");
-  }
-  return json.choice(key, type, "RoPE type", kScalings);
+  return json.choice(key, json.text(key, "default"), "RoPE type", kScalings);
 }
 
 }  // namespace
 
 RopeSettings read_rope_parameters(const JsonObject& json, const JsonObject& top,
-                                  double default_theta, double default_length) {
+                                  double default_theta, double default_length, bool may_be_narrow) {
   RopeSettings rope{.theta = json.number("rope_theta", default_theta),
                     .scaling = read_rope_type(json)};
   if (rope.theta <= 1)
@@ -51,7 +64,7 @@ RopeSettings read_rope_parameters(const JsonObject& json, const JsonObject& top,
 
   const std::string partial = "partial_rotary_factor";  // the default type ignores it
   const JsonObject& holder = json.has(partial) ? json : top;
-  rope.rotated_share = holder.number(partial, 1);
+  if (!may_be_narrow) rope.rotated_share = holder.number(partial, 1);
   if (rope.scaling == RopeScaling::proportional) {
     if (rope.rotated_share < 0 || rope.rotated_share > 1)
       holder.reject(partial, "must be from 0 to 1");
@@ -59,14 +72,15 @@ RopeSettings read_rope_parameters(const JsonObject& json, const JsonObject& top,
     return rope;
   }
   if (rope.rotated_share != 1) {
-    holder.reject(partial, "rotating only part of a head is supported for proportional RoPE alone");
+    holder.reject(partial, "this family rotates only part of a head with proportional RoPE alone");
   }
   const double length = positive_number(top, "max_position_embeddings", default_length);
   const std::string original = "original_max_position_embeddings";
   rope.original_length = positive_number(top.has(original) ? top : json, original, length);
-  if (rope.scaling == RopeScaling::yarn) {
+  if (rope.scaling == RopeScaling::dynamic) rope.original_length = length;
+  if (rope.scaling == RopeScaling::yarn || rope.scaling == RopeScaling::longrope) {
     rope.factor = positive_number(json, "factor", length / rope.original_length);
-    read_yarn(json, rope);
+    (rope.scaling == RopeScaling::yarn ? read_yarn : read_longrope)(json, rope);
     return rope;
   }
   rope.factor = positive_number(json, "factor");
@@ -82,15 +96,31 @@ RopeSettings read_rope_parameters(const JsonObject& json, const JsonObject& top,
 
 // transformers 4 has rope_theta and rope_scaling; 5 has rope_parameters, with theta inside. Where
 // both are there, a rope_scaling that is not empty replaces the other whole.
-void DecoderConfig::read_rope(const JsonObject& top, double default_theta, double default_length) {
+JsonObject rope_parameters(const JsonObject& top) {
   const bool old_spelling = !top.object("rope_scaling").keys().empty();
-  const JsonObject json = top.object(old_spelling ? "rope_scaling" : "rope_parameters");
+  return top.object(old_spelling ? "rope_scaling" : "rope_parameters");
+}
+
+void DecoderConfig::read_rope(const JsonObject& top, double default_theta, double default_length,
+                              std::optional<double> default_share) {
+  const JsonObject json = rope_parameters(top);
   for (const char* type : {"full_attention", "sliding_attention"}) {
     if (json.has(type)) json.reject(type, "this family has one RoPE for all its layers");
   }
-  const RopeSettings rope =
-      read_rope_parameters(json, top, top.number("rope_theta", default_theta), default_length);
-  for (LayerConfig& layer : layers) layer.rope = rope;
+  const RopeSettings rope = read_rope_parameters(json, top, top.number("rope_theta", default_theta),
+                                                 default_length, default_share.has_value());
+  for (LayerConfig& layer : layers) {
+    layer.rope = rope;
+    if (!default_share) continue;
+    const std::string key = "partial_rotary_factor";
+    const JsonObject& holder = json.has(key) ? json : top;
+    const double dim =
+        std::floor(holder.number(key, default_share) * static_cast<double>(layer.head_dim));
+    if (dim < 2 || dim > static_cast<double>(layer.head_dim) || std::fmod(dim, 2) != 0)
+      holder.reject(key, fmt::format("must leave an even number of a head's {} channels, not {}",
+                                     layer.head_dim, dim));
+    layer.sizes["rope_dim"] = static_cast<int64_t>(dim);
+  }
 }
 
 }  // namespace plumbline

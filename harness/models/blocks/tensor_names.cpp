@@ -56,13 +56,15 @@ size_t place_in_model(const std::string& name) {
 
 bool is_model_tensor(const std::string& name) {
   return name == kHead || name == kEmbedding || name == kLastNorm ||
-         (layer_path(name) && name.find('/') == std::string::npos);
+         (layer_path(name) && place_in_model(name) != SIZE_MAX);
 }
 
 bool is_given_input(const std::string& name) { return name == kGivenEmbeddings; }
 bool is_model_input(const std::string& name) { return name == kEmbedding || is_given_input(name); }
 
 std::string text_model_name(const std::string& name) {
+  constexpr std::string_view kUnderPeft = "base_model.model.";
+  if (name.starts_with(kUnderPeft)) return text_model_name(name.substr(kUnderPeft.size()));
   for (const std::string_view prefix : {"model.language_model.", "language_model.model."}) {
     if (name.starts_with(prefix)) return "model." + name.substr(prefix.size());
   }

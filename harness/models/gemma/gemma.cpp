@@ -13,12 +13,12 @@ namespace {
 struct EarlyGemma : Gemma {
   EarlyGemma(const JsonObject& json, int64_t default_vocab, int64_t full_every)
       : Gemma(json, 26, default_vocab) {
-    if (json.flag("use_bidirectional_attention", false))
-      json.reject("use_bidirectional_attention", "only causal models are supported");
+    const bool bidirectional = json.flag("use_bidirectional_attention", false);
+    if (bidirectional) attention.bidirectional_key = "use_bidirectional_attention";
     read_attention_bias(json, false);
     norm_offset = 1;
     attention.scale = 1 / std::sqrt(positive_number(json, "query_pre_attn_scalar", 256));
-    read_layer_types(json, read_window(json, 4096),
+    read_layer_types(json, read_window(json, 4096) / (bidirectional ? 2 : 1),
                      [=](int64_t i) { return (i + 1) % full_every != 0; });
   }
 };

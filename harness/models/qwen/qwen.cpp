@@ -50,19 +50,12 @@ struct Qwen3Moe : DecoderConfig {
     read_rope(json, 10000, 32768);
     read_attention_bias(json, false);
     attention.qk_norm = true;
-    experts.in_layers = ExpertsConfig::InLayers::some;
     read_expert_counts(json, "num_experts_per_tok", 128, 8);
     experts.intermediate = json.integer("moe_intermediate_size", 1, kMaxConfigWidth, 768);
     experts.renormalise = json.flag("norm_topk_prob", false);
 
-    const int64_t step = json.integer("decoder_sparse_step", 1, kMaxConfigLayers, 1);
-    const auto dense =
-        json.has("mlp_only_layers") ? json.sizes("mlp_only_layers") : std::vector<int64_t>{};
-    const int64_t window = read_qwen_window(json);
-    for (int64_t i = 0; i < std::ssize(layers); ++i) {
-      layers[i].window = window;
-      layers[i].experts = (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
-    }
+    read_sparse_layers(json);
+    for (LayerConfig& layer : layers) layer.window = read_qwen_window(json);
   }
 };
 

@@ -1,3 +1,4 @@
+#include "harness/ops/add/control_vectors.h"
 #include "harness/ops/op_kit.h"
 
 namespace plumbline {
@@ -20,7 +21,39 @@ constexpr CaseGroup kAddCases{.edges = R"(
                               .sizes = kRowSizes,
                               .large = "66563 8 plain random"};
 
+void try_vector_causes(Suspect& suspect, const ControlVectors& origin) {
+  const auto& vectors = *origin.by_layer;
+  const reference::Format format = reference::Format::of(suspect.evidence().dtype());
+  const auto adding = [&](const std::vector<float>& vector, double factor) -> Mutation {
+    const reference::Row row = Eigen::Map<const Eigen::ArrayXf>(vector.data(), std::ssize(vector))
+                                   .cast<double>()
+                                   .unaryExpr([&](double x) { return format.nearest(factor * x); });
+    return [=](Edit& edit) {
+      rewrite_token_rows(edit, "b", [&](reference::Matrix& rows) { rows.rowwise() = row; });
+    };
+  };
+  for (int layer = 0; layer < std::ssize(vectors); ++layer) {
+    if (layer == origin.layer ||
+        std::ranges::count(vectors[layer], 0.0F) == std::ssize(vectors[layer]))
+      continue;
+    suspect.consider(
+        "vector_layer",
+        fmt::format("the control vector of layer {} added to layer {}", layer, origin.layer),
+        adding(vectors[layer], 1));
+  }
+  suspect.consider("vector_ignored",
+                   "a layer without its control vector, which may have gone to a later one",
+                   with_zeros_for("b"));
+  suspect.consider("vector_strength", "a control vector subtracted",
+                   adding(vectors[origin.layer], -1));
+  suspect.fit("vector_strength", "a control vector {} times as strong", {.low = 1e-3, .high = 1e3},
+              [&](Edit& edit, double factor) { adding(vectors[origin.layer], factor)(edit); });
+}
+
 void try_add_causes(Suspect& suspect, const AddParams&) {
+  if (const auto* vectors = std::any_cast<ControlVectors>(&suspect.origin))
+    return try_vector_causes(suspect, *vectors);
+  if (suspect.origin.has_value()) return;  // an adapter's sum, whose scale has its causes
   suspect.consider("residual_dropped", "the block's output without the residual",
                    with_zeros_for("a"));
   suspect.consider("branch_dropped", "the residual without the block's output",
@@ -44,7 +77,10 @@ OpModule make_module<AddParams>() {
                          .fill = fill_add,
                          .groups = {kAddCases}}},
           .flops = [](const AddParams& op) { return element_count(op.out); },
-          .causes = {{"branch_dropped", "The residual without the block's output"}},
+          .causes = {{"branch_dropped", "The residual without the block's output"},
+                     {"vector_layer", "A control vector on the wrong layer"},
+                     {"vector_ignored", "A control vector left out"},
+                     {"vector_strength", "A control vector with another strength"}},
           .shared_causes = "residual_dropped term_factor",
           .try_causes = try_add_causes,
           .plugin_feature =

@@ -68,10 +68,11 @@ void cache_scales(Suspect& suspect, const AttentionParams& op) {
 }
 
 void other_keys_and_values(Suspect& suspect, const AttentionParams& op) {
-  suspect.consider("wrong_input", "K and V swapped", [](Edit& edit) {
-    std::swap(attention_of(edit).k, attention_of(edit).v);
-    std::swap(attention_of(edit).k_scales, attention_of(edit).v_scales);
-  });
+  if (op.k.width() == op.v.width())
+    suspect.consider("wrong_input", "K and V swapped", [](Edit& edit) {
+      std::swap(attention_of(edit).k, attention_of(edit).v);
+      std::swap(attention_of(edit).k_scales, attention_of(edit).v_scales);
+    });
   if (op.page_table || op.q.shape[0] == 1) return;
   suspect.consider("wrong_input", "every sequence reading the first one's K and V", [](Edit& edit) {
     AttentionParams& wrong = attention_of(edit);

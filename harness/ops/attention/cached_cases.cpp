@@ -44,9 +44,9 @@ Op cached_attention_layout(const Case& c) {
 
 // With room for fp32 keys and values, [B, S, Hkv, D].
 AttentionParams with_blank_cache(AttentionParams op, HostTensors& storage) {
-  const std::vector<int64_t> shape = {op.q.shape[0], op.slots(), op.k.shape[2], op.k.width()};
-  op.k = storage.allocate(DType::f32, shape);
-  op.v = storage.allocate(DType::f32, shape);
+  const int64_t slots = op.slots();
+  for (TensorView* cache : {&op.k, &op.v})
+    *cache = storage.allocate(DType::f32, {op.q.shape[0], slots, cache->shape[2], cache->width()});
   op.page_table = op.k_scales = op.v_scales = {};
   return op;
 }
@@ -236,20 +236,20 @@ double cached_reference_bytes(const AttentionParams& op) {
 }  // namespace
 
 WorkloadSpec cached_attention_workload() {
-  return {
-      .name = "cached_attention",
-      .axes = cache_axes({"batch", "heads", "kv_heads", "head_dim", "q_len", "kv_len"},
-                         {"noncausal", "vanilla", "ragged", "ragged_queries", "left_padded",
-                          "in_cache", "window", "ring", "shared_pages", "softcap", "bool_mask",
-                          "additive_mask", "lse", "sinks", "strided", "rotated", "fixed_scales"},
-                         attention_probe_names()),
-      .layout = cached_attention_layout,
-      .fill = fill_cached_attention,
-      .varied = {"q"},
-      .groups = {kCachedCases},
-      .specimens = cached_attention_specimens,
-      .reference_bytes = cached_reference_bytes,
-      .cache_error = cache_error};
+  return {.name = "cached_attention",
+          .axes = cache_axes(
+              {"batch", "heads", "kv_heads", "head_dim", "q_len", "kv_len"},
+              {"noncausal", "vanilla", "ragged", "ragged_queries", "left_padded", "in_cache",
+               "window", "ring", "shared_pages", "softcap", "bool_mask", "additive_mask", "lse",
+               "sinks", "strided", "rotated", "fixed_scales", "alibi"},
+              attention_probe_names()),
+          .layout = cached_attention_layout,
+          .fill = fill_cached_attention,
+          .varied = {"q"},
+          .groups = {kCachedCases},
+          .specimens = cached_attention_specimens,
+          .reference_bytes = cached_reference_bytes,
+          .cache_error = cache_error};
 }
 
 AttentionParams with_plain_cache(AttentionParams op, HostTensors& storage) {

@@ -17,13 +17,14 @@ Op attention_layout(const Case& c) {
   const int64_t tokens = c.number("q_len");
   const int64_t keys = c.number("kv_len");
   const int64_t slots = keys + (c.has_variant("in_cache") ? kSpareSlots : 0);
+  const int64_t value_dim = c.has("value_dim") ? c.number("value_dim") : dim;
   if (tokens > keys && !c.has_variant("noncausal")) {
     throw InputError(fmt::format("q_len ({}) exceeds kv_len ({}), which counts the new tokens too",
                                  tokens, keys));
   }
 
   AttentionParams op{.q = case_tensor(c, {batch, tokens, heads, dim}, 16),
-                     .out = case_tensor(c, {batch, tokens, heads, dim}),
+                     .out = case_tensor(c, {batch, tokens, heads, value_dim}),
                      .scale = 1 / std::sqrt(static_cast<float>(dim)),
                      .softcap = c.has_variant("softcap") ? 30.0F : 0.0F,
                      .window = c.has_variant("window") ? std::max<int64_t>(4, keys / 4) : 0,
@@ -31,9 +32,10 @@ Op attention_layout(const Case& c) {
                      .vanilla = c.has_variant("vanilla")};
   if (c.has_variant("strided")) {
     op.k = case_tensor(c, {batch, slots, c.number("kv_heads"), dim}, 8);
-    op.v = case_tensor(c, {batch, slots, c.number("kv_heads"), dim}, 24);
+    op.v = case_tensor(c, {batch, slots, c.number("kv_heads"), value_dim}, 24);
   } else {
-    op.k = op.v = case_tensor(c, {batch, c.number("kv_heads"), slots, dim}).transposed(1, 2);
+    op.k = case_tensor(c, {batch, c.number("kv_heads"), slots, dim}).transposed(1, 2);
+    op.v = case_tensor(c, {batch, c.number("kv_heads"), slots, value_dim}).transposed(1, 2);
   }
   if (c.has_variant("far_apart")) op.k.strides[0] += int64_t{1} << 31;
 
@@ -42,6 +44,7 @@ Op attention_layout(const Case& c) {
   if (c.has_variant("left_padded")) op.kv_starts = per_sequence;
   if (c.has_variant("lse")) op.lse = TensorView::dense(nullptr, DType::f32, {batch, tokens, heads});
   if (c.has_variant("sinks")) op.sinks = TensorView::dense(nullptr, DType::f32, {heads});
+  if (c.has_variant("alibi")) op.alibi_slopes = TensorView::dense(nullptr, DType::f32, {heads});
   if (c.has_variant("bool_mask") && c.has_variant("additive_mask")) {
     throw InputError("variant has both bool_mask and additive_mask, but attention takes one mask");
   }
@@ -96,6 +99,9 @@ void fill_attention(const Case& c, const AttentionParams& op, Random& random) {
   fill_random(op.sinks, random, 2, [&](int64_t, std::span<float> sinks) {
     for (float& sink : sinks) sink += logit;
   });
+  for (int64_t head = 0, heads = op.alibi_slopes.elements(); head < heads; ++head)
+    reference::store(op.alibi_slopes, head,
+                     std::exp2(-8.0 * static_cast<double>(head + 1) / static_cast<double>(heads)));
   fill_attention_input(c.text("input"), op, random);
 }
 
@@ -120,6 +126,8 @@ constexpr CaseGroup kDecodeCases{
     2  4 2  64 1   40 far_apart random
     1  6 2  64 1  515 window needle
     1  4 2  64 1  200 softcap+lse+sinks sharp
+    2  6 2  64 1  300 alibi+ragged random needle
+    2  6 2 192 1 1100 ragged+lse value_dim=128 random needle
     1  4 1  64 1 2049 plain random needle ramp flat
     1  4 1 128 1 8195 plain needle ramp flat)",
     .sizes =
@@ -154,6 +162,8 @@ constexpr CaseGroup kPrefillCases{
     3  4 2  64  20  200 ragged+in_cache needle nan_unused
     2  6 2  64  40   40 left_padded random needle nan_unused
     2  4 2  64  17   40 far_apart random
+    1  3 3 192  70  100 plain value_dim=128 random needle
+    2  2 1  40  20   50 strided value_dim=72 random
     1  2 1  64  20 2049 plain ramp flat)",
     .sizes =
         "batch=2,3 heads/kv_heads=4/2,2/2,3/1 head_dim=64,32,96,128,192 "
@@ -181,6 +191,8 @@ constexpr CaseGroup kSdpaCases{.name = "sdpa", .edges = R"(
     2  4 2  64  35   70 noncausal+additive_mask+strided random
     2  3 1  72  10  300 noncausal+bool_mask+strided+ragged nan_unused
     2  4 2  64  18   18 left_padded+sinks+lse random
+    2  6 2  64  35   70 alibi+left_padded+lse random needle
+    1  3 3 128  70   90 alibi+noncausal+softcap+additive_mask random
     1  6 2  64  33   67 vanilla needle extreme_high extreme_low
     2  4 2  40  12   50 vanilla+window+softcap+lse+left_padded+in_cache sharp nan_unused
     2  4 2  64  12   50 vanilla+noncausal+additive_mask+sinks random
@@ -203,11 +215,17 @@ std::vector<std::string_view> attention_groups(const std::vector<Case>& suite) {
 }  // namespace
 
 WorkloadSpec attention_workload() {
+  const AxisSpec value_dim{.name = "value_dim",
+                           .help = "channels of a head of V; 0 for head_dim",
+                           .fallback = 0,
+                           .min = 0,
+                           .max = 1 << 10,
+                           .optional = true};
   return {.name = "attention",
           .axes = axes_of(
-              {"batch", "heads", "kv_heads", "head_dim", "q_len", "kv_len"},
+              {"batch", "heads", "kv_heads", "head_dim", "q_len", "kv_len", value_dim},
               {"noncausal", "vanilla", "ragged", "left_padded", "in_cache", "window", "softcap",
-               "bool_mask", "additive_mask", "lse", "sinks", "strided", "far_apart"},
+               "bool_mask", "additive_mask", "lse", "sinks", "strided", "far_apart", "alibi"},
               attention_probe_names()),
           .layout = attention_layout,
           .fill = fill_attention,

@@ -124,10 +124,22 @@ void fitted_head_map(Suspect& suspect, const AttentionParams& op) {
   }
 }
 
-void attention_scale(Suspect& suspect, const AttentionParams& op) {
-  suspect.fit("attention_scale",
-              fmt::format("attention with {{}} times the scale of {:.6g}", op.scale),
-              {.low = 1.0 / 64, .high = 64}, times_scale<AttentionParams>);
+void alibi_slopes(Suspect& suspect, const AttentionParams& op) {
+  if (!op.alibi_slopes) return;
+  const auto consider = [&](const char* detail,
+                            const std::function<void(reference::Matrix&)>& change) {
+    suspect.consider("alibi", detail,
+                     [&](Edit& edit) { rewrite_operand(edit, "alibi_slopes", change); });
+  };
+  suspect.consider("alibi", "attention without ALiBi", without({"alibi_slopes"}));
+  consider("ALiBi that is scaled with the scores",
+           [&](reference::Matrix& slopes) { slopes *= op.scale; });
+  consider("ALiBi that favours far keys", [](reference::Matrix& slopes) { slopes = -slopes; });
+  consider("ALiBi in base 2", [](reference::Matrix& slopes) { slopes *= std::numbers::ln2; });
+  consider("ALiBi with the slope of each KV head's number", [&](reference::Matrix& slopes) {
+    for (int64_t head = slopes.size(); head-- > 0;)
+      slopes(head) = slopes(head / (slopes.size() / op.k.shape[2]));
+  });
 }
 
 void sink_terms(Suspect& suspect, const AttentionParams& op) {
@@ -168,9 +180,16 @@ void lse_base(Suspect& suspect, const AttentionParams& /*op*/) {
 
 }  // namespace
 
+void try_attention_scale(Suspect& suspect, const AttentionParams& op) {
+  suspect.fit("attention_scale",
+              fmt::format("attention with {{}} times the scale of {:.6g}", op.scale),
+              {.low = 1.0 / 64, .high = 64}, times_scale<AttentionParams>);
+}
+
 void try_attention_causes(Suspect& suspect, const AttentionParams& op) {
-  for (const auto cause : {known_head_maps, fitted_head_map, try_key_causes, try_cache_causes,
-                           attention_scale, sink_terms, order_of_score_steps, lse_base}) {
+  for (const auto cause :
+       {known_head_maps, fitted_head_map, try_key_causes, try_cache_causes, try_attention_scale,
+        alibi_slopes, sink_terms, order_of_score_steps, lse_base}) {
     cause(suspect, op);
   }
   try_sum_cut_short(suspect, "q", "q.k");

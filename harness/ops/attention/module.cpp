@@ -2,9 +2,7 @@
 #include "reference/attention/rounded_cache.h"
 
 namespace plumbline {
-namespace {
 
-// Queries [first, end) of a causal prefill, on the cache as it stands after them.
 std::optional<Problem> attention_chunk(const AttentionParams& whole, int64_t first, int64_t end) {
   if (!whole.causal || whole.kv_starts || whole.q_lens) return std::nullopt;
   AttentionParams op = whole;
@@ -26,14 +24,16 @@ std::optional<Problem> attention_chunk(const AttentionParams& whole, int64_t fir
   return chunk;
 }
 
+namespace {
+
 Op last_attending_sequence(const AttentionParams& op) {
   return op.page_table ? last_sequence_of(op, {"k", "v", "k_scales", "v_scales"})
                        : last_sequence_of(op);
 }
 
 int64_t cache_bytes(const AttentionParams& op) {
-  return 2 * (op.k.elements() * size_of(op.k.dtype) +
-              std::min(op.k_scales.elements() * size_of(DType::f32), op.k_scales.span_bytes()));
+  return (op.k.elements() + op.v.elements()) * size_of(op.k.dtype) +
+         2 * std::min(op.k_scales.elements() * size_of(DType::f32), op.k_scales.span_bytes());
 }
 
 std::vector<Rounding> cache_fittings(Rounding declared) {
@@ -100,7 +100,7 @@ void count_attention_work(const AttentionParams& op, Work& work) {
     slots += std::max<int64_t>(0, reference::visible_keys(op, b, tokens - 1).end -
                                       reference::visible_keys(op, b, first).begin);
   }
-  work.flops = 4 * static_cast<double>(pairs) * static_cast<double>(heads * dim);
+  work.flops = 2 * static_cast<double>(pairs) * static_cast<double>(heads * (dim + op.v.width()));
   // A shared page counts once for each sequence that sees it.
   for (const TensorView& cached : {op.k, op.v, op.k_scales, op.v_scales}) {
     if (!cached || cached.strides[1] == 0) continue;
@@ -114,37 +114,42 @@ const NodeRules& attention_node_rules();
 
 template <>
 OpModule make_module<AttentionParams>() {
-  return {.summary = "Scaled dot-product attention with grouped heads",
-          .always_handled = "q k v out scale causal k_scales v_scales",
-          .sequence = SequenceUse::reads_earlier_keys,
-          .empty_rows_differ = true,
-          .workloads = {attention_workload(), cached_attention_workload()},
-          .count_work = count_attention_work,
-          .fitted_points = points_between(Rounding::cache_fp16, Rounding::fp16_value_sum),
-          .fittings = attention_fittings,
-          .causes = {{"gqa_head_map", "Query heads read the wrong KV heads"},
-                     {"key_range", "Another range of keys, or another sequence's length"},
-                     {"causal_mask", "A causal mask missing, shifted or aligned top-left"},
-                     {"attention_scale", "Another scale"},
-                     {"sliding_window", "Another window, or none"},
-                     {"kv_cache_stale", "The newest keys missing, zero or repeated"},
-                     {"kv_cache_ignored", "No earlier keys"},
-                     {"page_table", "Pages taken in order, or the first sequence's"},
-                     {"cache_scales", "Scales swapped, dropped, or only a row's first"},
-                     {"padding_ignored", "Padding attended to"},
-                     {"mask_ignored", "No mask tensor"},
-                     {"softcap_ignored", "No soft-cap"},
-                     {"sinks_ignored", "No sinks"},
-                     {"lse_base", "A log-sum-exp in another base"},
-                     {"k_cached_before_rope", "Keys cached as they were before RoPE"}},
-          .shared_causes = "decoding_table wrong_input term_factor sum_cut_short ops_swapped",
-          .try_causes = try_attention_causes,
-          .last_sequence = last_attending_sequence,
-          .chunk = attention_chunk,
-          .state_bytes = cache_bytes,
-          .piece = attention_piece,
-          .plan_pieces = plan_sliced_attention,
-          .node_rules = &attention_node_rules()};
+  return {
+      .summary = "Scaled dot-product attention with grouped heads",
+      .always_handled = "q k v out scale causal k_scales v_scales",
+      .opt_in = "alibi_slopes value_dim",
+      .sequence = SequenceUse::reads_earlier_keys,
+      .empty_rows_differ = true,
+      .workloads = {attention_workload(), cached_attention_workload()},
+      .count_work = count_attention_work,
+      .fitted_points = points_between(Rounding::cache_fp16, Rounding::fp16_value_sum),
+      .fittings = attention_fittings,
+      .causes = {{"gqa_head_map", "Query heads read the wrong KV heads"},
+                 {"key_range", "Another range of keys, or another sequence's length"},
+                 {"causal_mask", "A causal mask missing, shifted or aligned top-left"},
+                 {"attention_scale", "Another scale"},
+                 {"sliding_window", "Another window, or none"},
+                 {"kv_cache_stale", "The newest keys missing, zero or repeated"},
+                 {"kv_cache_ignored", "No earlier keys"},
+                 {"page_table", "Pages taken in order, or the first sequence's"},
+                 {"cache_scales", "Scales swapped, dropped, or only a row's first"},
+                 {"padding_ignored", "Padding attended to"},
+                 {"mask_ignored", "No mask tensor"},
+                 {"softcap_ignored", "No soft-cap"},
+                 {"sinks_ignored", "No sinks"},
+                 {"alibi", "No ALiBi, or its slopes scaled, reversed or of the KV heads"},
+                 {"lse_base", "A log-sum-exp in another base"},
+                 {"k_cached_before_rope", "Keys cached as they were before RoPE"}},
+      .shared_causes = "decoding_table wrong_input term_factor sum_cut_short ops_swapped",
+      .try_causes = try_attention_causes,
+      .last_sequence = last_attending_sequence,
+      .chunk = attention_chunk,
+      .state_bytes = cache_bytes,
+      .piece = attention_piece,
+      .plan_pieces = plan_sliced_attention,
+      .plugin_feature =
+          [](const AttentionParams& op) { return op.v.width() != op.k.width() ? "value_dim" : ""; },
+      .node_rules = &attention_node_rules()};
 }
 
 }  // namespace plumbline

@@ -22,6 +22,9 @@ AttentionParams with_plain_cache(AttentionParams op, HostTensors& storage);
 // of the exact output of the last tokens, from that over fp32 K and V. `op` is made with `seed`.
 double cache_error(const Case& c, const AttentionParams& op, uint64_t seed);
 
+// Queries [first, end) of a causal prefill, on the cache as it stands after them.
+std::optional<Problem> attention_chunk(const AttentionParams& whole, int64_t first, int64_t end);
+
 void count_attention_work(const AttentionParams& op, Work& work);
 // The reference holds some twenty fp64 numbers for each key of a block of 48 queries.
 inline double score_bytes(const AttentionParams& op) {
@@ -35,6 +38,7 @@ std::optional<Op> attention_piece(const AttentionParams& op);
 std::unique_ptr<Kernel> plan_sliced_attention(Backend& backend, const AttentionParams& op);
 
 void try_attention_causes(Suspect& suspect, const AttentionParams& op);
+void try_attention_scale(Suspect& suspect, const AttentionParams& op);
 void try_key_causes(Suspect& suspect, const AttentionParams& op);
 void try_key_range(Suspect& suspect, const AttentionParams& op);
 void try_cache_causes(Suspect& suspect, const AttentionParams& op);

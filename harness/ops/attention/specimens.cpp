@@ -1,5 +1,4 @@
 #include "harness/ops/attention/toy_attention.h"
-#include "harness/ops/cache_append/cache_cases.h"
 
 namespace plumbline {
 namespace {
@@ -21,8 +20,9 @@ std::vector<float> read_cached_row(const reference::CachedTensor& cache, int64_t
   return values;
 }
 
-// Copies the cache out, and runs plain attention over each sequence's own queries.
-Routine gathering_attention(const AttentionStyle& style, CacheBug bug = CacheBug::none) {
+}  // namespace
+
+Routine gathering_attention(const AttentionStyle& style, CacheBug bug) {
   return [=](const AttentionParams& op, int call) {
     const auto [batch, tokens, heads, dim] = op.q.shape;
     HostTensors storage;
@@ -30,7 +30,7 @@ Routine gathering_attention(const AttentionStyle& style, CacheBug bug = CacheBug
       const int64_t kv_heads = op.k.shape[2];
       const TensorView copy =
           storage.allocate(has(style.rounding, Rounding::dequantised) ? op.q.dtype : DType::f32,
-                           {op.q.shape[0], op.slots(), kv_heads, op.q.width()});
+                           {op.q.shape[0], op.slots(), kv_heads, cache.data.width()});
       for (int64_t row = 0; row < copy.rows(); ++row) {
         const int64_t place = row / kv_heads;
         reference::store_row(
@@ -46,7 +46,7 @@ Routine gathering_attention(const AttentionStyle& style, CacheBug bug = CacheBug
     plain.page_table = plain.k_scales = plain.v_scales = plain.q_lens = {};
     toy_attention(style)(plain, call);
 
-    const std::vector<float> zeros(dim);
+    const std::vector<float> zeros(op.out.width());
     for (int64_t row = 0; op.q_lens && row < op.out.rows(); ++row) {
       if (reference::visible_keys(op, row / heads / tokens, row / heads % tokens).size() > 0)
         continue;
@@ -57,8 +57,6 @@ Routine gathering_attention(const AttentionStyle& style, CacheBug bug = CacheBug
     }
   };
 }
-
-}  // namespace
 
 SpecimenSet attention_specimens() {
   using Bug = AttentionBug;
@@ -102,6 +100,14 @@ SpecimenSet attention_specimens() {
               [](Params& op) { op.kv_starts = {}; }),
       misread({"mask ignored", "mask_ignored"}, [](Params& op) { op.mask = {}; }),
       misread({"sinks ignored", "sinks_ignored"}, [](Params& op) { op.sinks = {}; }),
+      misread({"ALiBi ignored", "alibi"}, [](Params& op) { op.alibi_slopes = {}; }),
+      misread({"ALiBi added before the scale", "alibi"},
+              [](Params& op, HostTensors& storage) {
+                replace_each(op.alibi_slopes, storage,
+                             [&](float slope) { return slope * op.scale; });
+              }),
+      misread({"scale from V's head size", "attention_scale"},
+              [](Params& op) { op.scale = 1 / std::sqrt(static_cast<float>(op.v.width())); }),
       planted({"KV heads tiled, not repeated", "gqa_head_map"}, Bug::heads_tiled),
       planted({"KV head count taken for the group size", "gqa_head_map"}, Bug::kv_heads_as_group),
       planted({"q.k overflows fp16 before scaling", "output_factor head_factor"}, Bug::dot_in_fp16),

@@ -38,7 +38,7 @@ class ToyAttention {
     const Floats scores = row_scores(operand_row(op_.q, row), keys);
 
     SoftmaxState all{op_.sinks ? unit_ * float_row(op_.sinks, 0)[head_] : kNoScore,
-                     op_.sinks ? 1.0F : 0.0F, Floats(dim)};
+                     op_.sinks ? 1.0F : 0.0F, Floats(op_.v.width())};
     if (style_.normalises_first) {
       whole_softmax(scores, keys, all);
     } else {
@@ -115,6 +115,10 @@ class ToyAttention {
                    op_.softcap *
                        at(Rounding::scores, std::tanh(at(Rounding::scores, score / op_.softcap))));
       }
+      if (op_.alibi_slopes)
+        score = at(Rounding::scores,
+                   score + at(Rounding::scores,
+                              static_cast<float>(reference::alibi_term(op_, b_, head_, t_, slot))));
       scores.push_back(unit_ * at(Rounding::scores, score + static_cast<float>(reference::mask_term(
                                                                 op_, b_, head_, t_, slot))));
     }
@@ -147,7 +151,7 @@ class ToyAttention {
   SoftmaxState run_split(const Floats& scores, const reference::KeyRange& keys, int64_t begin,
                          int64_t end) const {
     SoftmaxState state{is(AttentionBug::maximum_starts_at_zero) ? 0 : kNoScore, 0,
-                       Floats(op_.q.width())};
+                       Floats(op_.v.width())};
     for (int64_t first = begin; first < end; first += style_.block) {
       const int64_t last = std::min(first + style_.block, end);
       const float maximum = std::max(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/ops/attention/parts.h"
+#include "harness/ops/cache_append/cache_cases.h"
 
 namespace plumbline {
 
@@ -36,5 +37,8 @@ struct AttentionStyle {
 };
 
 Routine toy_attention(const AttentionStyle& style);
+
+// Copies the cache out, and runs that over each sequence's own queries.
+Routine gathering_attention(const AttentionStyle& style, CacheBug bug = CacheBug::none);
 
 }  // namespace plumbline

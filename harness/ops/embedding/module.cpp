@@ -1,4 +1,5 @@
 #include "harness/formats/format_module.h"
+#include "harness/graph/lowering.h"
 #include "harness/ops/op_kit.h"
 
 namespace plumbline {
@@ -40,11 +41,24 @@ constexpr CaseGroup kEmbeddingCases{.edges = R"(
                                     .sizes = "tokens=9,1 hidden=96,7 features=300,5",
                                     .large = "9 8 66563 plain random"};
 
+// Each row that is looked up may bring a huge page of its table into memory.
+void split_lookup(LoweredGraph& lowered, size_t index) {
+  const Node& node = lowered.graph().nodes[index];
+  const int64_t most = lowered.shape().most_weight_bytes;
+  if (most == 0 || lowered.layout(node.input("table").value).span_bytes() <= most) return;
+  lowered.split(index, lowered.layout(node.output()).rows(), 2,
+                [](Node& part, int64_t first, int64_t count) {
+                  for (Binding* binding : {part.inputs.data(), part.outputs.data()})
+                    std::tie(binding->first_row, binding->rows) = std::pair(first, count);
+                });
+}
+
 }  // namespace
 
 template <>
 OpModule make_module<EmbeddingParams>() {
-  static constexpr NodeRules kNodeRules{.is_exact = true};
+  static constexpr NodeRules kNodeRules{
+      .is_exact = true, .row_indices = "ids", .fuse = split_lookup};
   AxisSpec table_rows = SizeAxis("features");
   table_rows.help = "rows of the table";
   return {.summary = "Looks up rows of a table",

@@ -7,7 +7,9 @@ namespace plumbline {
 namespace {
 
 Op gated_activation_layout(const Case& c) {
-  return GatedActivationParams{case_rows(c, 16), case_rows(c, 24), case_rows(c), activation_of(c)};
+  return GatedActivationParams{case_rows(c, 16),
+                               c.has_variant("no_up") ? TensorView{} : case_rows(c, 24),
+                               case_rows(c), activation_of(c)};
 }
 
 void fill_gated_activation(const Case& c, const Op& op, Random& random) {
@@ -26,6 +28,10 @@ constexpr CaseGroup kGatedCases{.edges = kActivationEdges,
 Mutation with_gate_function(const std::function<double(double)>& activated) {
   return [=](Edit& edit) {
     const reference::Matrix values = token_rows(edit, "gate").unaryExpr(activated);
+    if (!operand(edit.op, "up")) {
+      operand(edit.op, "up") = operand(edit.op, "gate");
+      rewrite_token_rows(edit, "up", [](reference::Matrix& up) { up.setOnes(); });
+    }
     rewrite_token_rows(edit, "gate", [&](reference::Matrix& gate) { gate = values.abs(); });
     rewrite_token_rows(edit, "up", [&](reference::Matrix& up) { up *= values.sign(); });
     std::get<GatedActivationParams>(edit.op).activation = Activation::relu;
@@ -44,6 +50,9 @@ void other_gates(Suspect& suspect, const GatedActivationParams& op) {
   consider("a sigmoid", [](double g) { return reference::sigmoid(g); });
   consider("g * sigmoid(1.702 g)", [](double g) { return g * reference::sigmoid(1.702 * g); });
   consider("a squared ReLU", [](double g) { return reference::square(std::max(g, 0.0)); });
+  if (!op.up) return;
+  suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
+                   [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });
   suspect.consider("term_factor", "the activation without its product with up", [](Edit& edit) {
     rewrite_token_rows(edit, "up", [](reference::Matrix& up) { up.setOnes(); });
   });
@@ -67,8 +76,6 @@ void try_gated_causes(Suspect& suspect, const GatedActivationParams& op) {
                                  kActivationNames[static_cast<size_t>(op.activation)]),
                      with_scalar("activation", static_cast<double>(other)));
   }
-  suspect.consider("gate_up_swapped", "the activation applied to up, not to gate",
-                   [](Edit& edit) { std::swap(operand(edit.op, "gate"), operand(edit.op, "up")); });
   other_gates(suspect, op);
 }
 
@@ -76,9 +83,11 @@ Routine toy_gated_activation(bool eager) {
   return [eager](const GatedActivationParams& op, int) {
     for (int64_t row = 0; row < op.out.rows(); ++row) {
       std::vector<float> x = float_row(op.gate, row);
-      std::ranges::transform(x, float_row(op.up, row), x.begin(), [&](float g, float up) {
-        return up * rounded(eager ? op.gate.dtype : DType::f32, toy_activation(op.activation, g));
-      });
+      std::ranges::transform(x, op.up ? float_row(op.up, row) : std::vector(x.size(), 1.0F),
+                             x.begin(), [&](float g, float up) {
+                               return up * rounded(eager ? op.gate.dtype : DType::f32,
+                                                   toy_activation(op.activation, g));
+                             });
       reference::store_row(op.out, row, x.data());
     }
   };
@@ -91,7 +100,9 @@ SpecimenSet gated_activation_specimens() {
   SpecimenSet set;
   set.honest = {{"fused", honest}, {"eager", toy_gated_activation(true), kEagerRounding}};
   set.bugs = {misread({"gate and up swapped", "gate_up_swapped"},
-                      [](Params& op) { std::swap(op.gate, op.up); }),
+                      [](Params& op) {
+                        if (op.up) std::swap(op.gate, op.up);
+                      }),
               misread({"GELU by tanh, not erf", "activation"}, [](Params& op) {
                 if (op.activation == Activation::gelu_erf) op.activation = Activation::gelu_tanh;
               })};
@@ -100,6 +111,7 @@ SpecimenSet gated_activation_specimens() {
 }
 
 void differentiate_gate(Differentiator& pass, const Node& node) {
+  if (!node.has_input("up")) pass.refuse("an activation with no gate");
   pass.emit(GatedActivationBackwardParams{.activation =
                                               std::get<GatedActivationParams>(node.op).activation},
             {pass.saved("gate"), pass.saved("up"), pass.incoming("dout")},
@@ -123,9 +135,11 @@ template <>
 OpModule make_module<GatedActivationParams>() {
   return {.summary = "activation(gate) times up",
           .always_handled = "gate up out",
+          .opt_in = "no_up",
           .workloads = {{.name = "gated_activation",
                          .axes = axes_of({"tokens", "hidden"},
-                                         {"gelu_tanh", "gelu_erf", "relu", "strided"}, {"extreme"}),
+                                         {"gelu_tanh", "gelu_erf", "relu", "strided", "no_up"},
+                                         {"extreme"}),
                          .layout = gated_activation_layout,
                          .fill = fill_gated_activation,
                          .groups = {kGatedCases},
@@ -143,6 +157,7 @@ OpModule make_module<GatedActivationParams>() {
                      {"gate_up_swapped", "Gate and up swapped"}},
           .shared_causes = "term_factor ops_swapped",
           .try_causes = try_gated_causes,
+          .plugin_feature = [](const GatedActivationParams& op) { return op.up ? "" : "no_up"; },
           .node_rules = &kGatedActivationRules};
 }
 

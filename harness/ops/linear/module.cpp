@@ -107,7 +107,27 @@ Value stacked_value(const Graph& graph, const std::vector<ValueId>& ids) {
 }
 
 // The projections of one input that follow each other become one.
+// By the rows of a weight that is one tensor.
+void split_projection(LoweredGraph& lowered, size_t index) {
+  constexpr int64_t kLeastRows = 192;  // whole tiles of any kernel
+  const Node& node = lowered.graph().nodes[index];
+  const TensorView weight = lowered.layout(node.input("weight").value);
+  const int64_t rows = lowered.graph().output_of(node).features();
+  if (node.inputs.size() > (node.has_input("bias") ? 3U : 2U) || weight.shape[0] != rows) return;
+  const int64_t run = lowered.shape().most_weight_bytes / (weight.span_bytes() / rows);
+  lowered.split(index, rows, std::max<int64_t>(run / kLeastRows, 1) * kLeastRows,
+                [](Node& part, int64_t first, int64_t count) {
+                  for (Binding& input : part.inputs) {
+                    if (input.operand != "x")
+                      std::tie(input.first_row, input.rows) = std::pair(first, count);
+                  }
+                  std::tie(part.outputs[0].first_column, part.outputs[0].columns) =
+                      std::pair(first, count);
+                });
+}
+
 void fuse_projections(LoweredGraph& lowered, size_t first) {
+  if (lowered.shape().most_weight_bytes > 0) return split_projection(lowered, first);
   Graph& graph = lowered.graph();
   Node fused = graph.nodes[first];
   if (fused.layer == kNoLayer) return;  // a model's heads are read apart

@@ -1,4 +1,5 @@
 #include "harness/ops/rope/parts.h"
+#include "reference/rope/positions.h"
 
 namespace plumbline {
 namespace {
@@ -9,15 +10,17 @@ RopeParams& rope_of(Edit& edit) { return std::get<RopeParams>(edit.op); }
 Mutation with_angles(const std::function<double(int64_t, double, double)>& angle_of) {
   return [angle_of](Edit& edit) {
     RopeParams& op = rope_of(edit);
-    const reference::Matrix positions = reference::load_all(op.positions);
+    const RopeParams given = op;
     const reference::Matrix inv_freq = reference::load_all(op.inv_freq);
-    op.positions = edit.storage.allocate(DType::i32, {positions.rows(), positions.cols()});
-    op.inv_freq = edit.storage.allocate(DType::f64, {positions.size(), inv_freq.size()});
+    op.pair_axes = {};
+    op.positions = edit.storage.allocate(DType::i32, {op.q.shape[0], op.q.shape[1]});
+    op.inv_freq = edit.storage.allocate(DType::f64, {op.positions.elements(), inv_freq.size()});
     for (const int64_t token : edit.tokens) {
       reference::store(op.positions, token, 1);
       for (int64_t pair = 0; pair < inv_freq.size(); ++pair) {
-        reference::store(op.inv_freq, token * inv_freq.size() + pair,
-                         angle_of(token, positions(token), inv_freq(pair)));
+        reference::store(
+            op.inv_freq, token * inv_freq.size() + pair,
+            angle_of(token, reference::position_of(given, token, pair), inv_freq(pair)));
       }
     }
   };
@@ -27,7 +30,7 @@ Mutation with_settings(const RopeSettings& rope) {
   return [rope](Edit& edit) {
     RopeParams& op = rope_of(edit);
     op.inv_freq = edit.storage.allocate(DType::f32, {op.inv_freq.width()});
-    reference::store_row(op.inv_freq, 0, rope.inv_freq(op.q.width()).data());
+    reference::store_row(op.inv_freq, 0, rope.inv_freq(2 * op.pairs()).data());
     op.amplitude = static_cast<float>(rope.amplitude());
   };
 }
@@ -73,6 +76,18 @@ void rope_scaling(Suspect& suspect, const RopeSettings& rope) {
                      "RoPE whose frequencies are those of a head of the rotated channels alone",
                      with_settings(compact));
   }
+  if (rope.depends_on_length()) {
+    RopeSettings other = rope;
+    const bool is_long = static_cast<double>(rope.length) > rope.original_length;
+    other.length = is_long ? 0 : static_cast<int64_t>(rope.original_length * rope.factor);
+    suspect.consider(
+        "rope_scaling_ignored",
+        fmt::format("RoPE with the frequencies of a {} sequence", is_long ? "short" : "long"),
+        with_settings(other));
+  }
+  if (rope.scaling == RopeScaling::longrope)
+    return suspect.consider("rope_scaling_ignored", "RoPE without longrope's amplitude",
+                            with_scalar("amplitude", 1));
   if (rope.scaling == RopeScaling::yarn) {
     suspect.consider("rope_scaling_ignored", "RoPE with YaRN's amplitude but unscaled frequencies",
                      [&](Edit& edit) {
@@ -93,6 +108,40 @@ void rope_scaling(Suspect& suspect, const RopeSettings& rope) {
                 other.factor = factor;
                 with_settings(other)(edit);
               });
+}
+
+// The op over whole heads, with these frequencies for its first pairs and 0 for the others.
+Mutation across_head(const std::vector<float>& inv_freq) {
+  return [=](Edit& edit) {
+    RopeParams& op = rope_of(edit);
+    op.pair_axes = {};
+    op.inv_freq = edit.storage.allocate(DType::f32, {op.q.width() / 2});
+    std::ranges::copy(inv_freq, op.inv_freq.as<float>());
+  };
+}
+
+void rope_width(Suspect& suspect, const RopeParams& op, const RopeSettings& rope) {
+  if (2 * op.pairs() == op.q.width()) return;
+  suspect.consider("rope_partial",
+                   "RoPE that pairs channels across the whole head, not within the rotated part",
+                   across_head(rope.inv_freq(2 * op.pairs())));
+  suspect.consider("rope_partial", "RoPE over the whole head",
+                   across_head(rope.inv_freq(op.q.width())));
+  suspect.consider("rope_partial", "RoPE with the frequencies of a whole head", [&](Edit& edit) {
+    rope_of(edit).inv_freq = edit.storage.allocate(DType::f32, {op.pairs()});
+    reference::store_row(rope_of(edit).inv_freq, 0, rope.inv_freq(op.q.width()).data());
+  });
+}
+
+void rope_axis_order(Suspect& suspect, const RopeParams& op) {
+  if (!op.pair_axes) return;
+  suspect.consider("rope_axes", "RoPE that turns every pair by the first axis's position",
+                   without({"pair_axes"}));
+  suspect.consider("rope_axes", "RoPE that gives each axis a run of pairs", [](Edit& edit) {
+    rewrite_operand(edit, "pair_axes", [](reference::Matrix& axes) {
+      std::sort(axes.data(), axes.data() + axes.size());
+    });
+  });
 }
 
 void rope_positions(Suspect& suspect, const RopeParams& op) {
@@ -163,10 +212,13 @@ void try_rope_causes(Suspect& suspect, const RopeParams& op) {
   rope_direction(suspect, op);
   rope_positions(suspect, op);
   rope_precision(suspect);
-  const auto* rope = std::any_cast<RopeSettings>(&suspect.origin);
-  if (rope == nullptr) return;
-  rope_theta(suspect, *rope);
-  rope_scaling(suspect, *rope);
+  rope_axis_order(suspect, op);
+  if (!suspect.origin.has_value()) return;
+  auto rope = std::any_cast<RopeSettings>(suspect.origin);
+  rope.length = longest_length(op);
+  rope_width(suspect, op, rope);
+  rope_theta(suspect, rope);
+  rope_scaling(suspect, rope);
 }
 
 }  // namespace plumbline

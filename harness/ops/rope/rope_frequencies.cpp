@@ -32,6 +32,8 @@ double yarn_slowed_share(const RopeSettings& rope, double pair, double head_dim)
 double slowed_share(const RopeSettings& rope, double frequency, double pair, double head_dim) {
   switch (rope.scaling) {
     case RopeScaling::none:
+    case RopeScaling::dynamic:
+    case RopeScaling::longrope:
       return 0;
     case RopeScaling::linear:
     case RopeScaling::proportional:
@@ -51,6 +53,9 @@ double slowed_share(const RopeSettings& rope, double frequency, double pair, dou
 }  // namespace
 
 double RopeSettings::amplitude() const {
+  if (scaling == RopeScaling::longrope)
+    return attention_factor.value_or(
+        factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(original_length)) : 1);
   if (scaling != RopeScaling::yarn) return 1;
   return attention_factor.value_or(factor > 1 ? 0.1 * std::log(factor) + 1 : 1);
 }
@@ -59,18 +64,34 @@ std::vector<float> RopeSettings::inv_freq(int64_t head_dim) const {
   std::vector<float> frequencies(head_dim / 2);
   const auto dim = static_cast<double>(head_dim);
   const auto rotated = static_cast<size_t>(rotated_share * dim / 2);
+  const bool is_long = depends_on_length() && static_cast<double>(length) > original_length;
+  const double stretch = factor * (static_cast<double>(length) / original_length - 1) + 1;
+  const double base = is_long && scaling == RopeScaling::dynamic && dim > 2
+                          ? theta * std::pow(stretch, dim / (dim - 2))
+                          : theta;
+  const std::vector<float>& table = is_long ? long_divisors : divisors;
   for (size_t i = 0; i < rotated; ++i) {
     const auto pair = static_cast<double>(i);
-    const double plain = std::pow(theta, -2 * pair / dim);
+    const double plain = std::pow(base, -2 * pair / dim);
     const double slowed = slowed_share(*this, plain, pair, dim);
-    const double divisor = i < divisors.size() ? divisors[i] : 1;
+    const double divisor = i < table.size() ? table[i] : 1;
     frequencies[i] = static_cast<float>((plain * (1 - slowed) + plain / factor * slowed) / divisor);
   }
   return frequencies;
 }
 
+std::vector<float> RopeSettings::pair_axes(int64_t pairs) const {
+  std::vector<float> axes(pairs);
+  const int64_t count = std::ssize(sections);
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    if (pair / count < sections[pair % count]) axes[pair] = static_cast<float>(pair % count);
+  }
+  return axes;
+}
+
 std::string RopeSettings::text() const {
-  constexpr std::array kScalings = {"no", "linear", "llama3", "YaRN", "proportional"};
+  constexpr std::array kScalings = {"no",           "linear",  "llama3",  "YaRN",
+                                    "proportional", "dynamic", "longrope"};
   std::string said = fmt::format("theta {}", theta);
   if (!divisors.empty()) return said + ", scaled by a table";
   said += fmt::format(", {} scaling", kScalings[static_cast<size_t>(scaling)]);

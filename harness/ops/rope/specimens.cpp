@@ -1,4 +1,5 @@
 #include "harness/ops/rope/parts.h"
+#include "reference/rope/positions.h"
 
 namespace plumbline {
 namespace {
@@ -8,7 +9,8 @@ enum class RopeStyle : uint8_t {
   eager,
   fp64_angles,
   angles_in_16_bits,
-  pairs_within_rotated_part
+  pairs_within_rotated_part,
+  pairs_across_head
 };
 
 void toy_rotate(const RopeParams& op, RopeStyle style, const TensorView& from, const TensorView& to,
@@ -17,14 +19,14 @@ void toy_rotate(const RopeParams& op, RopeStyle style, const TensorView& from, c
   const std::vector<float> inv_freq = float_row(op.inv_freq, 0);
   const auto term = [&](float x) { return style == RopeStyle::eager ? rounded(from.dtype, x) : x; };
   const int64_t pairs =
-      dim / 2 -
+      op.pairs() -
       (style == RopeStyle::pairs_within_rotated_part ? std::ranges::count(inv_freq, 0.0F) : 0);
   for (int64_t row = 0; row < from.rows(); ++row) {
     const int64_t b = row / heads / tokens;
     const int64_t t = row / heads % tokens;
-    const double position = reference::load(op.positions, op.positions.row_offset(b) + t);
     std::vector<float> x = float_row(from, row);
     for (int64_t pair = 0; turn && pair < pairs; ++pair) {
+      const double position = reference::position_of(op, row / heads, pair);
       auto angle =
           static_cast<float>(style == RopeStyle::fp64_angles
                                  ? std::remainder(position * inv_freq[pair], 2 * std::numbers::pi)
@@ -33,7 +35,8 @@ void toy_rotate(const RopeParams& op, RopeStyle style, const TensorView& from, c
       const float cos = term(op.amplitude * std::cos(angle));
       const float sin = term(op.amplitude * std::sin(angle));
       float& low = x[op.interleaved ? 2 * pair : pair];
-      float& high = x[op.interleaved ? 2 * pair + 1 : pair + pairs];
+      const int64_t partner = pair + (style == RopeStyle::pairs_across_head ? dim / 2 : pairs);
+      float& high = x[op.interleaved ? 2 * pair + 1 : partner];
       const float turned_low = term(low * cos) - term(high * sin);
       high = term(high * cos) + term(low * sin);
       low = turned_low;
@@ -57,22 +60,12 @@ Routine toy_rope(RopeStyle style) {
 // `scaling`, it computes them from settings that `spoil` has changed.
 void misread_config(RopeParams& op, HostTensors& storage, RopeScaling scaling,
                     void (*spoil)(RopeSettings&)) {
-  RopeSettings rope{.theta = 500000, .scaling = scaling, .factor = 8, .original_length = 8192};
-  if (rope.inv_freq(op.q.width()) != float_row(op.inv_freq, 0)) return;
+  RopeSettings rope = case_rope(scaling, op.pairs());
+  rope.length = longest_length(op);
+  if (rope.inv_freq(2 * op.pairs()) != float_row(op.inv_freq, 0)) return;
   spoil(rope);
   reference::store_row(op.inv_freq = storage.allocate(op.inv_freq), 0,
-                       rope.inv_freq(op.q.width()).data());
-}
-
-// A copy of an integer or fp32 operand, with every element changed.
-void replace_each(TensorView& tensor, HostTensors& storage, float (*change)(float)) {
-  const TensorView copy = storage.allocate(tensor);
-  for (int64_t row = 0; row < tensor.rows(); ++row) {
-    std::vector<float> values = float_row(tensor, row);
-    std::ranges::transform(values, values.begin(), change);
-    reference::store_row(copy, row, values.data());
-  }
-  tensor = copy;
+                       rope.inv_freq(2 * op.pairs()).data());
 }
 
 }  // namespace
@@ -120,6 +113,20 @@ SpecimenSet rope_specimens() {
               }),
       {"partial RoPE pairs within the rotated part",
        toy_rope(RopeStyle::pairs_within_rotated_part)},
+      {{"a rotated part's pairs taken across the head", "rope_partial"},
+       toy_rope(RopeStyle::pairs_across_head)},
+      misread({"every pair takes the first axis", "rope_axes"},
+              [](Params& op) { op.pair_axes = {}; }),
+      misread({"dynamic scaling never sets in", "rope_scaling_ignored rope_theta"},
+              [](Params& op, HostTensors& storage) {
+                misread_config(op, storage, RopeScaling::dynamic,
+                               [](RopeSettings& rope) { rope.length = 0; });
+              }),
+      misread({"longrope keeps its short factors", "rope_scaling_ignored"},
+              [](Params& op, HostTensors& storage) {
+                misread_config(op, storage, RopeScaling::longrope,
+                               [](RopeSettings& rope) { rope.length = 0; });
+              }),
       misread("appended one slot late",
               [](Params& op, HostTensors& storage) {
                 if (op.cache_offsets)

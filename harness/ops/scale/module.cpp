@@ -1,5 +1,6 @@
 #include "harness/graph/sharding.h"
 #include "harness/ops/op_kit.h"
+#include "harness/ops/scale/adapter_scale.h"
 
 namespace plumbline {
 namespace {
@@ -31,7 +32,18 @@ constexpr CaseGroup kScaleCases{.edges = R"(
                                 .sizes = kRowSizes,
                                 .alternatives = "weight scalar"};
 
+void try_adapter_causes(Suspect& suspect, const ScaleParams& op, const AdapterScale& origin) {
+  suspect.consider("adapter_ignored", "the projection without the adapter " + origin.adapter,
+                   with_scalar("factor", 0));
+  suspect.fit(
+      "adapter_scale",
+      fmt::format("an adapter's term times {{}}, where {} gives {:.6g}", origin.formula, op.factor),
+      {.low = 1e-4, .high = 1e4}, setting("factor"));
+}
+
 void try_scale_causes(Suspect& suspect, const ScaleParams& op) {
+  if (const auto* adapter = std::any_cast<AdapterScale>(&suspect.origin))
+    return try_adapter_causes(suspect, op, *adapter);
   const auto scale_of = [](Edit& edit) -> ScaleParams& { return std::get<ScaleParams>(edit.op); };
   if (op.softcap > 0) {
     suspect.consider("softcap_ignored", "the values without their soft-cap",
@@ -109,7 +121,9 @@ OpModule make_module<ScaleParams>() {
       .flops =
           [](const ScaleParams& op) { return (op.softcap > 0 ? 6 : 2) * element_count(op.out); },
       .causes = {{"scale_dropped", "No embedding scale, layer scalar or the like"},
-                 {"scale_factor", "Another factor"}},
+                 {"scale_factor", "Another factor"},
+                 {"adapter_ignored", "A LoRA adapter left out"},
+                 {"adapter_scale", "A LoRA adapter with another alpha over rank"}},
       .shared_causes = "softcap_ignored ops_swapped",
       .try_causes = try_scale_causes,
       .node_rules = &kScaleRules};

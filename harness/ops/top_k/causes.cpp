@@ -7,6 +7,13 @@
 namespace plumbline {
 namespace {
 
+Mutation with_logits(const std::function<double(double)>& misread) {
+  return [=](Edit& edit) {
+    rewrite_operand(edit, "logits",
+                    [&](reference::Matrix& logits) { logits = logits.unaryExpr(misread); });
+  };
+}
+
 class ChoiceExhibit : public Exhibit {
  public:
   ChoiceExhibit(WrongOutput wrong, reference::Matrix actual)
@@ -15,19 +22,37 @@ class ChoiceExhibit : public Exhibit {
   std::vector<Candidate> candidates(const Search& search) override {
     std::vector<Candidate> found;
     if (search.round != Round::exact) return found;
-    const auto consider = [&](const Cause& cause, const std::function<double(double)>& misread) {
+    const auto consider = [&](const Cause& cause, const Mutation& misread) {
       const Candidate candidate{.cause = cause};
       if (std::ranges::any_of(found, [&](const Candidate& c) { return c.is_same(candidate); }))
         return;
       if (const auto support = support_of(misread))
         found.emplace_back(candidate).support = *support;
     };
-    consider({"router_ranking", "the smallest logits chosen"}, [](double x) { return -x; });
+    consider({"router_ranking", "the smallest logits chosen"},
+             with_logits([](double x) { return -x; }));
     consider({"router_ranking", "the logits of largest magnitude chosen"},
-             [](double x) { return std::abs(x); });
+             with_logits([](double x) { return std::abs(x); }));
     for (const DType narrow : {DType::f16, DType::bf16}) {
       consider({"router_low_precision", fmt::format("the logits ranked in {}", name_of(narrow))},
-               [&](double x) { return reference::Format::of(narrow).round(x); });
+               with_logits([&](double x) { return reference::Format::of(narrow).round(x); }));
+    }
+    const auto& op = std::get<TopKParams>(wrong_.context.op);
+    if (op.selection_bias) {
+      consider({"router_bias", "experts chosen without the selection bias"},
+               without({"selection_bias"}));
+      consider({"router_bias", "the selection bias added before the sigmoid"}, [&](Edit& edit) {
+        rewrite_operand(edit, "logits", [&](reference::Matrix& logits) {
+          logits.rowwise() += reference::Row(reference::load_all(op.selection_bias));
+        });
+        without({"selection_bias"})(edit);
+      });
+    }
+    for (int64_t taken = op.groups;
+         op.groups > 1 && taken * op.logits.width() >= op.groups * op.choices.width(); --taken) {
+      consider({"router_groups", fmt::format("experts chosen from {} of the {} groups, not from {}",
+                                             taken, op.groups, op.top_groups)},
+               with_scalar("top_groups", static_cast<double>(taken)));
     }
     return found;
   }
@@ -35,18 +60,20 @@ class ChoiceExhibit : public Exhibit {
  private:
   // How many logits the misreading puts strictly behind a token's choices. Nothing if it does not
   // lead to those choices.
-  std::optional<int64_t> support_of(const std::function<double(double)>& misread) const {
-    const auto& op = std::get<TopKParams>(wrong_.context.op);
-    const reference::Matrix logits = reference::load_all(op.logits).unaryExpr(misread);
-    const Op variant = TopKParams{reference::view_of(logits), op.choices};
-    const reference::Expected expected = reference::evaluate(variant, wrong_.request)[0];
+  std::optional<int64_t> support_of(const Mutation& misread) const {
+    Edit edit{wrong_.context.op};
+    misread(edit);
+    const reference::Expected expected = reference::evaluate(edit.op, wrong_.request)[0];
     if (!judge(expected, actual_, wrong_.request.tokens).passed()) return std::nullopt;
     int64_t behind = 0;
     for (int64_t row = 0; row < actual_.rows(); ++row) {
       const auto last = static_cast<int64_t>(expected.value(row, actual_.cols() - 1));
-      behind += (expected.scores.row(row) < expected.scores(row, last)).count();
+      const reference::Row below = expected.scores(row, last) - expected.scores.row(row);
+      // Ties aside, a misreading whose scores drown in their slack leads to any choices.
+      if ((below > 0 && below <= expected.score_slack.row(row)).count() > actual_.cols()) continue;
+      behind += (below > 0).count();
     }
-    return behind;
+    return behind > 0 ? std::optional(behind) : std::nullopt;
   }
 
   WrongOutput wrong_;

@@ -30,6 +30,13 @@ inline TensorView router_logits(const Case& c) {
   return case_tensor(c, {c.number("tokens"), c.number("experts")});
 }
 
+// Absent unless the case has the variant `biased`.
+inline TensorView selection_bias(const Case& c) {
+  return c.has_variant("biased") ? TensorView::dense(nullptr, DType::f32, {c.number("experts")})
+                                 : TensorView{};
+}
+
+void fill_selection_bias(const Case& c, const TensorView& bias, Random& random);
 void fill_router_logits(const Case& c, const TensorView& logits, Random& random);
 MappedExhibit exhibit_of_choices(const WrongOutput& wrong);
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "harness/base/input_error.h"
 #include "harness/ops/cache_append/cache_format.h"
 
 namespace plumbline {
@@ -20,18 +21,23 @@ int64_t count_leading_pads(std::span<const uint8_t> real) {
 
 KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const StateShape& shape)
     : State(shape), device_(device), leading_pads_(shape.batch) {
-  std::map<int, const Binding*> keys;
+  std::map<int, const Node*> readers;
   for (const Node& node : graph.nodes) {
-    if (!node.is<AttentionParams>()) continue;
+    if (!node.reads_earlier_keys()) continue;
     const int number = node.kv_layer.value_or(node.layer);
-    const int64_t window = std::get<AttentionParams>(node.op).window;
-    const bool first = keys.emplace(number, &node.input("k")).second;
+    const int64_t window =
+        node.is<AttentionParams>() ? std::get<AttentionParams>(node.op).window : 0;
+    if (node.radius > 0 && node.radius + 1 < shape.capacity && !bands_.contains(node.radius))
+      bands_[node.radius] = allocate(DType::boolean, {shape.batch, shape.capacity, shape.capacity});
+    const bool first = readers.emplace(number, &node).second;
     int64_t& widest = layers_[number].window;
     widest = first || (widest > 0 && window > 0) ? std::max(widest, window) : 0;
   }
   int64_t most_slots = shape.capacity;
-  for (const auto& [number, k] : keys) {
-    allocate_layer(layers_[number], dtype, k->heads, graph.values[k->value].features() / k->heads);
+  for (const auto& [number, node] : readers) {
+    const Binding& k = node->input("k");
+    allocate_layer(layers_[number], dtype, k.heads, graph.features(k) / k.heads,
+                   node->has_input("v"));
     most_slots = std::max(most_slots, layers_[number].slots());
   }
   offsets_ = allocate(DType::i32, {shape.batch});
@@ -41,29 +47,35 @@ KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const StateSha
     real_ = allocate(DType::boolean, {shape.batch, most_slots});
 }
 
-void KvCache::allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim) {
+void KvCache::allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim,
+                             bool has_values) {
+  if (!has_values && (shape_.codes || shape_.rotated))
+    throw InputError(
+        "a cache of latents is kept in the model's dtype, and is neither quantised nor rotated");
   const int64_t ring = std::min(layer.window, shape_.capacity) + shape_.longest_step - 1;
-  const bool is_ring = layer.window > 0 && shape_.longest_step > 0 && ring < shape_.capacity;
+  layer.is_ring = layer.window > 0 && shape_.longest_step > 0 && ring < shape_.capacity;
+  const bool paged = !layer.is_ring && shape_.page_size > 0;
+  const int64_t rows = layer.is_ring ? ring : paged ? shape_.page_size : shape_.capacity;
+  const int64_t entries = layer.is_ring || paged ? (shape_.capacity + rows - 1) / rows : 1;
   const auto cached = [&](DType element, int64_t width) {
     const TensorView view =
-        allocate(element, {shape_.batch, heads, is_ring ? ring : shape_.capacity, width});
+        allocate(element, {shape_.batch * (paged ? entries : 1), heads, rows, width});
     bytes_ += view.span_bytes();
     return view.transposed(1, 2);
   };
   layer.keys = cached(shape_.codes.value_or(dtype), dim);
-  layer.values = cached(layer.keys.dtype, dim);
+  if (has_values) layer.values = cached(layer.keys.dtype, dim);
   if (shape_.codes) {
     layer.key_scales = cached(DType::f32, usual_scale_count(layer.keys.dtype, dim));
     layer.value_scales = cached(DType::f32, layer.key_scales.width());
   }
-  if (!is_ring) return;
-
-  const int64_t turns = (shape_.capacity + ring - 1) / ring;
-  layer.page_table = allocate(DType::i32, {shape_.batch, turns});
-  for (int32_t b = 0; b < shape_.batch && device_ != nullptr; ++b) {
-    device_->upload(layer.page_table.bytes_at(b * turns), std::vector(turns, b).data(),
-                    turns * size_of(DType::i32));
-  }
+  if (!layer.is_ring && !paged) return;
+  layer.page_table = allocate(DType::i32, {shape_.batch, entries});
+  if (device_ == nullptr) return;
+  std::vector<int32_t> pages(layer.page_table.elements());
+  for (int64_t i = 0; i < std::ssize(pages); ++i)
+    pages[i] = static_cast<int32_t>(layer.page_of(i / entries, i % entries * rows));
+  device_->upload(layer.page_table.data, pages.data(), layer.page_table.span_bytes());
 }
 
 TensorView KvCache::allocate(DType dtype, const std::vector<int64_t>& shape) {
@@ -80,12 +92,15 @@ std::string KvCache::description() const {
   bool slides = false;
   for (const auto& [number, layer] : layers_) {
     slides = slides || (layer.window > 0 && layer.window < shape_.capacity);
-    if (!layer.page_table) continue;
+    if (!layer.is_ring) continue;
     sizes.insert(layer.keys.shape[1]);
     ++rings;
   }
-  const std::string format = fmt::format("{}{}", name_of(layers_.begin()->second.keys.dtype),
-                                         shape_.rotated ? " rotated" : "");
+  const Layer& first = layers_.begin()->second;
+  const std::string format =
+      fmt::format("{}{}{}{}", name_of(first.keys.dtype), shape_.rotated ? " rotated" : "",
+                  first.values ? "" : " latents",
+                  shape_.page_size > 0 ? fmt::format(" in pages of {}", shape_.page_size) : "");
   if (rings == 0)
     return format + (slides ? ", full length in sliding layers too" : ", full length");
   return fmt::format("{}, rings of {} slots in {} of {} layers", format, fmt::join(sizes, " or "),
@@ -122,9 +137,15 @@ void KvCache::extend(int64_t tokens, std::span<const uint8_t> real) {
       leading_pads_[b] += static_cast<int32_t>(count_leading_pads(own));
     if (real_) device_->upload(real_.bytes_at(b * real_.width() + length_), own.data(), tokens);
   }
+  for (const auto& [radius, band] : bands_) {
+    if (tokens != shape_.capacity)
+      throw std::length_error("a window on both sides takes all tokens in one step");
+    device_->upload(band.data, band_mask(real, tokens, radius).data(), band.span_bytes());
+  }
   length_ += tokens;
-  for (auto& [number, layer] : layers_)
-    layer.first_held = std::max(layer.first_held, length_ - layer.keys.shape[1]);
+  for (auto& [number, layer] : layers_) {
+    if (layer.is_ring) layer.first_held = std::max(layer.first_held, length_ - layer.keys.shape[1]);
+  }
   upload_lengths(length_ - tokens);
 }
 
@@ -154,10 +175,10 @@ void KvCache::rewind(int64_t length) {
 
 Work KvCache::work_of_reader(const Op& op) const {
   std::vector lengths(shape_.batch, static_cast<int32_t>(length_));
-  auto attention = std::get<AttentionParams>(op);
-  attention.kv_lens.data = lengths.data();
-  attention.kv_starts.data = const_cast<int32_t*>(leading_pads_.data());
-  return work_of(attention);
+  Op on_host = op;
+  operand(on_host, "kv_lens").data = lengths.data();
+  operand(on_host, "kv_starts").data = const_cast<int32_t*>(leading_pads_.data());
+  return work_of(on_host);
 }
 
 }  // namespace plumbline

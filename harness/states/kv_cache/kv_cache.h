@@ -6,22 +6,28 @@
 namespace plumbline {
 
 // The keys and values of each attention layer of a graph, [B, Hkv, S, D] on the device, with the
-// lengths and padding that kernels read at run time.
+// lengths and padding that kernels read at run time. A layer of latent attention has only
+// keys, its compressed rows.
 //
 // It saves "3.keys" and "3.values" for layer 3 and, if quantised, "3.key_scales" and
 // "3.value_scales". Each has the last `kept` slots: all, or a layer's window.
 class KvCache final : public State {
  public:
   // Attention's operands of the same meaning. A ring is one page for each sequence, which its row
-  // of the page table names over and over.
+  // of the page table names over and over. Otherwise the sequences take pages in turn.
   struct Layer {
     TensorView keys, values;  // viewed as [B, slots held, Hkv, D]
     TensorView key_scales, value_scales;
     TensorView page_table;
+    bool is_ring = false;
     int64_t window = 0;      // the widest of its readers'; 0 if one of them sees everything
     int64_t first_held = 0;  // the slots before this one are lost
 
     int64_t slots() const { return keys.shape[1] * (page_table ? page_table.width() : 1); }
+    int64_t page_of(int64_t sequence, int64_t slot) const {
+      return page_table && !is_ring ? slot / keys.shape[1] * page_table.shape[0] + sequence
+                                    : sequence;
+    }
   };
 
   KvCache(Device* device, const Graph& graph, DType dtype, const StateShape& shape);
@@ -40,7 +46,7 @@ class KvCache final : public State {
   const TensorView& values(int layer) const { return layers_.at(layer).values; }
 
  private:
-  void allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim);
+  void allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim, bool has_values);
   TensorView allocate(DType dtype, const std::vector<int64_t>& shape);
   // Whether this cache's kind of padding can express one sequence's next flags.
   bool can_pad(std::span<const uint8_t> real, bool only_pads_before) const;
@@ -52,6 +58,7 @@ class KvCache final : public State {
   std::vector<int32_t> leading_pads_;
   std::vector<DeviceMemory> memory_;
   std::map<int, Layer> layers_;
+  std::map<int64_t, TensorView> bands_;  // by radius
   TensorView offsets_, lengths_;
   TensorView starts_, real_;  // each is absent unless the padding calls for it
 };

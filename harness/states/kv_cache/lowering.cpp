@@ -10,8 +10,7 @@ namespace {
 // Adds a rotated copy of the heads that `binding` names, and points the binding at it. Returns
 // the node that makes it.
 Node rotate_binding(Graph& graph, Binding& binding, int layer) {
-  const int64_t features =
-      binding.columns > 0 ? binding.columns : graph.values[binding.value].features();
+  const int64_t features = graph.features(binding);
   const ValueId rotated =
       graph.add({graph.values[binding.value].name + "_rotated", ValueKind::activation, {features}});
   Node node{HadamardParams{.order = hadamard_order(features / binding.heads)},
@@ -33,7 +32,7 @@ void KvCache::attach(Graph& graph, int64_t tokens) const {
   const ValueId starts = add_state("cache.starts", starts_);
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
-    if (!node.is<AttentionParams>()) {
+    if (!node.reads_earlier_keys()) {
       nodes.push_back(std::move(node));
       continue;
     }
@@ -44,8 +43,11 @@ void KvCache::attach(Graph& graph, int64_t tokens) const {
     const ValueId values = add_state(module + ".cached_values", held.values);
     const ValueId mask = add_state(
         "cache.mask",
-        real_ ? broadcast_key_mask(real_.slice(1, 0, held.slots()), node.input("q").heads, tokens)
-              : real_);
+        bands_.contains(node.radius) ? band_view(bands_.at(node.radius).data, shape_.batch,
+                                                 node.input("q").heads, shape_.capacity)
+                                           .slice(2, 0, tokens)
+        : real_ ? broadcast_key_mask(real_.slice(1, 0, held.slots()), node.input("q").heads, tokens)
+                : real_);
     std::vector<Binding> pages;
     std::vector<Binding> scales;
     if (held.page_table) pages = {{"page_table", add_state("cache.page_table", held.page_table)}};
@@ -63,18 +65,28 @@ void KvCache::attach(Graph& graph, int64_t tokens) const {
         nodes.push_back(rotate_binding(graph, input, node.layer));
     }
     if (!node.kv_layer) {
-      nodes.push_back({CacheAppendParams{},
-                       {node.input("k"), node.input("v"), {"cache_offsets", offsets}},
-                       {{"k_out", keys}, {"v_out", values}},
-                       node.layer});
+      Node append{CacheAppendParams{}, {}, {{"k_out", keys}, {"v_out", values}}, node.layer};
+      if (held.values) {
+        append.inputs = {node.input("k"), node.input("v")};
+      } else {
+        // The two halves of a row of latents go as the keys and the values do.
+        const int64_t half = held.keys.width() / 2;
+        const ValueId rows = node.input("k").value;
+        append.inputs = {{"k", rows, 1, true, 0, half}, {"v", rows, 1, true, half, half}};
+        append.outputs = {
+            {"k_out", add_state(module + ".cache_append", held.keys.slice(3, 0, half))},
+            {"v_out", add_state(module + ".cached_values", held.keys.slice(3, half, half))}};
+      }
+      append.inputs.push_back({"cache_offsets", offsets});
+      nodes.push_back(std::move(append));
       join(nodes.back().inputs, pages);
       join(nodes.back().outputs, scales);
     }
     std::erase_if(node.inputs, [](const Binding& input) {
       return input.operand == "k" || input.operand == "v";
     });
-    join(node.inputs,
-         {{"k", keys}, {"v", values}, {"kv_lens", lengths}, {"kv_starts", starts}, {"mask", mask}});
+    join(node.inputs, {{"k", keys}, {"kv_lens", lengths}, {"kv_starts", starts}, {"mask", mask}});
+    if (held.values) node.inputs.push_back({"v", values});
     join(node.inputs, pages);
     join(node.inputs, scales);
     nodes.push_back(std::move(node));

@@ -25,16 +25,17 @@ int64_t kept_slots(const KvCache::Layer& layer, int64_t length) {
 }
 
 // Calls copy(cached, saved, bytes) for each unbroken run of the saved slots, which end at `length`.
-void for_each_saved_run(const TensorView& cached, const TensorView& saved, int64_t length,
-                        const auto& copy) {
-  const auto [batch, held, heads, width] = cached.shape;
+void for_each_saved_run(const KvCache::Layer& layer, int64_t batch, const TensorView& cached,
+                        const TensorView& saved, int64_t length, const auto& copy) {
+  const auto [pages, held, heads, width] = cached.shape;
   const int64_t kept = saved.shape[2];
   for (int64_t b = 0; b < batch; ++b) {
     for (int64_t head = 0; head < heads; ++head) {
       for (int64_t done = 0; done < kept;) {
-        const int64_t place = (length - kept + done) % held;
+        const int64_t slot = length - kept + done;
+        const int64_t place = slot % held;
         const int64_t count = std::min(kept - done, held - place);
-        copy(cached.bytes_at(((b * heads + head) * held + place) * width),
+        copy(cached.bytes_at(((layer.page_of(b, slot) * heads + head) * held + place) * width),
              saved.bytes_at(((b % saved.shape[0] * heads + head) * kept + done) * width),
              count * width * size_of(cached.dtype));
         done += count;
@@ -59,9 +60,9 @@ SavedState KvCache::save() const {
     for_each_cached(entry.first, layer, [&](const std::string& name, const TensorView& cached) {
       const TensorView saved = state.tensors[name] = state.storage.allocate(
           cached.dtype, {shape_.batch, cached.shape[2], kept, cached.width()});
-      for_each_saved_run(cached, saved, length_, [&](const void* from, void* to, int64_t bytes) {
-        device_->download(to, from, bytes);
-      });
+      for_each_saved_run(
+          layer, shape_.batch, cached, saved, length_,
+          [&](const void* from, void* to, int64_t bytes) { device_->download(to, from, bytes); });
     });
   }
   return state;
@@ -121,13 +122,14 @@ void KvCache::restore(const SavedState& state) {
       layer.first_held = length_ - saved.shape[2];
       // Kernels may read slots that a window hides, so those must be finite.
       if (layer.first_held > 0) {
-        const std::vector<std::byte> zeros(cached.span_bytes() / shape_.batch);
-        for (int64_t b = 0; b < shape_.batch; ++b)
-          device_->upload(cached.bytes_at(b * cached.strides[0]), zeros.data(), std::ssize(zeros));
+        const std::vector<std::byte> zeros(cached.span_bytes() / cached.shape[0]);
+        for (int64_t page = 0; page < cached.shape[0]; ++page)
+          device_->upload(cached.bytes_at(page * cached.strides[0]), zeros.data(),
+                          std::ssize(zeros));
       }
-      for_each_saved_run(cached, saved, length_, [&](void* to, const void* from, int64_t bytes) {
-        device_->upload(to, from, bytes);
-      });
+      for_each_saved_run(
+          layer, shape_.batch, cached, saved, length_,
+          [&](void* to, const void* from, int64_t bytes) { device_->upload(to, from, bytes); });
     });
   }
 }

@@ -82,6 +82,18 @@ void add_output_bugs(SpecimenSet& set) {
                       })});
 }
 
+void replace_each(TensorView& tensor, HostTensors& storage,
+                  const std::function<float(float)>& change) {
+  if (!tensor) return;
+  const TensorView copy = storage.allocate(tensor);
+  for (int64_t row = 0; row < tensor.rows(); ++row) {
+    std::vector<float> values = float_row(tensor, row);
+    std::ranges::transform(values, values.begin(), change);
+    reference::store_row(copy, row, values.data());
+  }
+  tensor = copy;
+}
+
 std::vector<float> float_row(const TensorView& tensor, int64_t row) {
   std::vector<double> values(tensor.width());
   reference::load_row(tensor, row, values.data());

@@ -64,6 +64,10 @@ struct Misreading {
 // The bugs that any op's kernel can have: a truncated output, and one element 5% off.
 void add_output_bugs(SpecimenSet& set);
 
+// Replaces a small operand, if it is present, by a copy with every element changed.
+void replace_each(TensorView& tensor, HostTensors& storage,
+                  const std::function<float(float)>& change);
+
 // Arithmetic that the specimens share.
 std::vector<float> float_row(const TensorView& tensor, int64_t row);
 float rounded(DType dtype, float x);

@@ -10,13 +10,14 @@ namespace plumbline {
 //
 // Sequence b owns the key slots [kv_starts[b], kv_lens[b]); the others may hold anything, NaN too.
 // Its query t stands at slot p = kv_lens[b] - T + t, which aligns the causal mask bottom-right.
+// ALiBi subtracts slope * |p - j| from the score of slot j, after the soft-cap.
 // A row that sees no key gives zeros, and a log-sum-exp of -infinity (or its sink).
 struct AttentionParams {
   static constexpr std::string_view kName = "attention";
 
   TensorView q;          // [B, T, H, D]
-  TensorView k, v;       // [B, S, Hkv, D]
-  TensorView out;        // [B, T, H, D]
+  TensorView k, v;       // [B, S, Hkv, D]; unless quantised, V's heads may have another size
+  TensorView out;        // [B, T, H, that size]
   TensorView lse;        // optional fp32 [B, T, H]: natural log of the softmax denominator
   TensorView mask;       // optional [B, H, T, S]: bool (true is visible), or added to the scores
   TensorView sinks;      // optional fp32 [H]: one more logit, in the denominator only
@@ -31,6 +32,7 @@ struct AttentionParams {
   TensorView q_lens;      // optional int32 [B]: all but the last q_lens[b] queries see no key
   TensorView page_table;  // optional int32 [B, P]
   TensorView k_scales, v_scales;  // if quantised
+  TensorView alibi_slopes;        // optional fp32 [H]
 
   int64_t slots() const { return k.shape[1] * (page_table ? page_table.width() : 1); }
 
@@ -46,6 +48,7 @@ struct AttentionParams {
     visit("page_table", self.page_table, Role::input);
     visit("k_scales", self.k_scales, Role::input);
     visit("v_scales", self.v_scales, Role::input);
+    visit("alibi_slopes", self.alibi_slopes, Role::weight);
     visit("out", self.out, Role::output);
     visit("lse", self.lse, Role::output);
   }
@@ -63,8 +66,10 @@ inline void validate(const AttentionParams& params) {
   check.leading("q", params.q, 4);
   const auto [batch, tokens, heads, dim] = params.q.shape;
   const int64_t kv_heads = params.k.shape[2];
-  check_cache(check, params, params.q, params.k, params.v, kv_heads, "");
-  check.like("out", params.out, params.q);
+  const int64_t value_dim =
+      params.v.rank == 4 && params.v.width() > 0 && !params.k_scales ? params.v.width() : dim;
+  check_cache(check, params, params.q, params.k, params.v, kv_heads, value_dim, "");
+  check.shaped("out", params.out, params.q.dtype, {batch, tokens, heads, value_dim});
   check.that(heads % kv_heads == 0, "heads (" + std::to_string(heads) +
                                         ") must be a multiple of kv_heads (" +
                                         std::to_string(kv_heads) + ")");
@@ -73,6 +78,7 @@ inline void validate(const AttentionParams& params) {
                  params.mask.dtype == DType::boolean ? DType::boolean : params.q.dtype,
                  {batch, heads, tokens, params.slots()});
   check.optional("sinks", params.sinks, DType::f32, {heads});
+  check.optional("alibi_slopes", params.alibi_slopes, DType::f32, {heads});
   check.optional("kv_lens", params.kv_lens, DType::i32, {batch});
   check.optional("q_lens", params.q_lens, DType::i32, {batch});
   check.optional("kv_starts", params.kv_starts, DType::i32, {batch});

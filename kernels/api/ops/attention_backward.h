@@ -63,6 +63,7 @@ inline void validate(const AttentionBackwardParams& params) {
   const auto [batch, tokens, heads, dim] = params.q.shape;
   check.that(params.k.dtype == params.q.dtype, "k and v must have the dtype of q");
   check.shaped("lse", params.lse, DType::f32, {batch, tokens, heads});
+  check.like("v", params.v, params.k);
   check.like("dout", params.dout, params.q);
   check.like("dq", params.dq, params.q);
   check.like("dk", params.dk, params.k);

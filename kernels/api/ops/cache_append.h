@@ -45,7 +45,7 @@ struct CacheAppendParams {
 
 // `fresh` is the op's [B, T, heads, D] tensor; `suffix` completes the names of k and v.
 void check_cache(const OperandChecks& check, const auto& params, const TensorView& fresh,
-                 const TensorView& k, const TensorView& v, int64_t kv_heads,
+                 const TensorView& k, const TensorView& v, int64_t kv_heads, int64_t value_dim,
                  const std::string& suffix) {
   const bool quantised = is_quantised(k.dtype);
   const int64_t pages = params.page_table ? k.shape[0] : fresh.shape[0];
@@ -54,7 +54,7 @@ void check_cache(const OperandChecks& check, const auto& params, const TensorVie
              "k" + suffix + " is " + describe(k) + ", not a non-empty tensor of 4 axes");
   check.shaped("k" + suffix, k, quantised ? k.dtype : fresh.dtype,
                {pages, rows, kv_heads, fresh.width()});
-  check.like("v" + suffix, v, k);
+  check.shaped("v" + suffix, v, k.dtype, {pages, rows, kv_heads, value_dim});
   if (params.page_table) {
     const int64_t entries = std::max<int64_t>(params.page_table.width(), 1);
     check.shaped("page_table", params.page_table, DType::i32, {fresh.shape[0], entries});
@@ -76,7 +76,7 @@ inline void validate(const CacheAppendParams& params) {
   check.leading("k", params.k, 4);
   const auto [batch, tokens, heads, dim] = params.k.shape;
   check.like("v", params.v, params.k);
-  check_cache(check, params, params.k, params.k_out, params.v_out, heads, "_out");
+  check_cache(check, params, params.k, params.k_out, params.v_out, heads, dim, "_out");
   check.shaped("cache_offsets", params.cache_offsets, DType::i32, {batch});
   check.that(tokens <= params.slots(), std::to_string(tokens) + " tokens overflow a cache of " +
                                            std::to_string(params.slots()) + " slots");

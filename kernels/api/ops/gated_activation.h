@@ -5,7 +5,7 @@
 
 namespace plumbline {
 
-// out = activation(gate) * up
+// out = activation(gate) * up, or without `up` the activation alone
 struct GatedActivationParams {
   static constexpr std::string_view kName = "gated_activation";
 
@@ -23,7 +23,7 @@ struct GatedActivationParams {
 inline void validate(const GatedActivationParams& params) {
   const OperandChecks check(GatedActivationParams::kName);
   check.leading("gate", params.gate, 2);
-  check.like("up", params.up, params.gate);
+  if (params.up) check.like("up", params.up, params.gate);
   check.like("out", params.out, params.gate);
 }
 

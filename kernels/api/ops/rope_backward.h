@@ -49,6 +49,7 @@ inline void validate(const RopeBackwardParams& params) {
     check.leading("dk_out", params.dk_out, 4);
     check.like("dk", params.dk, params.dk_out);
   }
+  check.shaped("inv_freq", params.inv_freq, DType::f32, {params.dq.width() / 2});
   validate(params.mirrored());
 }
 

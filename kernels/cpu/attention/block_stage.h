@@ -15,9 +15,12 @@ class BlockStage {
         functions_(target_.find<AttentionFunctions>()),
         dtype_(params.k_scales && !machine.uses_pairs(params.q.dtype) ? DType::f32
                                                                       : params.q.dtype),
-        rows_(layout.add(
-            is_plain_cache(params) ? 0 : (block_keys + 1) * round_up(params.q.width(), kMaxLanes),
-            machine.threads)) {}
+        rows_(
+            layout.add(is_plain_cache(params)
+                           ? 0
+                           : (block_keys + 1) *
+                                 round_up(std::max(params.k.width(), params.v.width()), kMaxLanes),
+                       machine.threads)) {}
 
   DType dtype() const { return dtype_; }
 

@@ -88,7 +88,14 @@ struct PairPasses {
   void (*weigh)(const PairBlock&, const PairSums&);
 };
 
+// A panel of queries after some of the keys, not yet normalised.
+struct PanelResult {
+  float *output, *max, *sum;
+};
+
 struct AttentionFunctions {
+  void (*merge_panels)(const PanelResult& whole, const PanelResult& part, int64_t channels,
+                       int64_t vectors, float base2_scale);
   // scores = softcap(scale * scores) + mask, on whole vectors. The mask may be null.
   void (*adjust_scores)(float* scores, int64_t count, float scale, float softcap,
                         const float* mask);

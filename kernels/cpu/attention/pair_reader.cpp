@@ -81,9 +81,9 @@ void PairReader::adjust(const SplitRun& run, KeyRange keys, float* scores) const
     const int64_t end = std::min(first + kBundle, rows_);
     if (adjusts_scores(p_)) {
       float by_slot[kBundle * kMostPairKeys] = {};
-      for (int64_t row = first; p_.mask && row < end; ++row) {
-        float by_key[kMostPairKeys];
-        target_.widen(p_.mask.dtype, run.group.mask(row, keys.begin), keys.size(), by_key);
+      for (int64_t row = first; adds_to_scores(p_) && row < end; ++row) {
+        float by_key[kMostPairKeys] = {};
+        run.group.score_terms(target_, row, keys, by_key);
         for (int64_t key = 0; key < keys.size(); ++key) by_slot[pair_slot(row, key)] = by_key[key];
       }
       functions_.adjust_scores(scores, kBundle * computed.size(), p_.scale, p_.softcap, by_slot);

@@ -17,6 +17,8 @@ namespace plumbline::cpu {
 // Nothing if no reader takes its head size or its blocks of codes.
 std::optional<Plan> plan_decode(const Machine& machine, const AttentionParams& params);
 Plan plan_flash(const Machine& machine, const AttentionParams& params);
+// For operands that lie in a workspace. It needs that plan's own, and allocates nothing.
+void run_flash(const Machine& machine, const AttentionParams& params, void* workspace);
 
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
 inline constexpr float kNoMaximum = std::numeric_limits<float>::lowest();
@@ -32,8 +34,10 @@ struct KeyRange {
   }
 };
 
-// Scores are left as plain products q.k, unless a soft-cap or a mask needs them scaled first.
-inline bool adjusts_scores(const AttentionParams& p) { return p.softcap > 0 || p.mask; }
+// Scores are left as plain products q.k, unless a soft-cap, a mask or ALiBi needs them scaled
+// first.
+inline bool adds_to_scores(const AttentionParams& p) { return p.mask || p.alibi_slopes; }
+inline bool adjusts_scores(const AttentionParams& p) { return p.softcap > 0 || adds_to_scores(p); }
 inline double score_unit(const AttentionParams& p) { return adjusts_scores(p) ? 1.0 : p.scale; }
 inline float base2_scale(const AttentionParams& p) {
   return static_cast<float>(score_unit(p) * std::numbers::log2e);
@@ -61,12 +65,9 @@ class HeadGroup {
         group_(params.q.shape[2] / params.k.shape[2]),
         sequence_(index / params.k.shape[2]),
         kv_head_(index % params.k.shape[2]),
-        owned_{
-            params.kv_starts ? read_as<int32_t>(address(params.kv_starts, sequence_)) : 0,
-            params.kv_lens ? read_as<int32_t>(address(params.kv_lens, sequence_)) : params.slots()},
-        idle_tokens_(params.q_lens
-                         ? params.q.shape[1] - read_as<int32_t>(address(params.q_lens, sequence_))
-                         : 0) {}
+        owned_{length_of(params.kv_starts, sequence_, 0),
+               length_of(params.kv_lens, sequence_, params.slots())},
+        idle_tokens_(params.q.shape[1] - length_of(params.q_lens, sequence_, params.q.shape[1])) {}
 
   // The keys that any of the rows from `first` to `last` may see, but for the mask tensor.
   KeyRange visible(int64_t first, int64_t last) const {
@@ -101,6 +102,21 @@ class HeadGroup {
   std::byte* output(int64_t row) const { return of_row(p_.out, row); }
   std::byte* mask(int64_t row, int64_t key) const {
     return address(p_.mask, sequence_, head(row), row / group_, key);
+  }
+
+  // Adds ALiBi's term for each of a row's keys to terms[place(i)], i counting from 0.
+  void add_alibi(int64_t row, KeyRange keys, float* terms, const auto& place) const {
+    if (!p_.alibi_slopes) return;
+    const auto slope = read_as<float>(address(p_.alibi_slopes, head(row)));
+    const int64_t own = owned_.end - p_.q.shape[1] + row / group_ - keys.begin;
+    for (int64_t i = 0; i < keys.size(); ++i)
+      terms[place(i)] -= slope * static_cast<float>(std::abs(own - i));
+  }
+
+  // What the mask and ALiBi add to one row's scores. `terms` starts as zeros.
+  void score_terms(const Target& target, int64_t row, KeyRange keys, float* terms) const {
+    if (p_.mask) target.widen(p_.mask.dtype, mask(row, keys.begin), keys.size(), terms);
+    add_alibi(row, keys, terms, std::identity());
   }
 
   // Over the tokens of some rows of q or out, if the group's heads are adjacent.

@@ -165,9 +165,9 @@ void SplitReader::weigh(const Split& split, const RowPass& values) const {
 void SplitReader::adjust(const HeadGroup& group, int64_t row, KeyRange split, int64_t run,
                          float* scores) const {
   float by_slot[kPassSlots] = {};
-  if (p_.mask) {
+  if (adds_to_scores(p_)) {
     float by_key[kPassSlots] = {};
-    target_.widen(p_.mask.dtype, group.mask(row, split.begin), split.size(), by_key);
+    group.score_terms(target_, row, split, by_key);
     for (int64_t step = 0; step < run; ++step) {
       for (int64_t stream = 0; stream < kStreams; ++stream) {
         by_slot[step * kStreams + stream] = by_key[stream * run + step];

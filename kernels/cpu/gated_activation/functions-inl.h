@@ -9,18 +9,22 @@ inline V activate(V x) {
   }
 }
 
-template <Activation kActivation>
+template <Activation kActivation, bool kHasUp>
 inline Chunk gated(Chunk gate, Chunk up) {
-  return Chunk{activate<kActivation>(gate.a), activate<kActivation>(gate.b)} * up;
+  const Chunk activated = {activate<kActivation>(gate.a), activate<kActivation>(gate.b)};
+  return kHasUp ? activated * up : activated;
 }
+
+template <DType kType, bool kHasUp>
+constexpr std::array kByActivation = {combine_rows<kType, gated<Activation::silu, kHasUp>>,
+                                      combine_rows<kType, gated<Activation::gelu_tanh, kHasUp>>,
+                                      combine_rows<kType, gated<Activation::gelu_erf, kHasUp>>,
+                                      combine_rows<kType, gated<Activation::relu, kHasUp>>};
 
 template <DType kType>
 void gate_rows(const GatedActivationParams& p, const RowRun& run) {
-  constexpr std::array kByActivation = {combine_rows<kType, gated<Activation::silu>>,
-                                        combine_rows<kType, gated<Activation::gelu_tanh>>,
-                                        combine_rows<kType, gated<Activation::gelu_erf>>,
-                                        combine_rows<kType, gated<Activation::relu>>};
-  kByActivation.at(static_cast<size_t>(p.activation))(p.gate, p.up, p.out, run);
+  const auto& kernels = p.up ? kByActivation<kType, true> : kByActivation<kType, false>;
+  kernels.at(static_cast<size_t>(p.activation))(p.gate, p.up ? p.up : p.gate, p.out, run);
 }
 
 template <DType kType>

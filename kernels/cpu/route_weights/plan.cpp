@@ -1,4 +1,5 @@
 #include <numbers>
+#include <numeric>
 
 #include "kernels/cpu/top_k/by_token.h"
 
@@ -16,13 +17,19 @@ Plan plan_kernel(const Machine& machine, const RouteWeightsParams& p) {
     std::fill(powers + terms, powers + round_up(terms, target.lanes), kNoLogit);
     float max = 0;
     float sum = 0;
-    target.softmax_row(powers, round_up(terms, target.lanes), std::numbers::log2e_v<float>, &max,
-                       &sum);
+    if (p.sigmoid) {
+      std::transform(powers, powers + terms, powers, sigmoid_of);
+      sum = p.renormalise ? std::accumulate(powers, powers + terms, RouteWeightsParams::kLeastSum)
+                          : 1;
+    } else {
+      target.softmax_row(powers, round_up(terms, target.lanes), std::numbers::log2e_v<float>, &max,
+                         &sum);
+    }
     for (int64_t j = 0; j < count; ++j) {
       float scale[kMaxLanes] = {1};
       if (p.expert_scales)
         target.widen(p.logits.dtype, address(p.expert_scales, expert(j)), 1, scale);
-      const float weight = powers[p.renormalise ? j : expert(j)] / sum * scale[0];
+      const float weight = powers[p.renormalise ? j : expert(j)] / sum * scale[0] * p.factor;
       std::memcpy(address(p.weights, token, j), &weight, sizeof weight);
     }
   };

@@ -8,6 +8,8 @@ namespace plumbline::cpu {
 
 inline constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
 
+inline float sigmoid_of(float logit) { return 1 / (1 + std::exp(-logit)); }
+
 // Calls body(token, logits, scratch) with each token's logits in fp32, and room for as many more.
 Plan plan_by_token(const Machine& machine, std::string_view kernel, const TensorView& logits,
                    auto body, decltype(RowWork::prepare) check = {}) {

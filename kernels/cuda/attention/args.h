@@ -11,9 +11,10 @@ enum class MaskKind : uint8_t { none, boolean, additive };
 struct AttentionArgs {
   Rows q, k, v, out, lse, mask;
   const float* sinks;
+  const float* alibi_slopes;
   const int32_t* kv_lens;
   const int32_t* kv_starts;
-  int batch, tokens, slots, heads, kv_heads, group, head_dim, window;
+  int batch, tokens, slots, heads, kv_heads, group, head_dim, value_dim, window;
   float scale, softcap;
   float scale_over_softcap;
   MaskKind mask_kind;
@@ -21,6 +22,8 @@ struct AttentionArgs {
   // Only the general form of a kernel reads these: it takes q_lens, and paged or quantised caches.
   const int32_t* q_lens;
   CacheArgs cache;
+
+  int widest_head() const { return head_dim > value_dim ? head_dim : value_dim; }
 };
 
 // A tensor-core kernel for one dtype and head size, with the geometry it was compiled for.
@@ -72,6 +75,10 @@ struct DecodeArgs {
   Partials partials;
 };
 TiledKernel<DecodeArgs> decode_kernel(DType dtype, int head_dim, int stages, bool general);
+
+// For wide heads whose values are the first channels of their keys, which are then loaded once.
+inline constexpr int kWidestJointKeys = 576;
+TiledKernel<DecodeArgs> joint_cache_kernel(DType dtype);
 
 // A flash kernel's work is `row_tiles` tiles of queries in each of `streams` heads. It is done a
 // section of streams at a time, whose keys fit in L2 together.

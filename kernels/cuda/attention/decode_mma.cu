@@ -60,7 +60,7 @@ PLUMBLINE_DEVICE void merge_warps(const DecodeArgs& decode, const QueryTile& til
 #pragma unroll 1
   for (int item = 4 * thread_index(); item < items; item += 4 * Shape::kThreads) {
     const int channel = first_channel + item % kChannels;
-    if (channel >= args.head_dim) continue;
+    if (channel >= args.value_dim) continue;
     PartialRow merged;
 #pragma unroll
     for (int warp = 0; warp < Shape::kWarps; ++warp) {
@@ -76,7 +76,7 @@ PLUMBLINE_DEVICE void merge_warps(const DecodeArgs& decode, const QueryTile& til
       continue;
     }
     const int64_t place = partial_place(args, partials, tile, row, split);
-    store(reinterpret_cast<Four*>(partials.values + place * args.head_dim + channel),
+    store(reinterpret_cast<Four*>(partials.values + place * args.value_dim + channel),
           merged.values);
     if (channel == 0) store(reinterpret_cast<Totals*>(partials.totals) + place, merged.totals);
   }
@@ -123,19 +123,17 @@ __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
   const auto fetch = [&](int key_tile, int stage, SlotPlace found) {
     if (key_tile < end_tile) {
       if constexpr (kGeneral) {
-        gather.template fetch<kHeadDim>(keys_in(stage), args.k, args.cache.k_scales, found,
-                                        kv_head);
-        gather.template fetch<kChannels>(values_in(stage), args.v, args.cache.v_scales, found,
-                                         kv_head, channel);
+        gather.template fetch<kHeadDim>(keys_in(stage), false, found, kv_head);
+        gather.template fetch<kChannels>(values_in(stage), true, found, kv_head, channel);
       } else {
         const int key = tile.seen_by_any.first + key_tile * kKeys;
-        const auto copy = [&](SharedTile<kKeys> to, const Rows& from) {
+        const auto copy = [&](SharedTile<kKeys> to, const Rows& from, int width) {
           copy_keys<kHeadDim, kWarpLanes>(to, row_at<T>(from, tile.batch, key, kv_head),
                                           from.strides[1], tile.seen_by_any.end - key,
-                                          thread_index() % kWarpLanes, args.head_dim);
+                                          thread_index() % kWarpLanes, width);
         };
-        copy(keys_in(stage), args.k);
-        copy(values_in(stage), args.v);
+        copy(keys_in(stage), args.k, args.head_dim);
+        copy(values_in(stage), args.v, args.value_dim);
       }
     }
     commit_copies();
@@ -168,8 +166,8 @@ __global__ void __launch_bounds__(DecodeShape<kHeadDim>::kThreads)
     sync_warp();
     float scores[1][kKeys / 8][4] = {};
     multiply_keys<T, kHeadDim>(scores, queries, keys_in(stage));
-    mask_scores<T>(args, tile, tile.first_row, tile.seen_by_any.first + key_tile * kKeys,
-                   scores[0]);
+    mask_scores<T, kGeneral>(args, tile, tile.first_row, tile.seen_by_any.first + key_tile * kKeys,
+                             scores[0]);
     if constexpr (kGeneral) hide_idle_rows(args, tile, tile.first_row, scores[0]);
     softmax.update(scores[0], logit_per_score(args) * kLog2E);
     softmax.apply_fade(values[0]);

@@ -45,17 +45,17 @@ __global__ void __launch_bounds__((MmaShape<kHeadDim, kGeneral>::kThreads))
   constexpr int kWarpKeys = kKeys * kWarpLanes / Shape::kThreads;
   const KeyGather<T, kWarpKeys> gather = {args, warp_index() * kWarpKeys};
   SlotPlace found = {};
-  const auto copy = [&](SharedTile<kKeys> to, const Rows& from, int key) {
+  const auto copy = [&](SharedTile<kKeys> to, const Rows& from, int width, int key) {
     copy_keys<kHeadDim, Shape::kThreads>(to, row_at<T>(from, tile.batch, key, kv_head),
                                          from.strides[1], span.end - key, fresh_thread_index(),
-                                         args.head_dim);
+                                         width);
   };
   const auto fetch_keys = [&](int key) {
     if constexpr (kGeneral) {
       found = gather.locate(tile.batch, {key, span.end});
-      gather.template fetch<kHeadDim>(k_tile, args.k, args.cache.k_scales, found, kv_head);
+      gather.template fetch<kHeadDim>(k_tile, false, found, kv_head);
     } else {
-      copy(k_tile, args.k, key);
+      copy(k_tile, args.k, args.head_dim, key);
     }
     commit_copies();
   };
@@ -74,17 +74,17 @@ __global__ void __launch_bounds__((MmaShape<kHeadDim, kGeneral>::kThreads))
     if constexpr (kGeneral) gather.template expand<kHeadDim>(k_tile);
     sync_block();  // K has come, and every warp is done with the last V
     if constexpr (kGeneral) {
-      gather.template fetch<kChannels>(v_tile, args.v, args.cache.v_scales, found, kv_head,
-                                       channel);
+      gather.template fetch<kChannels>(v_tile, true, found, kv_head, channel);
     } else {
-      copy(v_tile, args.v, key);
+      copy(v_tile, args.v, args.value_dim, key);
     }
     commit_copies();
     float scores[kStrips][kKeys / 8][4] = {};
     multiply_keys<T, kHeadDim>(scores, warp_queries, k_tile);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
-      mask_scores<T>(args, tile, tile.first_row + warp_row + 16 * strip, key, scores[strip]);
+      mask_scores<T, kGeneral>(args, tile, tile.first_row + warp_row + 16 * strip, key,
+                               scores[strip]);
       if constexpr (kGeneral)
         hide_idle_rows(args, tile, tile.first_row + warp_row + 16 * strip, scores[strip]);
     }

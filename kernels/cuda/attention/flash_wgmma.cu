@@ -81,7 +81,7 @@ struct Consumer {
     wgmma_wait<kPending>();
     pin_registers(scores);
     rings.k.release(load);
-    mask_scores<T>(args, tile, first_row(), key, scores);
+    mask_scores<T, Rings::kGathers>(args, tile, first_row(), key, scores);
     if constexpr (Rings::kGathers) hide_idle_rows(args, tile, first_row(), scores);
     softmax.update(scores, logit_per_score(args) * kLog2E);
     pin_registers(scores);

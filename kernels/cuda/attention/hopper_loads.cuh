@@ -120,9 +120,8 @@ PLUMBLINE_DEVICE void load_by_gathering(const HopperFlashArgs& flash, Rings& rin
       const SlotPlace found =
           gather.locate(tile.batch, {last_key - step * kKeys, tile.seen_by_any.end});
       ring.await_vacancy(load);
-      gather.template fetch<Rings::kColumns>(ring.tile(load), values ? args.v : args.k,
-                                             values ? args.cache.v_scales : args.cache.k_scales,
-                                             found, tile.first_head / args.group);
+      gather.template fetch<Rings::kColumns>(ring.tile(load), values, found,
+                                             tile.first_head / args.group);
       commit_copies();
       await_copies<1>();
       hand_over();

@@ -55,20 +55,28 @@ struct KeyGather {
     return key < keys.end ? place_of_slot(args.cache, batch, key) : SlotPlace{-1, 0};
   }
 
-  // The kColumns channels from `channel` on.
+  // The kColumns channels from `channel` on, of rows that have `width`.
   template <int kColumns, int kRows>
-  PLUMBLINE_DEVICE void fetch(SharedTile<kRows> tile, const Rows& from, const Rows& scales,
-                              SlotPlace found, int head, int channel = 0) const {
-    if (args.cache.codes == CodeKind::none) {
-      for_each_piece<kColumns / 8>([&](int row, int chunk) {
-        const SlotPlace place = shared_place(found, row);
-        const int column = channel + 8 * chunk;
-        copy_async(tile.chunk(first_row + row, chunk),
-                   row_at<T>(from, place.page, place.row, head) + column,
-                   place.page >= 0 && column < args.head_dim);
-      });
-      return;
-    }
+  PLUMBLINE_DEVICE void fetch_plain(SharedTile<kRows> tile, const Rows& from, int width,
+                                    SlotPlace found, int head, int channel = 0) const {
+    for_each_piece<kColumns / 8>([&](int row, int chunk) {
+      const SlotPlace place = shared_place(found, row);
+      const int column = channel + 8 * chunk;
+      copy_async(tile.chunk(first_row + row, chunk),
+                 row_at<T>(from, place.page, place.row, head) + column,
+                 place.page >= 0 && column < width);
+    });
+  }
+
+  // The same from K or V, which may be codes.
+  template <int kColumns, int kRows>
+  PLUMBLINE_DEVICE void fetch(SharedTile<kRows> tile, bool values, SlotPlace found, int head,
+                              int channel = 0) const {
+    const Rows& from = values ? args.v : args.k;
+    const Rows& scales = values ? args.cache.v_scales : args.cache.k_scales;
+    if (args.cache.codes == CodeKind::none)
+      return fetch_plain<kColumns>(tile, from, values ? args.value_dim : args.head_dim, found, head,
+                                   channel);
     const int block = (channel + lane() % (kColumns / 16) * 16) / args.cache.block_width;
     for_each_piece<kColumns / 16>([&](int row, int pair) {
       const SlotPlace place = shared_place(found, row);

@@ -37,10 +37,10 @@ PLUMBLINE_DEVICE QueryTile query_tile(const AttentionArgs& args, int batch, int 
           {late.first, early.end}};
 }
 
-// A soft-cap or an additive mask needs scores as logits. Otherwise they stay bare products, and
-// the scale is folded into the exponent.
+// A soft-cap, ALiBi or an additive mask needs scores as logits. Otherwise they stay bare products,
+// and the scale is folded into the exponent.
 PLUMBLINE_DEVICE bool scores_are_logits(const AttentionArgs& args) {
-  return args.softcap > 0 || args.mask_kind == MaskKind::additive;
+  return args.softcap > 0 || args.alibi_slopes != nullptr || args.mask_kind == MaskKind::additive;
 }
 PLUMBLINE_DEVICE float logit_per_score(const AttentionArgs& args) {
   return scores_are_logits(args) ? 1 : args.scale;
@@ -54,11 +54,11 @@ PLUMBLINE_DEVICE void for_each_in_row(float (&scores)[kBlocks][4], int half, Vis
 }
 
 // Applies the soft-cap and every kind of mask to the products of the 16 rows from `first_row`.
-// Most tiles need none of that, and pay for one branch.
-template <class T, int kBlocks>
+// Most tiles need none of that, and pay for one branch. Only general forms have room for ALiBi.
+template <class T, bool kGeneral, int kBlocks>
 PLUMBLINE_DEVICE void mask_scores(const AttentionArgs& args, const QueryTile& tile, int first_row,
                                   int first_key, float (&scores)[kBlocks][4]) {
-  const bool altered = args.softcap > 0 || args.mask_kind != MaskKind::none;
+  const bool altered = scores_are_logits(args) || args.mask_kind != MaskKind::none;
   const bool inside =
       first_key >= tile.seen_by_all.first && first_key + 8 * kBlocks <= tile.seen_by_all.end;
   if (inside && !altered) return;
@@ -73,9 +73,17 @@ PLUMBLINE_DEVICE void mask_scores(const AttentionArgs& args, const QueryTile& ti
     if (args.softcap > 0) {
       for_each_in_row(scores, half, [&](float& score, int) { score = capped_logit(args, score); });
     }
+    float scale = args.softcap > 0 ? 1 : args.scale;
+    if (kGeneral && args.alibi_slopes != nullptr) {
+      const float slope = load(args.alibi_slopes + tile.head(row));
+      const auto own = static_cast<float>(own_slot(args, tile.owned, tile.token(row)) - key);
+      for_each_in_row(scores, half, [&](float& score, int column) {
+        score = score * scale - slope * fabsf(own - static_cast<float>(column));
+      });
+      scale = 1;
+    }
     if (args.mask_kind == MaskKind::additive) {
       const T* mask = row_at<T>(args.mask, tile.batch, tile.head(row), tile.token(row)) + key;
-      const float scale = args.softcap > 0 ? 1 : args.scale;
       for_each_in_row(scores, half, [&](float& score, int column) {
         score = score * scale + widen(column < columns.end ? load(mask + column) : T{});
       });
@@ -157,7 +165,7 @@ PLUMBLINE_DEVICE void store_rows(const AttentionArgs& args, const QueryTile& til
                    softmax.top[half] * logit_per_score(args), softmax.row_sum(half),
                    row == wanted && lane % 4 == 0 && channel == 0);
     const int column = channel + 4 * (lane % 2 * 2 + lane / 2 % 2);
-    const int left_to_store = row == wanted ? args.head_dim - column : 0;
+    const int left_to_store = row == wanted ? args.value_dim - column : 0;
     auto* out = reinterpret_cast<Quad*>(
         row_at<T>(args.out, tile.batch, tile.token(row), tile.head(row)) + column);
     const auto packed = [&](int block) {

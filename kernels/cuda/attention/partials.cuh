@@ -47,7 +47,7 @@ template <int kBlocks>
 PLUMBLINE_DEVICE void store_partial_rows(const AttentionArgs& args, const Partials& partials,
                                          const QueryTile& tile, int first_row, int split,
                                          const OnlineSoftmax& softmax,
-                                         const float (&values)[kBlocks][4]) {
+                                         const float (&values)[kBlocks][4], int channel = 0) {
   const int lane = fresh_thread_index() & (kWarpLanes - 1);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -55,12 +55,14 @@ PLUMBLINE_DEVICE void store_partial_rows(const AttentionArgs& args, const Partia
     const Totals totals = {{softmax.top[half], softmax.row_sum(half)}};
     if (row >= tile.end_row) continue;
     const int64_t place = partial_place(args, partials, tile, row, split);
-    if (lane % 4 == 0) store(reinterpret_cast<Totals*>(partials.totals) + place, totals);
+    if (lane % 4 == 0 && channel == 0)
+      store(reinterpret_cast<Totals*>(partials.totals) + place, totals);
     auto* pairs =
-        reinterpret_cast<Vector<float, 2>*>(partials.values + place * args.head_dim) + lane % 4;
+        reinterpret_cast<Vector<float, 2>*>(partials.values + place * args.value_dim + channel) +
+        lane % 4;
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      if (8 * block < args.head_dim)
+      if (channel + 8 * block < args.value_dim)
         store(pairs + 4 * block,
               Vector<float, 2>{{values[block][2 * half], values[block][2 * half + 1]}});
     }

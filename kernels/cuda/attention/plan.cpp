@@ -55,10 +55,10 @@ Plan split_plan(Runtime& runtime, const AttentionParams& params, const std::stri
   const int64_t rows = params.q.rows();
   const int64_t partial_rows = splits > 1 ? rows * splits : 0;
   WorkspaceLayout layout;
-  const int64_t values = layout.add(partial_rows * params.q.width() * size_of(DType::f32));
+  const int64_t values = layout.add(partial_rows * params.v.width() * size_of(DType::f32));
   const int64_t totals = layout.add(partial_rows * 2 * size_of(DType::f32));
   const Entry<MergeArgs> merge = merge_splits_kernel(params.q.dtype);
-  const Grid merge_grid = {.blocks = ceil_div(rows * params.q.width() / 4, MergeArgs::kThreads),
+  const Grid merge_grid = {.blocks = ceil_div(rows * params.v.width() / 4, MergeArgs::kThreads),
                            .threads = MergeArgs::kThreads,
                            .starts_early = runtime.chip().arch == Arch::sm90a};
   return {.name = attention_name(stem, params) + "_split" + std::to_string(splits),
@@ -73,20 +73,28 @@ Plan split_plan(Runtime& runtime, const AttentionParams& params, const std::stri
           }};
 }
 
+bool has_joint_cache(const AttentionParams& p) {
+  return p.v.data == p.k.data && p.v.strides == p.k.strides && !p.k_scales && !p.q_lens &&
+         p.k.width() > kWidestHopperTile && p.k.width() <= kWidestJointKeys &&
+         p.v.width() < p.k.width() && p.v.width() <= kWidestTile;
+}
+
 Plan plan_decode(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
   const DType dtype = params.q.dtype;
   const Chip chip = runtime.chip();
-  const int stages =
-      decode_kernel(dtype, args.head_dim, 3, false).shared_bytes <= chip.shared_bytes ? 3 : 2;
+  const int dim = args.widest_head();
+  const int stages = decode_kernel(dtype, dim, 3, false).shared_bytes <= chip.shared_bytes ? 3 : 2;
+  const bool joint = has_joint_cache(params);
   const TiledKernel<DecodeArgs> kernel =
-      decode_kernel(dtype, args.head_dim, stages, needs_general_form(params));
+      joint ? joint_cache_kernel(dtype)
+            : decode_kernel(dtype, dim, stages, needs_general_form(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
   const int64_t blocks_per_split =
-      int64_t{args.batch} * args.kv_heads * row_tiles * ceil_div(args.head_dim, kernel.channels);
+      int64_t{args.batch} * args.kv_heads * row_tiles * ceil_div(dim, kernel.channels);
   const bool ragged = args.batch > 1 && (args.kv_lens != nullptr || args.kv_starts != nullptr);
   const int splits =
       choose_splits(blocks_per_split, most_keys(args), kernel.keys, chip.multiprocessors, ragged);
-  return split_plan(runtime, params, "decode_mma", kernel.entry,
+  return split_plan(runtime, params, joint ? "joint_cache_mma" : "decode_mma", kernel.entry,
                     {blocks_per_split * splits, kernel.threads, kernel.shared_bytes},
                     {args, row_tiles, stages, {splits}});
 }
@@ -94,7 +102,8 @@ Plan plan_decode(Runtime& runtime, const AttentionParams& params, const Attentio
 // Half of L2, as each of its two partitions keeps its own copy of what its multiprocessors read.
 TileOrder tile_order(const AttentionArgs& args, const Chip& chip, int row_tiles,
                      int streams_per_kv_head) {
-  const int64_t kv_head_bytes = int64_t{args.slots} * args.head_dim * 2 * size_of(DType::f16);
+  const int64_t kv_head_bytes =
+      int64_t{args.slots} * (args.head_dim + args.value_dim) * size_of(DType::f16);
   const int64_t kv_heads = int64_t{args.batch} * args.kv_heads;
   const int64_t fitting = std::max<int64_t>(chip.l2_bytes / 2 / kv_head_bytes, 1);
   const int64_t per_section = ceil_div(kv_heads, ceil_div(kv_heads, fitting));
@@ -104,10 +113,10 @@ TileOrder tile_order(const AttentionArgs& args, const Chip& chip, int row_tiles,
 
 Plan plan_flash_mma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
   const TiledKernel<FlashArgs> kernel =
-      flash_mma_kernel(params.q.dtype, args.head_dim, needs_general_form(params));
+      flash_mma_kernel(params.q.dtype, args.widest_head(), needs_general_form(params));
   const int row_tiles = as_int(ceil_div(args.tokens * args.group, kernel.rows));
   const TileOrder order = tile_order(args, runtime.chip(), row_tiles, 1);
-  const int64_t blocks = ceil_div(args.head_dim, kernel.channels) * order.streams * row_tiles;
+  const int64_t blocks = ceil_div(args.widest_head(), kernel.channels) * order.streams * row_tiles;
   return one_launch(runtime, attention_name("flash_mma", params), kernel.entry,
                     {blocks, kernel.threads, kernel.shared_bytes}, {args, order},
                     tensor_core_rounding(args));
@@ -140,7 +149,8 @@ TensorMap map_of(Runtime& runtime, const TensorView& view, int box_rows) {
 Plan plan_flash_wgmma(Runtime& runtime, const AttentionParams& params, const AttentionArgs& args) {
   constexpr int kMaxShortTokens = 512;
   const Chip chip = runtime.chip();
-  TiledKernel<HopperFlashArgs> kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim, true);
+  TiledKernel<HopperFlashArgs> kernel =
+      flash_wgmma_kernel(params.q.dtype, args.widest_head(), true);
   const auto grid_of = [&](const TileOrder& order) {
     const int64_t tiles = int64_t{order.streams} * order.row_tiles;
     return Grid{std::min<int64_t>(tiles, chip.multiprocessors), kernel.threads,
@@ -164,7 +174,7 @@ Plan plan_flash_wgmma(Runtime& runtime, const AttentionParams& params, const Att
     plan.batch_invariant = !may_split;
     return plan;
   }
-  kernel = flash_wgmma_kernel(params.q.dtype, args.head_dim, false);
+  kernel = flash_wgmma_kernel(params.q.dtype, args.widest_head(), false);
   const TileOrder order = tile_order(args, chip, row_tiles, args.group);
   return one_launch(runtime, kernel_name("flash_wgmma", params.q.dtype), kernel.entry,
                     grid_of(order),
@@ -207,6 +217,7 @@ AttentionArgs attention_args(const AttentionParams& params) {
           .lse = rows_of(params.lse ? params.lse.split(2, heads) : params.lse),
           .mask = rows_of(params.mask),
           .sinks = params.sinks.as<float>(),
+          .alibi_slopes = params.alibi_slopes.as<float>(),
           .kv_lens = params.kv_lens.as<int32_t>(),
           .kv_starts = params.kv_starts.as<int32_t>(),
           .batch = as_int(batch),
@@ -216,6 +227,7 @@ AttentionArgs attention_args(const AttentionParams& params) {
           .kv_heads = as_int(params.k.shape[2]),
           .group = as_int(heads / params.k.shape[2]),
           .head_dim = as_int(head_dim),
+          .value_dim = as_int(params.v.width()),
           .window = as_int(std::min(params.window, slots)),
           .scale = params.scale,
           .softcap = params.softcap,
@@ -228,15 +240,17 @@ AttentionArgs attention_args(const AttentionParams& params) {
 
 std::optional<std::string> flash_refusal(const AttentionParams& params, const Chip& chip) {
   const DType dtype = params.q.dtype;
-  const int head_dim = as_int(params.q.width());
+  const int head_dim = as_int(std::max(params.k.width(), params.v.width()));
+  const bool joint = has_joint_cache(params);
   if (size_of(dtype) != 2) return "flash takes fp16 and bf16: tensor cores would cut fp32 to TF32";
-  if (head_dim > kWidestTile) return "flash takes a head_dim up to 512";
+  if (head_dim > kWidestTile && !joint) return "flash takes a head_dim up to 512";
   if (!all_wide({params.q, params.k, params.v, params.out})) {
     return "flash needs the rows of q, k, v and out aligned to 16 bytes";
   }
   if (params.k_scales && head_dim / params.k_scales.width() % 16 != 0)
     return "flash needs a multiple of 16 channels for each scale";
-  const int shared_bytes = is_decode(attention_args(params))
+  const int shared_bytes = joint ? joint_cache_kernel(dtype).shared_bytes
+                           : is_decode(attention_args(params))
                                ? decode_kernel(dtype, head_dim, 2, false).shared_bytes
                                : flash_mma_kernel(dtype, head_dim, false).shared_bytes;
   if (shared_bytes > chip.shared_bytes) return "flash needs more shared memory than this GPU has";
@@ -251,8 +265,8 @@ Plan plan_op(Runtime& runtime, const AttentionParams& params, ProductPath path) 
   if (params.vanilla || flash_refusal(params, runtime.chip())) {
     return plan_vanilla(runtime, params, args);
   }
-  if (is_decode(args)) return plan_decode(runtime, params, args);
-  if (runtime.chip().arch == Arch::sm90a && args.head_dim <= kWidestHopperTile)
+  if (is_decode(args) || has_joint_cache(params)) return plan_decode(runtime, params, args);
+  if (runtime.chip().arch == Arch::sm90a && args.widest_head() <= kWidestHopperTile)
     return plan_flash_wgmma(runtime, params, args);
   return plan_flash_mma(runtime, params, args);
 }

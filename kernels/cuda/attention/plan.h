@@ -8,7 +8,7 @@ namespace plumbline::cuda {
 AttentionArgs attention_args(const AttentionParams& params);
 
 inline bool needs_general_form(const AttentionParams& params) {
-  return params.page_table || params.k_scales || params.q_lens;
+  return params.page_table || params.k_scales || params.q_lens || params.alibi_slopes;
 }
 
 // Why the decode and flash kernels cannot run this attention, which leaves it to the vanilla one.

@@ -24,17 +24,20 @@ PLUMBLINE_DEVICE KeySpan owned_keys(const AttentionArgs& args, int batch) {
   return {lesser(greater(start, 0), args.slots), lesser(greater(length, 0), args.slots)};
 }
 
+PLUMBLINE_DEVICE int own_slot(const AttentionArgs& args, KeySpan owned, int token) {
+  return owned.end - args.tokens + token;
+}
+
 // Both ends grow with the token.
 PLUMBLINE_DEVICE KeySpan visible_keys(const AttentionArgs& args, KeySpan owned, int token) {
-  const int next_slot = owned.end - args.tokens + token + 1;
+  const int next_slot = own_slot(args, owned, token) + 1;
   return {args.window > 0 ? greater(owned.first, next_slot - args.window) : owned.first,
           args.causal ? next_slot : owned.end};
 }
 
 // The tokens before a sequence's last q_lens, which see no key.
 PLUMBLINE_DEVICE int idle_tokens(const AttentionArgs& args, int batch) {
-  if (args.q_lens == nullptr) return 0;
-  return args.tokens - lesser(greater(load(args.q_lens + batch), 0), args.tokens);
+  return args.tokens - clamped_length(args.q_lens, batch, args.tokens);
 }
 
 PLUMBLINE_DEVICE float capped_logit(const AttentionArgs& args, float product) {
@@ -44,7 +47,11 @@ PLUMBLINE_DEVICE float capped_logit(const AttentionArgs& args, float product) {
 template <class T>
 PLUMBLINE_DEVICE float logit_of(const AttentionArgs& args, float product, int batch, int head,
                                 int token, int key) {
-  const float logit = args.softcap > 0 ? capped_logit(args, product) : product * args.scale;
+  float logit = args.softcap > 0 ? capped_logit(args, product) : product * args.scale;
+  if (args.alibi_slopes != nullptr) {
+    const int distance = own_slot(args, owned_keys(args, batch), token) - key;
+    logit -= load(args.alibi_slopes + head) * fabsf(static_cast<float>(distance));
+  }
   if (args.mask_kind == MaskKind::additive) {
     return logit + widen(load(row_at<T>(args.mask, batch, head, token) + key));
   }

@@ -62,7 +62,7 @@ PLUMBLINE_DEVICE void weigh_values(const AttentionArgs& args, Query query, KeySp
   const auto partial_of = [&](int thread, int i) {
     return partials + (i * VanillaArgs::kThreads + thread) * sizeof(float);
   };
-  const int chunks = args.head_dim / C::kCount;
+  const int chunks = args.value_dim / C::kCount;
   const int width = lesser(chunks, VanillaArgs::kThreads);
   const int shares = VanillaArgs::kThreads / width;
   const int share = thread_index() / width;

@@ -17,6 +17,11 @@ PLUMBLINE_DEVICE T* row_at(const Rows& rows, int i, int j = 0, int k = 0) {
          k * rows.strides[2];
 }
 
+// A sequence's entry of optional lengths, which cannot reach past `most`.
+PLUMBLINE_DEVICE int clamped_length(const int32_t* lengths, int batch, int most) {
+  return lengths != nullptr ? lesser(greater(load(lengths + batch), 0), most) : most;
+}
+
 PLUMBLINE_DEVICE float widen(float value) { return value; }
 
 template <class T>
@@ -73,6 +78,12 @@ struct Chunk {
     return chunk;
   }
 };
+
+// e^-|x| cannot overflow.
+PLUMBLINE_DEVICE float sigmoid_of(float x) {
+  const float small = expf(-fabsf(x));
+  return (x < 0 ? small : 1) / (1 + small);
+}
 
 struct ChunkPlace {
   int row, chunk;  // the chunk may lie past the row's end

@@ -11,6 +11,7 @@ struct ElementwiseArgs {
   ChunkGrid grid;
   bool add;
   Activation activation;
+  bool without_b = false;
 };
 Entry<ElementwiseArgs> elementwise_kernel(DType dtype, bool wide);
 

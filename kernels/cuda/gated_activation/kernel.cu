@@ -10,7 +10,8 @@ namespace {
 template <class C>
 PLUMBLINE_DEVICE C combine_chunks(const ElementwiseArgs& args, const C& a, const C& b) {
   if (args.add) return C::of([&](int i) { return a[i] + b[i]; });
-  return C::of([&](int i) { return activate(args.activation, a[i]) * b[i]; });
+  return C::of(
+      [&](int i) { return activate(args.activation, a[i]) * (args.without_b ? 1 : b[i]); });
 }
 
 template <class C>
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(ChunkGrid::kThreads)
   const auto [row, chunk] = place_in(args.grid);
   if (chunk >= args.grid.chunks) return;
   const C a = C::read(row_at<T>(args.a, row), chunk);
-  const C b = C::read(row_at<T>(args.b, row), chunk);
+  const C b = args.without_b ? a : C::read(row_at<T>(args.b, row), chunk);
   combine_chunks(args, a, b).write(row_at<T>(args.out, row), chunk);
 }
 

@@ -9,8 +9,9 @@ struct RopeArgs {
 
   Rows q, k, v, q_out, k_out, v_out, positions;
   const float* inv_freq;
+  const int32_t* pair_axes;
   const int32_t* cache_offsets;
-  int tokens, slots, pairs;
+  int tokens, slots, pairs, head_dim, axes;
   int q_heads, k_heads, v_heads;  // 0 for an absent tensor
   int blocks_per_token;           // a thread takes two chunks of one head
   float amplitude;

@@ -16,10 +16,14 @@ PLUMBLINE_DEVICE SharedAddress entry_at(SharedAddress table, int pair) {
 
 // The angle is reduced in fp64, which keeps it exact at any position and avoids sinf's slow path.
 template <int kCount>
-PLUMBLINE_DEVICE void tabulate_rotation(const RopeArgs& args, int position, SharedAddress cosines,
-                                        SharedAddress sines) {
+PLUMBLINE_DEVICE void tabulate_rotation(const RopeArgs& args, const int32_t* positions,
+                                        SharedAddress cosines, SharedAddress sines) {
   constexpr double kTurnsPerRadian = 0.15915494309189535;
   for (int pair = thread_index(); pair < args.pairs; pair += RopeArgs::kThreads) {
+    const int axis = args.pair_axes != nullptr
+                         ? lesser(greater(load(args.pair_axes + pair), 0), args.axes - 1)
+                         : 0;
+    const int position = load(positions + axis);
     const double turns =
         (args.reversed ? -1.0 : 1.0) * position * kTurnsPerRadian * load(args.inv_freq + pair);
     const double half_turns = 2 * (turns - rint(turns));
@@ -69,7 +73,6 @@ __global__ void __launch_bounds__(RopeArgs::kThreads) rope(const __grid_constant
   const int row = block_index() / args.blocks_per_token;
   const int batch = row / args.tokens;
   const int token = row % args.tokens;
-  const int position = load(row_at<int32_t>(args.positions, batch) + token);
   const int slot = token + (args.cache_offsets != nullptr ? load(args.cache_offsets + batch) : 0);
 
   // The heads of q, k and v are numbered in one run.
@@ -98,7 +101,7 @@ __global__ void __launch_bounds__(RopeArgs::kThreads) rope(const __grid_constant
 
   const SharedAddress cosines = shared_base();
   const SharedAddress sines = cosines + args.pairs * sizeof(float);
-  tabulate_rotation<C::kCount>(args, position, cosines, sines);
+  tabulate_rotation<C::kCount>(args, row_at<int32_t>(args.positions, batch, token), cosines, sines);
   sync_block();
   if (from == nullptr || (k_head >= 0 && (slot < 0 || slot >= args.slots))) return;
 
@@ -118,6 +121,9 @@ __global__ void __launch_bounds__(RopeArgs::kThreads) rope(const __grid_constant
                        : row_at<T>(args.v_out, batch, slot, v_head);
   low.write(to, low_chunk);
   high.write(to, high_chunk);
+#pragma unroll 1
+  for (int kept = 2 * chunks + chunk; kept < args.head_dim / C::kCount; kept += chunks)
+    C::read(from, kept).write(to, kept);
 }
 
 }  // namespace

@@ -22,14 +22,16 @@ __global__ void __launch_bounds__(RouteArgs::kThreads)
   float max = -INFINITY;
   for (int i = lane; i < terms; i += kWarpLanes) max = fmaxf(max, term(i));
   max = reduce(max, kWarpLanes, 0, Max{});
+  const auto share = [&](float x) { return args.sigmoid ? sigmoid_of(x) : expf(x - max); };
   float sum = 0;
-  for (int i = lane; i < terms; i += kWarpLanes) sum += expf(term(i) - max);
+  for (int i = lane; i < terms; i += kWarpLanes) sum += share(term(i));
   sum = reduce(sum, kWarpLanes, 0, Sum{});
+  if (args.sigmoid) sum = args.renormalise ? sum + 1e-20F : 1;
   for (int j = lane; j < args.top_k; j += kWarpLanes) {
     const int expert = chosen(j);
     const T* scales = static_cast<const T*>(args.expert_scales);
     const float scale = scales != nullptr ? widen(load(scales + expert)) : 1;
-    store(row_at<float>(args.weights, token) + j, expf(logit(expert) - max) / sum * scale);
+    store(row_at<float>(args.weights, token) + j, share(logit(expert)) / sum * scale * args.factor);
   }
 }
 

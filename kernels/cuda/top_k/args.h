@@ -11,7 +11,10 @@ struct RouteArgs {
   Rows logits, choices, weights;
   const void* expert_scales;  // optional
   int tokens, experts, top_k;
-  bool renormalise;
+  bool renormalise, sigmoid;
+  float factor;
+  const float* selection_bias;  // optional
+  int groups, top_groups;       // a lane takes a group
 };
 Entry<RouteArgs> top_k_kernel(DType dtype);
 Entry<RouteArgs> route_weights_kernel(DType dtype);

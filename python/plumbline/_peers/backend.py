@@ -1,7 +1,8 @@
 """The ops' forms in PyTorch as back ends.
 
 An op has a peer if _ops/OP/peer.py defines `forms`. It may also define `refusal`, `rounding`,
-`pinned_form`, and NOT_COMPILED: why torch.compile cannot take it.
+`pinned_form`, LACKS: the operands that its forms leave out, and NOT_COMPILED: why torch.compile
+cannot take it.
 """
 
 import functools
@@ -50,7 +51,8 @@ class _TorchPeer:
         self._peer = peer
 
     def refusal(self, op: str, dtype: str, shapes: Operands, in_use: list[str]) -> str | None:
-        if lacking := [name for name in in_use if name in (*_NOT_IN_TORCH, *quantised_formats())]:
+        left_out = (*_NOT_IN_TORCH, *quantised_formats(), *getattr(_OPS[op], "LACKS", ()))
+        if lacking := [name for name in in_use if name in left_out]:
             return f"torch has no form of this with {lacking[0]}"
         if self._peer.compiled and hasattr(_OPS[op], "NOT_COMPILED"):
             return str(_OPS[op].NOT_COMPILED)

@@ -27,7 +27,7 @@ _DTYPES = {
     "fp64": torch.float64,
     "": torch.int64,
 }
-_TOKEN_INPUTS = ("input_ids", "position_ids", "attention_mask")
+_TOKEN_INPUTS = ("input_ids", "position_ids", "attention_mask", "axis_position_ids")
 _MAX_ELEMENTS = 1 << 31
 _MAX_CALL_BYTES = 100_000_000
 
@@ -130,9 +130,13 @@ class Dump:
         ids, positions = (self.read(f"steps/{step.number}/{name}") for name in _TOKEN_INPUTS[:2])
         ids = ids.long().view(step.batch, step.tokens)
         masks.append(torch.ones_like(ids) if step.padding is None else (~step.padding).long())
+        if (by_axis := f"steps/{step.number}/axis_position_ids") in self._arrays:
+            positions = self.read(by_axis)
+        if positions.ndim < 3:
+            positions = positions.view(-1, step.tokens).expand_as(ids)
         return {
             "input_ids": ids,
-            "position_ids": positions.long().view(-1, step.tokens).expand_as(ids),
+            "position_ids": positions.long(),
             "attention_mask": torch.cat(masks, 1),
             "use_cache": True,
         }

@@ -144,6 +144,17 @@ TEST_F(Generating, ACacheOfVersion1StillLoads) {
   EXPECT_EQ(result_.loaded_tokens, 6);
 }
 
+TEST_F(Generating, ACacheOfVersion2LoadsInItsOwnFormat) {
+  job_.system = kSystem;
+  job_.cache_codes = DType::i8;
+  job_.cache_rotated = true;
+  const std::vector<Tokens> computed = tokens();
+  job_.load_cache = PLUMBLINE_SOURCE_DIR "/tests/harness/generate/fixtures/cache-v2.safetensors";
+  EXPECT_EQ(tokens(), computed);
+  job_.cache_rotated = false;
+  EXPECT_THAT(refusal(), HasSubstr("saved with --kv-cache int8 --rotate-cache"));
+}
+
 TEST_F(Generating, ACacheOfAnotherModelDtypeOrPromptIsRefused) {
   job_.load_cache = kSavedCache;
   job_.system = {5, 9};
@@ -168,8 +179,8 @@ TEST_F(Generating, ADamagedOrLaterCacheIsRefused) {
   edited[sound.size() - 100] ^= 1;
   EXPECT_THAT(refusal_of(edited), HasSubstr("damaged"));
   edited = sound;
-  edited[sound.find(R"("version":"1")") + 11] = '2';
-  EXPECT_THAT(refusal_of(edited), HasSubstr("version 2"));
+  edited[sound.find(R"("version":"1")") + 11] = '3';
+  EXPECT_THAT(refusal_of(edited), HasSubstr("version 3"));
   EXPECT_THAT(refusal_of(sound.substr(0, sound.size() - 1)), HasSubstr("truncated"));
   EXPECT_THAT(refusal_of(contents(kFixtures / "llama-6x2/model.safetensors")),
               HasSubstr("not a KV cache"));

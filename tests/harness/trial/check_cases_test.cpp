@@ -35,12 +35,12 @@ const std::vector<std::string>& choices(const std::string& workload, const std::
 
 std::set<std::string> cpu_kernels(const std::vector<Case>& cases, const std::string& target) {
   std::set<std::string> names;
+  std::vector<float> zeros(1 << 20);  // planning reads only small tensors
   for (const Case& c : cases) {
     if (c.workload == "decoder_layer") continue;
     Op op = layout_of(c);
-    std::array<float, 1024> frequencies{};  // all that planning reads
-    for_each_tensor(op, [&](std::string_view name, TensorView& view, Role) {
-      if (name == "inv_freq") view.data = frequencies.data();
+    for_each_tensor(op, [&](std::string_view, TensorView& view, Role) {
+      if (view.elements() <= std::ssize(zeros) / 2) view.data = zeros.data();
     });
     names.insert(cpu::plan(op, target).name);
   }

@@ -13,10 +13,10 @@ fail() {
 # Other tests are using the build tree, so a copy of it is bundled and deleted.
 mkdir build "another place"
 cp -r "$2/bin" "$2/lib" build
-"$1/scripts/bundle" bundle.tar.gz build
+"$1/scripts/bundle" bundle.tar.xz build
 rm -r build
-(($(stat -c %s bundle.tar.gz) < 40000000)) || fail "the archive is over 40 MB"
-tar -C "another place" -xf bundle.tar.gz
+(($(stat -c %s bundle.tar.xz) < 40000000)) || fail "the archive is over 40 MB"
+tar -C "another place" -xf bundle.tar.xz
 bundle="$work/another place/plumbline-bundle"
 
 LD_DEBUG=files LD_DEBUG_OUTPUT=$work/loaded \

@@ -1,11 +1,13 @@
 """Runs of the real llama.cpp pass with every op checked, and small faults in them are located."""
 
 import shutil
+import sys
 
 import gguf
 import llama_cpp
 import numpy as np
 import pytest
+import tiny_models
 import transformers
 from llama_cpp import quantise, record
 
@@ -142,3 +144,24 @@ def test_a_sweep_takes_its_shapes_from_a_gguf(converted, bench):
 def test_another_type_is_refused_by_name(converted, bench):
     done = bench("generate", "--model", quantise(converted / "llama.gguf", "TQ2_0"), "--tokens", 5)
     assert done.returncode == 2 and "is TQ2_0, which is not read" in done.stderr
+
+
+def test_an_adapter_and_a_control_vector(converted, bench, tmp_path):
+    folder, file = converted / "llama", converted / "llama.gguf"
+    model = tiny_models.with_adapter(
+        transformers.AutoModelForCausalLM.from_pretrained(folder), tmp_path / "lora"
+    )
+    adapter = tmp_path / "lora.gguf"
+    script = llama_cpp.FOLDER / "source/convert_lora_to_gguf.py"
+    llama_cpp.run(sys.executable, script, "--base", folder, "--outfile", adapter, tmp_path / "lora")
+    direction = np.random.default_rng(0).normal(size=model.config.hidden_size)
+    vector = [
+        "--control-vector",
+        tiny_models.save_control_vector(tmp_path / "v.gguf", {1: direction}),
+    ]
+    dump = record(file, tmp_path / "dump", "--lora", adapter, *vector)
+    for weights, lora in [(file, adapter), (file, tmp_path / "lora"), (folder, adapter)]:
+        done = bench("verify", "--model", weights, "--dump", dump, "--lora", lora, *vector)
+        assert done.returncode == 0, done.stdout + done.stderr
+    without = bench("verify", "--model", file, "--dump", dump, "--lora", adapter)
+    assert without.json["first"]["tensor"] == "model.layers.1"

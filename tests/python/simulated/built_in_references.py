@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import plumbline
+from plumbline._ops.top_k.peer import forms as top_k_forms
 
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
 ACTIVATIONS = {
@@ -50,7 +51,7 @@ def linear(op):
 
 
 def gated_activation(op):
-    return {"out": ACTIVATIONS[op["activation"]](op["gate"]) * op["up"]}
+    return {"out": ACTIVATIONS[op["activation"]](op["gate"]) * op.get("up", 1)}
 
 
 def scale(op):
@@ -73,13 +74,20 @@ def all_reduce(op):
 
 
 def top_k(op):
-    return {"choices": op["logits"].topk(op["choices"].shape[1], sorted=False).indices}
+    form = top_k_forms(op)["topk"]()
+    return {"choices": form.function(*form.arguments).long()}
 
 
 def route_weights(op):
     logits, choices = op["logits"].float(), op["choices"].long()
     chosen = logits.gather(1, choices)
     weights = chosen.softmax(-1) if op["renormalise"] else logits.softmax(-1).gather(1, choices)
+    if op["sigmoid"]:
+        weights = chosen.sigmoid()
+        weights = (
+            weights / (weights.sum(-1, keepdim=True) + 1e-20) if op["renormalise"] else weights
+        )
+    weights = weights * op["factor"]
     weights = weights * op["expert_scales"][choices] if "expert_scales" in op else weights
     return {"weights": weights.to(op["logits"].dtype)}
 
@@ -115,13 +123,20 @@ def experts(op):
 
 
 def rotated(op, x, sign=1):
-    angles = (op["positions"][..., None] * op["inv_freq"])[:, :, None]
+    positions = op["positions"]
+    positions = (
+        positions[..., op["pair_axes"].long()] if "pair_axes" in op else positions[..., None]
+    )
+    angles = (positions * op["inv_freq"])[:, :, None]
+    x, rest = x.tensor_split([2 * angles.shape[-1]], -1)
     cos, sin = (
         (wave * op["amplitude"]).to(x.dtype) for wave in (angles.cos(), sign * angles.sin())
     )
     a, b = (x[..., ::2], x[..., 1::2]) if op["interleaved"] else x.chunk(2, -1)
     pair = [a * cos - b * sin, b * cos + a * sin]
-    return torch.stack(pair, -1).flatten(-2) if op["interleaved"] else torch.cat(pair, -1)
+    return torch.cat(
+        [torch.stack(pair, -1).flatten(-2), rest] if op["interleaved"] else [*pair, rest], -1
+    )
 
 
 def rope(op):
@@ -178,6 +193,8 @@ def attention(op):
 
     scores = q.transpose(1, 2) @ keys("k").mT * op["scale"]
     scores = (scores / op["softcap"]).tanh() * op["softcap"] if op["softcap"] else scores
+    if "alibi_slopes" in op:
+        scores = scores - (op["alibi_slopes"].view(-1, 1, 1) * (own - slot).abs()).to(q.dtype)
     if "mask" in op and op["mask"].dtype == torch.bool:
         visible = visible & op["mask"]
     elif "mask" in op:

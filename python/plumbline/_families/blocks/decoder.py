@@ -7,14 +7,18 @@ STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
     embed_tokens(_per_layer)? | per_layer_\w+ | norm | layers\.\d+(\.(
         \w*norm(_\d)? | mlp | mlp\.(\w+_proj|gated) | self_attn\.(\w_(proj|norm|rope)|sdpa)
         | (mlp\.)?(router_\w+|experts) | router\.(norm|scaled) | per_layer_\w+
+        | self_attn\.((q|kv)_a_\w+|q_b_proj|ungated) | mlp\.shared_expert\w*(\.(\w+_proj|gated))?
+        | linear_attn(\.(in_proj_\w+|conv|delta|norm|out_proj))?
     ))?)"""
 # What `bench verify` has a backward pass for: the decoder layers, back to the first one's input.
 LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
+ROW_PER_HEAD = (".linear_attn.delta", ".linear_attn.norm")  # as [batch * tokens * heads, dim]
 LOGITS = ("lm_head", "logits")
 # Those of the built-in families. The exporter must know them without the compiled module.
 _BUILT_IN_TYPES = """llama mistral ministral qwen2 qwen3 qwen3_moe gpt_oss gemma2 gemma3 gemma3_text
     gemma4 gemma4_text gemma4_unified gemma4_unified_text gemma4_assistant
-    gemma4_unified_assistant"""
+    gemma4_unified_assistant deepseek_v3 qwen3_next qwen3_5 qwen3_5_text qwen3_5_moe
+    qwen3_5_moe_text vit siglip siglip_vision_model siglip_text_model"""
 BUILT_IN_TYPES = _BUILT_IN_TYPES.split()
 
 
@@ -23,7 +27,8 @@ def text_path(path: str) -> str:
 
 
 def _has_experts(config: Any) -> bool:
-    return bool(getattr(config.get_text_config(), "num_experts", None))
+    text = config.get_text_config()
+    return any(getattr(text, key, None) for key in ("num_experts", "n_routed_experts"))
 
 
 def producer(model: Any) -> str:

@@ -158,7 +158,7 @@ def export(
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
     producer = decoder.producer(model)
     built_in = model.config.model_type in decoder.BUILT_IN_TYPES
-    built_in &= model.can_generate() and not hasattr(model, "peft_config")
+    built_in &= model.can_generate() and not hasattr(model, "peft_config") and not inputs
     if assistant is not None or gradients or prefill_chunk or start_position:
         if model.config.is_encoder_decoder or not (takes_text(model) and model.can_generate()):
             raise InputError("chunks, a start position, an assistant and gradients need a decoder")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
@@ -20,6 +21,9 @@ Save = Callable[[str, object, bool], None]
 # By the end of a module's path: the tensors that it receives and no module returns.
 _INPUT_NAMES: dict[str, list[str | None]] = {
     "o_proj": ["sdpa"],
+    "self_attn.out_proj": ["self_attn.sdpa"],
+    "attn.proj": ["attn.sdpa"],
+    "linear_attn.norm": ["linear_attn.delta"],
     "down_proj": ["gated"],
     "experts": [None, "router_choices", "router_weights"],
     "router.proj": ["router.scaled"],
@@ -29,7 +33,9 @@ _INPUT_NAMES: dict[str, list[str | None]] = {
 # Beside a module `experts`, these return the router's logits.
 _ROUTERS = ("gate", "router")
 _PER_LAYER_METHOD = "project_per_layer_inputs"
-_ROPE_FUNCTION = "apply_rotary_pos_emb"
+# With each, whether a pair's channels are neighbours.
+_ROPE_FUNCTIONS = {"apply_rotary_pos_emb": False, "apply_rotary_pos_emb_interleave": True}
+_GATED_ATTENTION = ("Qwen3Next", "Qwen3_5")
 
 
 def _ends_with(path: str, end: str) -> bool:
@@ -46,6 +52,8 @@ def _on_output(
     save: Save, name: str, _module: object, args: tuple[object, ...], output: object
 ) -> None:
     tensor = output[0] if isinstance(output, tuple) and output else output
+    if isinstance(output, Mapping):  # as the modules of sentence-transformers pass it on
+        tensor = output.get("sentence_embedding")
     save(name, tensor, has_heads_first(name, args))
 
 
@@ -80,37 +88,74 @@ def _watch_per_layer_inputs(
     hooks.enter_context(mock.patch.object(module, _PER_LAYER_METHOD, recorded))
 
 
-def _watch_rope(
-    path: str, module: torch.nn.Module, save: Save, hooks: contextlib.ExitStack
+def _watch_function(
+    module: torch.nn.Module,
+    function: str,
+    wrap: Callable[[Any], object],
+    hooks: contextlib.ExitStack,
 ) -> None:
-    """In transformers RoPE is a function, so it is wrapped while this module runs."""
+    """While this module runs, a global of its source file is `wrap` of itself."""
     scope = vars(sys.modules[type(module).__module__])
-    if _ROPE_FUNCTION not in scope:
+    if function not in scope:
         return
     originals: list[Any] = []
-    names: list[str] = []
+
+    def enter(*_: object) -> None:
+        originals.append(scope[function])
+        scope[function] = wrap(originals[-1])
+
+    def leave(*_: object) -> None:
+        if originals:
+            scope[function] = originals.pop()
+
+    hooks.enter_context(module.register_forward_pre_hook(enter))
+    hooks.enter_context(module.register_forward_hook(leave, prepend=True, always_call=True))
+    hooks.callback(leave)
+
+
+def _recording_rope(path: str, save: Save, interleaved: bool, rope: Any) -> Callable[..., object]:
+    names = [f"{path}.q_rope", f"{path}.k_rope"]
 
     def recorded(*args: object, **kwargs: object) -> object:
-        rotated = originals[-1](*args, **kwargs)
+        rotated = rope(*args, **kwargs)
         # Gemma 4 calls it for Q and then for K, with the heads after the tokens.
         heads_first = kwargs.get("unsqueeze_dim", 1) == 1
         for tensor in rotated if isinstance(rotated, tuple) else [rotated]:
+            # transformers leaves the pairs' first channels before their second ones.
+            in_place = tensor.unflatten(-1, (2, -1)).mT.flatten(-2) if interleaved else tensor
             if names:
-                save(names.pop(0), tensor, heads_first)
+                save(names.pop(0), in_place, heads_first)
         return rotated
 
-    def wrap(*_: object) -> None:
-        names[:] = [f"{path}.q_rope", f"{path}.k_rope"]
-        originals.append(scope[_ROPE_FUNCTION])
-        scope[_ROPE_FUNCTION] = recorded
+    return recorded
 
-    def unwrap(*_: object) -> None:
-        if originals:
-            scope[_ROPE_FUNCTION] = originals.pop()
 
-    hooks.enter_context(module.register_forward_pre_hook(wrap))
-    hooks.enter_context(module.register_forward_hook(unwrap, prepend=True, always_call=True))
-    hooks.callback(unwrap)
+def _recording(
+    name: str, save: Save, pick: Callable[[Any], object], function: Any
+) -> Callable[..., object]:
+    def recorded(*args: object, **kwargs: object) -> object:
+        result = function(*args, **kwargs)
+        save(name, pick(result), False)
+        return result
+
+    return recorded
+
+
+def _recording_attention(name: str, save: Save, table: Any) -> object:
+    def get_interface(*args: object) -> object:
+        return _recording(name, save, lambda result: result[0], table.get_interface(*args))
+
+    return SimpleNamespace(get_interface=get_interface)
+
+
+def _watch_attention(path: str, module: Any, save: Save, hooks: contextlib.ExitStack) -> None:
+    for function, interleaved in _ROPE_FUNCTIONS.items():
+        _watch_function(
+            module, function, functools.partial(_recording_rope, path, save, interleaved), hooks
+        )
+    if type(module).__name__.startswith(_GATED_ATTENTION):
+        wrap = functools.partial(_recording_attention, f"{path}.ungated", save)
+        _watch_function(module, "ALL_ATTENTION_FUNCTIONS", wrap, hooks)
 
 
 def watch_module(
@@ -124,7 +169,10 @@ def watch_module(
             on_input = functools.partial(_on_input, save, path.removesuffix(end), names)
             hooks.enter_context(module.register_forward_pre_hook(on_input))
     if _ends_with(path, "self_attn"):
-        _watch_rope(path, module, save, hooks)
+        _watch_attention(path, module, save, hooks)
+    if _ends_with(path, "linear_attn"):
+        wrap = functools.partial(_recording, f"{path}.conv", save, lambda result: result.mT)
+        _watch_function(module, "causal_conv1d_forward", wrap, hooks)
     if hasattr(module, "experts"):
         _watch_router(path, module, save, hooks)
     if hasattr(module, _PER_LAYER_METHOD):

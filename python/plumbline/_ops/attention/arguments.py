@@ -38,7 +38,8 @@ ARGUMENTS = Arguments(
     "q k v",
     "scale causal window softcap sinks mask kv_lens kv_starts vanilla lse",
     "out lse",
-    accepts=CACHES | {"q_lens": "q_lens", FINITE: ""},
+    accepts=CACHES
+    | {"q_lens": "q_lens", "alibi_slopes": "alibi_slopes", "value_dim": "", FINITE: ""},
     suites="gqa_decode gqa_prefill flash_sdpa",
     opt_in_suites="kv_cache",
     needs=needs,

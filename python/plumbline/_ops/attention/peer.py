@@ -14,6 +14,8 @@ from plumbline._backend import Operands
 from plumbline._peers.forms import Form, Forms, with_widened
 from plumbline._peers.peer_table import Peer
 
+LACKS = ("alibi_slopes",)
+
 _MAX_SCORES = 1 << 29  # elements of a score matrix that a form may hold
 _MATMUL_RACE_TOKENS = 16  # with more queries than this, holding all the scores does not pay
 
@@ -26,7 +28,7 @@ def _sdpa(q: Tensor, k: Tensor, v: Tensor, bias: Any, causal: bool, scale: float
 def _sdpa_folded(q: Tensor, k: Tensor, v: Tensor, bias: Any, scale: float) -> Tensor:
     """A group's queries are the rows of one head, so that K and V are read once."""
     rows = q.view(*k.shape[:2], -1, q.shape[3])
-    return scaled_dot_product_attention(rows, k, v, bias, scale=scale).reshape(q.shape)
+    return scaled_dot_product_attention(rows, k, v, bias, scale=scale).reshape(*q.shape[:3], -1)
 
 
 def _matmul(
@@ -43,7 +45,7 @@ def _matmul(
     else:
         logits = torch.cat([scores.float(), sinks.view(-1, 1, 1).expand(*q.shape[:3], 1)], -1)
         weights = logits.softmax(-1)[..., :-1].to(q.dtype)
-    out = (weights.reshape(*folded, k.shape[2]) @ v).view(q.shape)
+    out = (weights.reshape(*folded, k.shape[2]) @ v).view(*q.shape[:3], -1)
     return out if bias is None else out.nan_to_num_(0)  # a row that sees no key
 
 

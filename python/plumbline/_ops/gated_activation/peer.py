@@ -5,13 +5,14 @@ from plumbline._backend import Operands
 from plumbline._peers.forms import Forms, dense_form
 
 
-def gated(gate: Tensor, up: Tensor, activation: str) -> Tensor:
+def gated(gate: Tensor, up: Tensor | None, activation: str) -> Tensor:
     if activation.startswith("gelu"):
-        approximate = "tanh" if activation == "gelu_tanh" else "none"
-        return functional.gelu(gate, approximate=approximate).mul_(up)
-    return (functional.silu(gate) if activation == "silu" else gate.relu()).mul_(up)
+        out = functional.gelu(gate, approximate="tanh" if activation == "gelu_tanh" else "none")
+    else:
+        out = functional.silu(gate) if activation == "silu" else gate.relu()
+    return out if up is None else out.mul_(up)
 
 
 def forms(operands: Operands) -> Forms:
-    arguments = [operands["gate"], operands["up"], operands["activation"]]
+    arguments = [operands["gate"], operands.get("up"), operands["activation"]]
     return {operands["activation"]: dense_form(gated, arguments, [operands["out"]])}

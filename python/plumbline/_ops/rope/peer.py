@@ -9,6 +9,8 @@ from plumbline._backend import Operands
 from plumbline._ops.cache_append.peer import append, append_arguments
 from plumbline._peers.forms import Form, Forms
 
+LACKS = ("pair_axes", "rotated_width")
+
 
 def angles(positions: Tensor, inv_freq: Tensor) -> Tensor:
     return positions[..., None].float() * inv_freq

@@ -1,0 +1,124 @@
+// SigLIP's two towers. That for images pools by attention from a learned probe, and that for text
+// projects its last token.
+#include "harness/models/blocks/encoder.h"
+
+namespace plumbline {
+namespace {
+
+struct Tower : EncoderConfig {
+  Tower(const JsonObject& json, const std::string& name)
+      : EncoderConfig(json, "gelu_pytorch_tanh", 1e-6), path(name + ".") {
+    names = {path + "encoder.layers.", ".layer_norm1",  ".self_attn", "", ".out_proj",
+             ".layer_norm2",           ".activation_fn"};
+  }
+
+  // A tower on its own has no prefix.
+  std::vector<std::string> names_in_dump(const std::string& name) const override {
+    return {name.starts_with(path) ? name.substr(path.size()) : name};
+  }
+
+  void locate_weights(StoredWeights& files) override {
+    if (files.contains(names.layers + "0.layer_norm1.weight")) {
+      files.scope = path;
+    } else {
+      files.stored_name = [this](const std::string& name) { return names_in_dump(name)[0]; };
+    }
+  }
+
+  ValueId with_positions(Modules& modules, ValueId x, int64_t positions) const {
+    const std::string table = path + "embeddings.position_embedding";
+    return modules.add(path + "embeddings", x,
+                       rows_of_table(modules, "positions", table + ".weight", positions));
+  }
+
+  std::string path;
+};
+
+struct VisionTower : Tower {
+  explicit VisionTower(const JsonObject& json)
+      : Tower(json, "vision_model"), has_head(json.flag("vision_use_head", true)) {
+    read_grid(json, false);
+    head = has_head ? path + "head.attention" : "pooled";
+  }
+
+  // Every token asks with the probe, and so gets the pooled row.
+  void pool(Modules& modules, ValueId x) const {
+    const ValueId probe = rows_of_table(modules, "probe", path + "head.probe", 1);
+    const ValueId q = modules.unrecorded(modules.linear("pooling.q", probe, hidden, true));
+    const ValueId kv = modules.unrecorded(modules.linear("pooling.kv", x, 2 * hidden, true));
+    x = modules.unrecorded(attend(modules, "pooling.sdpa", {.value = q},
+                                  {.value = kv, .columns = hidden},
+                                  {.value = kv, .first_column = hidden, .columns = hidden}));
+    x = modules.linear(head + ".out_proj", x, hidden, true);
+    modules.value(x).name = head;
+    modules.add(
+        path + "head", x,
+        plain_mlp(modules, path + "head.mlp", layer_norm(modules, path + "head.layernorm", x)));
+  }
+
+  Graph graph() const override {
+    Modules modules(*this);
+    const std::string convolution = path + "embeddings.patch_embedding";
+    ValueId x = with_positions(modules, patches(modules, convolution, convolution),
+                               encoding.value().grid.value().tokens());
+    x = stack(modules, x, path + "post_layernorm");
+    has_head ? pool(modules, x) : static_cast<void>(modules.copy(head, x));
+    return std::move(modules.graph());
+  }
+
+  // PyTorch keeps the pooling's three projections as one.
+  std::vector<Weight> pieces(const StoredWeights& files, const Value& weight) const override {
+    if (!weight.name.starts_with("pooling.")) return Tower::pieces(files, weight);
+    std::vector<int64_t> shape = weight.shape;
+    shape[0] = 3 * hidden;
+    Weight part =
+        files.weight(head + (shape.size() == 2 ? ".in_proj_weight" : ".in_proj_bias"), shape);
+    part.codes = part.codes.slice(0, weight.shape[0] - hidden, weight.shape[0]);
+    return {part};
+  }
+
+  bool has_head;
+};
+
+struct TextTower : Tower {
+  explicit TextTower(const JsonObject& json)
+      : Tower(json, "text_model"),
+        projection(json.integer("projection_size", 1, kMaxConfigWidth, hidden)) {
+    head = path + "head";
+    encoding = {.pooling = Pooling::last_slot,
+                .most_tokens = json.integer("max_position_embeddings", 2, 1 << 20, 64)};
+  }
+
+  Graph graph() const override {
+    Modules modules(*this);
+    const ValueId x = modules.embedding(path + "embeddings.token_embedding", vocab, hidden);
+    modules.linear(head,
+                   stack(modules, with_positions(modules, x, encoding.value().most_tokens),
+                         path + "final_layer_norm"),
+                   projection, true);
+    return std::move(modules.graph());
+  }
+
+  int64_t projection;
+};
+
+}  // namespace
+
+Family siglip_family() {
+  return {.name = "siglip",
+          .architectures = {{"SiglipVisionModel", "siglip_vision_model", read_as<VisionTower>,
+                             false, Modality::images},
+                            {"SiglipTextModel", "siglip_text_model", read_as<TextTower>, false,
+                             Modality::text},
+                            {"SiglipModel", "siglip",
+                             [](const JsonObject& json) {
+                               return read_as<VisionTower>(json.object("vision_config"));
+                             },
+                             false, Modality::images,
+                             [](const JsonObject& json) {
+                               return read_as<TextTower>(json.object("text_config"));
+                             }}},
+          .has_decoder_layer = false};
+}
+
+}  // namespace plumbline
