@@ -29,6 +29,9 @@ struct Request {
   Indices rank_starts;
   // The inputs are small changes, so a few digits of a product's value are enough.
   bool of_changes = false;
+  // Of a weight's gradient, even one token's share may be too large to hold. It is then asked for
+  // in parts, and the op's other outputs come with the first.
+  int64_t part = 0, parts = 1;
 
   bool rounds(Rounding point) const { return has(rounding, point); }
   Format format() const { return Format::of(dtype); }

@@ -17,6 +17,13 @@ inline Indices own_tokens(const Indices& requested, int64_t op_count, int64_t ow
   return own;
 }
 
+// The same for a weight's gradient, and only the request's part of them.
+inline Indices own_rows(const Request& request, int64_t op_count, int64_t own_count) {
+  const Indices all = own_tokens(request.tokens, op_count, own_count);
+  return {all.begin() + std::ssize(all) * request.part / request.parts,
+          all.begin() + std::ssize(all) * (request.part + 1) / request.parts};
+}
+
 inline Expected renamed(Expected output, std::string_view operand) {
   output.operand = operand;
   return output;

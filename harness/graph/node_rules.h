@@ -49,6 +49,7 @@ struct NodeRules {
 
   // Emits the node's backward nodes.
   void (*differentiate)(Differentiator&, const Node&) = nullptr;
+  bool starts_backward = false;  // from `logits`, `targets` and `dout` to `dlogits`
   // Of a backward op: an input that the forward pass saves and no dump has, and what fills it in.
   std::string_view saved_input;
   void (*fill_saved_input)(Problem&) = nullptr;

@@ -8,7 +8,9 @@
 #include "kernels/api/ops/attention_backward.h"
 #include "kernels/api/ops/cache_append.h"
 #include "kernels/api/ops/causal_conv.h"
+#include "kernels/api/ops/cross_entropy_backward.h"
 #include "kernels/api/ops/embedding.h"
+#include "kernels/api/ops/embedding_backward.h"
 #include "kernels/api/ops/experts.h"
 #include "kernels/api/ops/gated_activation.h"
 #include "kernels/api/ops/gated_activation_backward.h"
@@ -26,6 +28,7 @@
 #include "kernels/api/ops/rope_backward.h"
 #include "kernels/api/ops/route_weights.h"
 #include "kernels/api/ops/scale.h"
+#include "kernels/api/ops/scale_backward.h"
 #include "kernels/api/ops/top_k.h"
 
 namespace plumbline {
@@ -57,7 +60,10 @@ using Op = std::variant<
     GatedDeltaParams,
     CausalConvParams,
     OutputGateParams,
-    PickChannelsParams>;
+    PickChannelsParams,
+    EmbeddingBackwardParams,
+    ScaleBackwardParams,
+    CrossEntropyBackwardParams>;
 // clang-format on
 
 }  // namespace plumbline

@@ -51,6 +51,7 @@ enum class Rounding : uint64_t {
   reciprocal_rms = 1ULL << 27,  // rmsnorm: the mean square, and its reciprocal root
 
   convolved = 1ULL << 28,  // causal conv: the sum, before its bias and before SiLU
+  table_sum = 1ULL << 29,  // embedding backward: a row's sum, after each token
   // linear, experts: the input, to fp16
   input_fp16 = 1ULL << 32,
   // The same, to bf16
@@ -155,7 +156,7 @@ inline constexpr Rounding kEagerRounding =
     Rounding::activation | Rounding::before_bias | Rounding::route_weights |
     Rounding::expert_products | Rounding::expert_sum | Rounding::head_gradients |
     Rounding::scale_steps | Rounding::softmax_steps | Rounding::activation_steps | Rounding::gates |
-    Rounding::convolved;
+    Rounding::convolved | Rounding::table_sum;
 
 // What an engine adds by splitting a model among ranks.
 inline constexpr Rounding kRankRounding = Rounding::all_reduce;
@@ -190,6 +191,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"gates", Rounding::gates},
     {"carried_state", Rounding::carried_state},
     {"convolved", Rounding::convolved},
+    {"table_sum", Rounding::table_sum},
     {"input_fp16", Rounding::input_fp16},
     {"input_bf16", Rounding::input_bf16},
     {"input_int8", Rounding::input_int8},

@@ -6,11 +6,11 @@
 namespace plumbline::cpu {
 
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
-                   int64_t limit) {
+                   int64_t limit, int64_t least) {
   for (int64_t i = 0; i < values.elements(); ++i) {
     const auto value = read_as<int32_t>(
         values.bytes_at(values.row_offset(i / values.width()) + i % values.width()));
-    if (value < 0 || value > limit) {
+    if (value < least || value > limit) {
       throw std::out_of_range(std::string(op) + ": " + std::string(name) + "[" + std::to_string(i) +
                               "] is " + std::to_string(value) + ", not in 0 to " +
                               std::to_string(limit));

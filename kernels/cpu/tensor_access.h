@@ -45,9 +45,9 @@ inline bool has_pair_cells(const TensorView& t, int64_t tile_rows) {
   return bytes % sizeof(float) == 0 && t.shape[t.rank - 2] % tile_rows == 0;
 }
 
-// Throws std::out_of_range unless each value of an int32 tensor, if present, is in [0, limit].
+// Throws std::out_of_range unless each value of an int32 tensor, if present, is in [least, limit].
 void require_up_to(std::string_view op, std::string_view name, const TensorView& values,
-                   int64_t limit);
+                   int64_t limit, int64_t least = 0);
 
 // A sequence's entry of an optional int32 tensor.
 inline int64_t length_of(const TensorView& lengths, int64_t sequence, int64_t otherwise) {

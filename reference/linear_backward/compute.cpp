@@ -7,7 +7,7 @@ namespace {
 // Rows of left * right^T, for an output with tokens of its own.
 Expected own_product(std::string_view operand, const TensorView& left, const TensorView& right,
                      int64_t op_tokens, Request request) {
-  request.tokens = own_tokens(request.tokens, op_tokens, left.rows());
+  request.tokens = own_rows(request, op_tokens, left.rows());
   const LinearParams linear{
       .x = left,
       .weight = right,
@@ -27,7 +27,8 @@ std::vector<Expected> compute(const LinearBackwardParams& op, const Request& req
   const TensorView by_feature = op.dout.transposed(0, 1);
   const LinearParams to_input{.x = op.dout, .weight = op.weight.transposed(0, 1), .out = op.dx};
   std::vector<Expected> outputs;
-  outputs.push_back(renamed(std::move(compute_op(to_input, request)[0]), "dx"));
+  if (request.part == 0)
+    outputs.push_back(renamed(std::move(compute_op(to_input, request)[0]), "dx"));
   outputs.push_back(own_product("dweight", by_feature, op.x.transposed(0, 1), tokens, request));
   if (op.dbias) {
     const Matrix ones = Matrix::Ones(1, tokens);
