@@ -28,9 +28,10 @@ constexpr double kGenerateRoofSeconds = 0.5;
 // For --logits: sequence N's are the fp32 tensor "N", [new tokens, vocab].
 class LogitsFile {
  public:
-  LogitsFile(size_t sequences, int64_t vocab) : rows_(sequences), vocab_(vocab) {}
+  explicit LogitsFile(int64_t vocab) : vocab_(vocab) {}
 
   void add(int64_t sequence, const TensorView& logits) {
+    rows_.resize(std::max<size_t>(rows_.size(), sequence + 1));
     std::vector<float>& rows = rows_[sequence];
     rows.resize(rows.size() + vocab_);
     reference::convert(logits,
@@ -61,6 +62,10 @@ struct OpenGeneration {
         backend(backends.all()[0]) {
     if (!flags.assistant.empty()) assistant = open_model(flags.assistant);
     if (ranks == nullptr) return;
+    if (checkpoint.config->begins_with_prefix() || !flags.pixels.empty() ||
+        !flags.embeddings.empty())
+      throw InputError(
+          "a model that is split among ranks takes only token ids, and has no encoder");
     checkpoint.graph = Sharding(checkpoint.graph, ranks->count()).graph_of(ranks->rank());
     backend = across_ranks(backend, *ranks, reduce_in);
   }
@@ -88,7 +93,7 @@ GenerationReport run_job(const GenerateFlags& flags, const OpenGeneration& open,
                          const TextHooks& hooks) {
   const auto& [checkpoint, assistant, selected, backends, backend] = open;
   if (assistant) job.assistant = &*assistant;
-  LogitsFile logits(job.prompts.size(), checkpoint.config->vocab);
+  LogitsFile logits(checkpoint.config->vocab);
   job.on_token = [&](int64_t sequence, int32_t token, const TensorView& row) {
     if (!flags.logits.empty()) logits.add(sequence, row);
     if (hooks.on_token) hooks.on_token(sequence, token);

@@ -73,6 +73,12 @@ void GenerateFlags::add_to(CLI::App& app) {
   app.add_option("--tokens", tokens, "A prompt; several make a batch")
       ->type_name("1,2,3|@FILE")
       ->allow_extra_args(false);
+  app.add_option("--pixels", pixels,
+                 "The prompts' processed images [N, C, H, W], as safetensors, .npz or HDF5")
+      ->type_name("FILE");
+  app.add_option("--embeddings", embeddings,
+                 "Rows [B, T, hidden] that come before each prompt, or in its place")
+      ->type_name("FILE");
   app.add_option("--system-tokens", system_tokens, "Before every prompt, and computed once")
       ->type_name("1,2,3|@FILE");
   app.add_option("--save-cache", save_cache, "Save the system prompt's KV cache")
@@ -152,6 +158,9 @@ GenerateJob GenerateFlags::job(const Checkpoint& checkpoint, Backend& backend) c
                   .sampling = chosen_sampling(*this, config),
                   .max_new_tokens = max_new_tokens.value_or(config.max_new_tokens),
                   .draft_tokens = draft_tokens};
+  job.pixels = pixels;
+  job.embeddings = embeddings;
+  job.start_token = config.start_token;
   job.cache_codes = codes_named(kv_cache);
   job.cache_rotated = rotate_cache;
   job.page_size = page_size;

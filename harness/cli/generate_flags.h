@@ -18,6 +18,8 @@ struct GenerateFlags {
 
   std::vector<std::string> tokens;
   std::optional<std::string> system_tokens;
+  std::string pixels;
+  std::string embeddings;
   std::string save_cache;
   std::string load_cache;
   std::string kv_cache;

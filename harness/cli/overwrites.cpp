@@ -32,7 +32,7 @@ bool lies_at(const fs::path& file, const fs::path& other) {
 // The files that exist of those that a flag's value stands for.
 std::vector<fs::path> files_read(const std::string& flag, const std::string& value) {
   static const std::set<std::string> kPathFlags = {
-      "--add",     "--baseline", "--dump",   "--load-cache", "--names",
+      "--add",     "--baseline", "--dump",   "--embeddings", "--load-cache", "--names",
       "--names-a", "--names-b",  "--pixels", "--plugin",     "--suite"};
   std::error_code ignored;
   std::vector<fs::path> files;

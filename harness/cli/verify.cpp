@@ -11,6 +11,7 @@
 #include "harness/cli/flags.h"
 #include "harness/cli/model_run.h"
 #include "harness/graph/wide_residual.h"
+#include "harness/models/staged_dump.h"
 #include "harness/report/progress.h"
 #include "harness/report/text.h"
 #include "harness/report/verify_report.h"
@@ -44,8 +45,12 @@ struct VerifyFlags {
   }
 };
 
+DumpOptions dump_options(const Checkpoint& checkpoint, const VerifyFlags& flags) {
+  return {flags.dump_options.names, checkpoint.config->family, checkpoint.rounding};
+}
+
 std::unique_ptr<Dump> open_dump_of(const Checkpoint& checkpoint, const VerifyFlags& flags) {
-  DumpOptions options{flags.dump_options.names, checkpoint.config->family, checkpoint.rounding};
+  DumpOptions options = dump_options(checkpoint, flags);
   adapt_dump_to(checkpoint, flags.dump, options);
   return open_dump(flags.dump, options);
 }
@@ -63,6 +68,8 @@ struct OpenJob {
             .backends = backends.all(),
             .chained = !flags.isolated_only,
             .progress = std::bind_front(&ProgressBar::show, &bar)} {
+    if (checkpoint.config->feed)
+      job.stages = &stages.emplace(flags.dump, dump_options(checkpoint, flags), *checkpoint.config);
     // The backward ops have no wide form.
     if (!records_gradients(dump->header()))
       widen_residual(checkpoint.graph, dump->header().dtype, job.backends);
@@ -83,6 +90,7 @@ struct OpenJob {
 
   Checkpoint checkpoint;
   std::unique_ptr<Dump> dump;
+  std::optional<StagedDump> stages;
   ModelBackends backends;
   ProgressBar bar;
   VerifyJob job;
@@ -109,7 +117,8 @@ std::optional<VerifyResult> run_verify(const VerifyFlags& flags) {
   const bool ready = ranks->agree([&] {
     if (ranks->leads()) require_files();
     VerifyJob& job = open.emplace(flags, std::nullopt).job;
-    if (job.checkpoint.config->encoding) throw InputError("an encoder is not split among ranks");
+    if (job.checkpoint.config->has_encoder() || (job.stages != nullptr && job.stages->image_step()))
+      throw InputError("an encoder is not split among ranks");
     std::string common = flags.model + ", " + flags.dump + ", " + flags.ranks.sum_in;
     for (std::shared_ptr<Backend>& backend : job.backends) {
       backend = across_ranks(backend, *ranks, flags.ranks.reduce_in());

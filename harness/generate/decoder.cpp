@@ -13,11 +13,19 @@ StateShape shape_that_fits(const LoadedModel& model, const Sequences& sequences,
                            const DecoderLimits& limits) {
   const bool padded = std::ranges::max(sequences.starts()) > 0;
   // After the drafts are rewound, an assistant may read one key more than the window.
-  const StateShape shape =
-      with_rings({sequences.batch(), limits.capacity, padded ? Padding::left : Padding::none, 0,
-                  model.cache_codes, model.cache_rotated, model.page_size},
-                 std::max(limits.chunk, limits.drafts + 2), model.checkpoint.graph, model.backend,
-                 model.dtype);
+  int64_t longest = std::max(limits.chunk, limits.drafts + 2);
+  for (int64_t first = 0, end = 0; first < sequences.slots(); first = end) {
+    end = sequences.end_of_step(first, limits.chunk);
+    longest = std::max(longest, end - first);
+  }
+  const StateShape shape = with_rings({.batch = sequences.batch(),
+                                       .capacity = limits.capacity,
+                                       .padding = padded ? Padding::left : Padding::none,
+                                       .codes = model.cache_codes,
+                                       .rotated = model.cache_rotated,
+                                       .page_size = model.page_size,
+                                       .prefix = sequences.prefix()},
+                                      longest, model.checkpoint.graph, model.backend, model.dtype);
   const int64_t bytes = make_state(nullptr, model.checkpoint.graph, model.dtype, shape)->bytes();
   const DeviceInfo device = model.backend.device().info();
   if (bytes > device.memory_bytes && !model.offload.state_memory) {
@@ -44,8 +52,11 @@ Decoder::Decoder(LoadedModel& model, const Sequences& sequences, const DecoderLi
             *cache_) {}
 
 void Decoder::prepare_catch_up(int64_t tokens) {
-  if (tokens >= chunk_) layers_.executor(chunk_);
-  if (tokens % chunk_ > 0) layers_.executor(tokens % chunk_);
+  for (int64_t first = sequences_.slots() - tokens, end = 0; first < sequences_.slots();
+       first = end) {
+    end = sequences_.end_of_step(first, chunk_);
+    layers_.executor(end - first);
+  }
 }
 
 void Decoder::prepare_step(int64_t tokens, int64_t logits) {
@@ -58,22 +69,29 @@ void Decoder::step(int64_t tokens) {
   step_tokens_ = tokens;
   std::vector<int32_t> ids;
   std::vector<int32_t> positions;
-  std::vector<uint8_t> real;
+  std::vector<uint8_t> real, blocks;
+  std::vector<int64_t> sources;
+  const GivenRows& given = sequences_.given();
   for (int64_t b = 0; b < sequences_.batch(); ++b) {
     for (int64_t slot = length(); slot < length() + tokens; ++slot) {
-      ids.push_back(sequences_.at(b, slot));
+      sources.push_back(sequences_.given_row(b, slot));
+      ids.push_back(sources.back() < 0 && slot >= sequences_.prefix() ? sequences_.at(b, slot) : 0);
       positions.push_back(sequences_.position(b, slot));
       real.push_back(slot >= sequences_.starts()[b] ? 1 : 0);
+      blocks.push_back(given.blocks && sources.back() >= 0 ? 1 : 0);
     }
   }
-  layers_.executor(tokens).set_whole_length(sequences_.prompt_slots());
-  layers_.executor(tokens).set_tokens(ids, positions, real);
-  cache_->advance(tokens, real);
+  Executor& executor = layers_.executor(tokens);
+  executor.set_whole_length(sequences_.prompt_slots() - sequences_.prefix());
+  executor.set_tokens(ids, positions, real);
+  if (HostTensors storage; given.rows)
+    executor.set_inputs(embedding_inputs(given.rows, sources, storage));
+  cache_->advance(tokens, real, blocks);
   layers_.run(tokens);
 }
 
 void Decoder::catch_up() {
-  while (length() < sequences_.slots()) step(std::min(chunk_, sequences_.slots() - length()));
+  while (length() < sequences_.slots()) step(sequences_.end_of_step(length(), chunk_) - length());
 }
 
 void Decoder::truncate(int64_t length) {

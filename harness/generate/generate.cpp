@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "harness/generate/drafter.h"
+#include "harness/generate/earlier_stages.h"
 #include "harness/generate/saved_cache.h"
 #include "harness/generate/system_prompt.h"
 #include "harness/models/assistant.h"
+#include "harness/models/graph_edits.h"
 
 namespace plumbline {
 namespace {
@@ -29,7 +31,9 @@ class Generator {
   explicit Generator(const GenerateJob& job)
       : job_(job),
         device_(job.backend.device()),
-        model_(job.model, job.backend, job.dtype, log_, offload_of(job)) {
+        checkpoint_(job.model),
+        prompts_(job.prompts),
+        model_(checkpoint_, job.backend, job.dtype, log_, offload_of(job)) {
     model_.cache_codes = job.cache_codes;
     model_.cache_rotated = job.cache_rotated;
     model_.page_size = job.page_size;
@@ -40,11 +44,16 @@ class Generator {
     if (!job_.load_cache.empty()) cached_ = saved_caches().read(job_.load_cache);
     result_.loaded_tokens = std::ssize(cached_.tokens);
     check_job(job_, system());
-    if (!job_.prompts.empty()) compile(before.timed);
+    GivenRows given = job_.embeddings.empty() ? GivenRows{} : read_embeddings(job_, prompts_);
+    if (!prompts_.empty()) {
+      start_sequences(std::move(given));
+      compile(before.timed);
+    }
     book(result_.load_seconds);
+    result_.load_seconds -= result_.prefill.seconds;  // the earlier stages'
 
     if (!system().empty()) run_system_prompt();
-    if (!job_.prompts.empty()) prefill();
+    if (!prompts_.empty()) prefill();
     book(result_.prefill);
     while (unfinished() > 0) decode_round();
     book(result_.decode);
@@ -74,14 +83,28 @@ class Generator {
     return *saved_caches_;
   }
 
+  // Runs what comes before the decoder.
+  void start_sequences(GivenRows given) {
+    sequences_ = std::make_unique<Sequences>(system(), prompts_, job_.sampling);
+    EarlierStages stages(job_, prompts_, model_.offload, result_.prefill);
+    if (const ModelConfig& config = *checkpoint_.config; config.begins_with_prefix()) {
+      prefix_ = stages.prefix(checkpoint_, given);
+      return sequences_->start_after_prompts(job_.start_token.value_or(config.feed.value().token));
+    }
+    if (!job_.pixels.empty()) given = stages.image_rows(checkpoint_);
+    if (!given.rows) return;
+    take_embeddings(checkpoint_, given.blocks);
+    sequences_->give(std::move(given));
+  }
+
   void compile(bool timed) {
-    sequences_ = std::make_unique<Sequences>(system(), job_.prompts, job_.sampling);
     const int64_t slots = sequences_->slots();
     drafts_ = job_.assistant != nullptr ? job_.draft_tokens : 0;
     const DecoderLimits limits{slots + job_.max_new_tokens - 1 + drafts_,
                                std::min(job_.prefill_chunk, slots), drafts_};
     decoder_ = std::make_unique<Decoder>(model_, *sequences_, limits);
-    decoder_->prepare_catch_up(system().empty() ? slots : shortest_prompt(job_.prompts));
+    decoder_->prepare_catch_up(system().empty() ? slots - sequences_->prefix()
+                                                : shortest_prompt(prompts_));
     decoder_->prepare_step(drafts_ + 1, drafts_ + 1);
     decoder_->prepare_step(1, 1);
     if (job_.assistant != nullptr) {
@@ -94,7 +117,7 @@ class Generator {
     }
     result_.cache_bytes = decoder_->cache().bytes() + (drafter_ ? drafter_->cache_bytes() : 0);
     result_.cache = decoder_->cache().description();
-    for (const Tokens& prompt : job_.prompts)
+    for (const Tokens& prompt : prompts_)
       result_.completions.push_back({std::ssize(system()) + std::ssize(prompt)});
 
     // One step that is thrown away brings mapped weights into memory, and starts the threads.
@@ -119,15 +142,16 @@ class Generator {
   void prefill() {
     if (!cached_.tokens.empty()) {
       decoder_->restore(
-          batch_state(model_, std::exchange(cached_, {}), job_.prompts, job_.prefill_chunk));
+          batch_state(model_, std::exchange(cached_, {}), prompts_, job_.prefill_chunk));
     }
+    if (prefix_.length > 0) decoder_->restore(std::exchange(prefix_, {}));
     decoder_->catch_up();
     if (drafter_) drafter_->prefill();
     const TensorView logits = decoder_->logits(1);
     const int64_t slot = sequences_->slots();
     sequences_->resize(slot + 1);
     for (int64_t b = 0; b < sequences_->batch(); ++b) {
-      result_.prefill.tokens += std::ssize(job_.prompts[b]);
+      result_.prefill.tokens += std::ssize(prompts_[b]);
       emit(b, slot, logits.slice(0, b, 1));
     }
   }
@@ -198,10 +222,13 @@ class Generator {
   Device& device_;
   Clock::time_point booked_until_ = Clock::now();
   std::vector<Work> log_;
+  Checkpoint checkpoint_;        // the job's, which may come to take embeddings
+  std::vector<Tokens> prompts_;  // the job's, with a token for each of those
   LoadedModel model_;
   std::unique_ptr<LoadedModel> assistant_;
   std::unique_ptr<SavedCaches> saved_caches_;
   CachedPrompt cached_;  // until the batch has started from it
+  SavedState prefix_;    // the same
   std::unique_ptr<Sequences> sequences_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<Drafter> drafter_;

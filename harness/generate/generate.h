@@ -21,10 +21,13 @@ struct GenerateJob {
   bool cache_rotated = false;
 
   int64_t page_size = 0;
-  int64_t memory_budget = 0;    // bytes of resident memory; 0 for any
-  std::string offload_folder;   // if set, the cache lies in files there
-  Tokens system;                // before every prompt, and computed once
-  std::vector<Tokens> prompts;  // none, to save the system prompt's cache and stop
+  int64_t memory_budget = 0;           // bytes of resident memory; 0 for any
+  std::string offload_folder;          // if set, the cache lies in files there
+  Tokens system;                       // before every prompt, and computed once
+  std::vector<Tokens> prompts;         // none, to save the system prompt's cache and stop
+  std::string pixels;                  // a file of the images whose tokens the prompts have
+  std::string embeddings;              // a file of rows that come before each prompt
+  std::optional<int32_t> start_token;  // of a decoder after an encoder, unless it is the config's
   std::string save_cache;
   std::string load_cache;  // stands for `system`, which may then be empty
 
@@ -75,7 +78,8 @@ struct Generation {
 Generation generate(const GenerateJob& job);
 
 // Throws InputError, naming `what`, for a token that the text model cannot take.
-void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config);
+void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config,
+                  bool with_images = false);
 
 // Throws InputError if the job cannot run. `system` is the job's, or that of its saved cache.
 void check_job(const GenerateJob& job, const Tokens& system);

@@ -18,6 +18,7 @@ bool is_accounted_for(const std::string& key) {
   static const std::set<std::string> kKeys = {"assistant_confidence_threshold",
                                               "bos_token_id",
                                               "compile_config",
+                                              "decoder_start_token_id",
                                               "disable_compile",
                                               "do_sample",
                                               "eos_token_id",
@@ -115,7 +116,13 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder) {
   if (sampling.repetition_penalty <= 0) json.reject("repetition_penalty", "must be above 0");
   if (sampling.temperature < 0) json.reject("temperature", "must not be negative");
   if (sampling.top_p < 0 || sampling.top_p > 1) json.reject("top_p", "must be from 0 to 1");
-  config.eos = eos_tokens(json.has("eos_token_id") ? json : json.object("text_config"));
+  config.eos = eos_tokens(json.has("eos_token_id")
+                              ? json
+                              : json.object(json.has("decoder") ? "decoder" : "text_config"));
+  for (const char* key : {"bos_token_id", "decoder_start_token_id"}) {
+    const std::vector<int64_t> ids = json.integers(key, INT32_MIN, INT32_MAX);
+    if (ids.size() == 1 && ids[0] >= 0) config.start_token = ids[0];
+  }
   config.max_new_tokens =
       json.integer("max_new_tokens", 1, kMostGenerationTokens, config.max_new_tokens);
   config.ignored = ignored_keys(json, has_own);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct GenerationConfig {
   bool samples = false;
   Sampling sampling{.temperature = 1, .top_k = 50};  // for when it does
   std::vector<int32_t> eos;
+  std::optional<int32_t> start_token;  // of a decoder after an encoder
   int64_t max_new_tokens = 128;
   std::vector<std::string> ignored;  // keys that would change transformers' tokens, and not ours
 };

@@ -18,19 +18,41 @@ void check_assistant(const ModelConfig& assistant, const ModelConfig& target) {
   }
 }
 
+void check_other_inputs(const GenerateJob& job, const Tokens& system) {
+  const ModelConfig& config = *job.model.config;
+  const bool has_prefix = config.begins_with_prefix();
+  if (!job.pixels.empty() && !config.feed)
+    throw InputError("--pixels: the model has no vision tower that is built in");
+  if (!job.pixels.empty() && !job.embeddings.empty())
+    throw InputError("give --pixels or --embeddings, not both");
+  if (job.assistant != nullptr && job.assistant->config->begins_with_prefix())
+    throw InputError("an encoder-decoder cannot be an assistant");
+  if (has_prefix && (job.cache_codes || job.cache_rotated))
+    throw InputError("the cache of an encoder-decoder is neither quantised nor rotated");
+  if (has_prefix && job.start_token >= config.vocab)
+    throw InputError(fmt::format("the decoder's first token, {}, is outside the vocabulary of {}",
+                                 job.start_token.value_or(0), config.vocab));
+  if ((has_prefix || !job.pixels.empty() || !job.embeddings.empty()) &&
+      (!system.empty() || job.assistant != nullptr))
+    throw InputError(
+        "images, embeddings and encoder-decoders take no assistant and no cached system prompt; "
+        "put its tokens in each prompt");
+}
+
 }  // namespace
 
-void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config) {
+void check_tokens(const std::string& what, const Tokens& tokens, const ModelConfig& config,
+                  bool with_images) {
   for (const int32_t token : tokens) {
+    if (with_images && token == config.image_token) continue;
     if (token < 0 || token >= config.vocab) {
       throw InputError(
           fmt::format("{} has token {}, outside the vocabulary of {}", what, token, config.vocab));
     }
-    if (std::ranges::count(config.media_tokens, token) > 0) {
-      throw InputError(
-          fmt::format("{} has token {}, which stands for an image or a sound; only "
-                      "the text model is run",
-                      what, token));
+    if (token == config.image_token || std::ranges::count(config.media_tokens, token) > 0) {
+      throw InputError(fmt::format(
+          "{} has token {}, which stands for an image or a sound; {}", what, token,
+          config.image_token ? "give the images to --pixels" : "only the text model is run"));
     }
   }
 }
@@ -43,7 +65,8 @@ void check_job(const GenerateJob& job, const Tokens& system) {
         "the model is an assistant: give it to --assistant, and its target to --model");
   if (!job.save_cache.empty() && system.empty())
     throw InputError("--save-cache needs a system prompt, whose cache it saves");
-  if (job.prompts.empty() && job.save_cache.empty())
+  check_other_inputs(job, system);
+  if (job.prompts.empty() && job.save_cache.empty() && job.embeddings.empty())
     throw InputError("generate needs a prompt: --tokens, or --prompt with python -m plumbline");
   if (!job.system.empty() && job.system != system)
     throw InputError(job.load_cache + ": it was saved from another system prompt");
@@ -58,7 +81,7 @@ void check_job(const GenerateJob& job, const Tokens& system) {
   for (size_t index = 0; index < job.prompts.size(); ++index) {
     const std::string name = fmt::format("prompt {}", index + 1);
     if (job.prompts[index].empty()) throw InputError(name + " has no token");
-    check_tokens(name, job.prompts[index], *job.model.config);
+    check_tokens(name, job.prompts[index], *job.model.config, !job.pixels.empty());
     longest = std::max(longest, std::ssize(job.prompts[index]));
   }
   const int64_t batch = std::max<int64_t>(std::ssize(job.prompts), 1);

@@ -21,7 +21,8 @@ struct Contestant {
 void penalise(std::span<double> logits, std::span<const int32_t> history, double penalty) {
   std::vector<bool> done(logits.size());
   for (const int32_t token : history) {
-    if (done[token]) continue;
+    // A given row has no token, and that of an image may lie outside the vocabulary.
+    if (token < 0 || token >= std::ssize(logits) || done[token]) continue;
     done[token] = true;
     logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "harness/base/input_error.h"
+#include "harness/io/tensor_names.h"
 
 namespace plumbline {
 
@@ -22,12 +23,13 @@ void Differentiator::emit(const Op& op, std::vector<Binding> inputs, std::vector
   result_.graph.nodes.push_back({op, std::move(inputs), std::move(outputs), node_->layer});
 }
 
-// Once every reader of the value has been differentiated. With no reader in a layer, its gradient
+// Once every reader of the value has been differentiated. With no reader in reach, its gradient
 // is an input of the backward pass.
 ValueId Differentiator::total_gradient(ValueId id) {
   const Value& value = forward_.values[id];
   const auto add_total = [&](const std::string& name) {
-    return result_.graph.add({.name = name, .shape = value.shape, .recordable = false});
+    return result_.graph.add(
+        {.name = name, .kind = value.kind, .shape = value.shape, .recordable = false});
   };
   const std::vector<ValueId> shares = std::move(shares_[id]);
   shares_.erase(id);
@@ -57,8 +59,12 @@ Binding Differentiator::gradient(std::string_view operand, std::string_view inpu
   const Binding& of = saved(input);
   const Value& value = forward_.values[of.value];
   if (value.kind == ValueKind::weight) {
-    const ValueId own = result_.graph.add({.kind = ValueKind::weight, .shape = value.shape});
-    name_gradient(own, value);
+    const ValueId own =
+        result_.graph.add({.name = fmt::format("{}.{}", forward_.output_of(*node_).name, operand),
+                           .kind = ValueKind::weight,
+                           .shape = value.shape,
+                           .recordable = false});
+    readers_[of.value] > 1 ? shares_[of.value].push_back(own) : name_gradient(own, value);
     return {operand, own};
   }
   if (value.kind != ValueKind::activation) refuse("a norm without a weight");
@@ -66,24 +72,53 @@ Binding Differentiator::gradient(std::string_view operand, std::string_view inpu
   return {operand, share, of.heads, of.per_sequence};
 }
 
+void Differentiator::defer_factor(std::string_view input, float factor) {
+  shares_[saved(input).value].push_back(incoming_);
+  factors_[saved(input).value] = factor;
+}
+
+void Differentiator::differentiate_loss() {
+  node_ = &forward_.nodes.back();
+  const Value& logits = forward_.output_of(*node_);
+  Graph& graph = result_.graph;
+  const ValueId targets = graph.add({std::string(kLossTargets), ValueKind::token_ids});
+  const ValueId dout = graph.add({.shape = {1}, .dtype = DType::f32});
+  name_gradient(dout, {std::string(kLoss)});
+  const ValueId share =
+      shares_[node_->output()].emplace_back(add_unrecorded("dlogits", logits.features()));
+  emit(op_that(&NodeRules::starts_backward),
+       {{"logits", node_->output()}, {"targets", targets}, {"dout", dout}}, {{"dlogits", share}});
+}
+
 void Differentiator::differentiate(const Node& node) {
   // Summing the shares still belongs to the layer that gave the last of them.
   incoming_ = total_gradient(node.output());
+  factor_ = factors_.contains(node.output()) ? factors_.at(node.output()) : 1;
   node_ = &node;
   for (const Binding& input : node.inputs) {
     if (input.columns > 0) refuse("an op on some columns of a tensor");
     if (node.rules().is_sum) shares_[input.value].push_back(incoming_);
   }
-  if (node.rules().is_sum) return;
-  if (node.rules().differentiate == nullptr) refuse(fmt::format("the op {}", name_of(node.op)));
-  node.rules().differentiate(*this, node);
+  if (node.rules().differentiate != nullptr) {
+    node.rules().differentiate(*this, node);
+  } else if (!node.rules().is_sum) {
+    refuse(fmt::format("the op {}", name_of(node.op)));
+  }
+  if (factor_ != 1) refuse("the factor after it");
 }
 
-BackwardGraph backward_of_layers(const Graph& forward) {
+BackwardGraph backward_of(const Graph& forward, const BackwardReach& reach) {
   Differentiator pass(forward);
+  std::vector<const Node*> nodes;
+  bool past_the_head = false;
   for (auto node = forward.nodes.rbegin(); node != forward.nodes.rend(); ++node) {
-    if (node->layer != kNoLayer) pass.differentiate(*node);
+    past_the_head |= node->layer != kNoLayer;
+    if (node->layer == kNoLayer && !(past_the_head ? reach.lookup : reach.head)) continue;
+    nodes.push_back(&*node);
+    for (const Binding& input : node->inputs) ++pass.readers_[input.value];
   }
+  if (reach.loss) pass.differentiate_loss();
+  for (const Node* node : nodes) pass.differentiate(*node);
   while (!pass.shares_.empty()) pass.total_gradient(pass.shares_.begin()->first);
   return std::move(pass.result_);
 }

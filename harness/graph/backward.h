@@ -2,14 +2,19 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "harness/graph/graph.h"
 
 namespace plumbline {
 
-// The backward pass of a forward graph's decoder layers, from the gradient of the last layer's
-// output to those of the first layer's input and of every weight in between.
+// What a backward pass takes in besides the layers. It starts from the gradient of each token's
+// loss, or else of the last of its nodes.
+struct BackwardReach {
+  bool lookup = false, head = false, loss = false;
+};
+
 struct BackwardGraph {
   // The forward graph's values keep their ids, and the backward nodes read them. A node may also
   // read a value that its forward node is taken to have saved.
@@ -30,13 +35,21 @@ class Differentiator {
   // A value that no dump has, named after the node's output.
   ValueId add_unrecorded(std::string_view suffix, int64_t features,
                          std::optional<DType> dtype = {});
+  // For a node that only multiplies a tensor which no dump has: leaves the factor to the node that
+  // made the tensor, which must take it.
+  void defer_factor(std::string_view input, float factor);
+  float take_factor() { return std::exchange(factor_, 1); }
+  const Value& value_of(std::string_view input) const {
+    return forward_.values[saved(input).value];
+  }
   void emit(const Op& op, std::vector<Binding> inputs, std::vector<Binding> outputs);
   [[noreturn]] void refuse(const std::string& what) const;
 
  private:
-  friend BackwardGraph backward_of_layers(const Graph& forward);
+  friend BackwardGraph backward_of(const Graph& forward, const BackwardReach& reach);
   explicit Differentiator(const Graph& forward) : forward_(forward), result_{{forward.values}} {}
 
+  void differentiate_loss();
   void differentiate(const Node& node);
   ValueId total_gradient(ValueId id);
   void name_gradient(ValueId gradient, const Value& of);
@@ -44,13 +57,16 @@ class Differentiator {
   const Graph& forward_;
   BackwardGraph result_;
   std::map<ValueId, std::vector<ValueId>> shares_;  // of each forward value's gradient, so far
+  std::map<ValueId, int> readers_;                  // among the nodes in reach
+  std::map<ValueId, float> factors_;                // that were deferred
 
   // The node being differentiated, and the gradient of its output.
   const Node* node_ = nullptr;
   ValueId incoming_ = 0;
+  float factor_ = 1;
 };
 
 // Throws InputError, naming the first node that has no gradient rule.
-BackwardGraph backward_of_layers(const Graph& forward);
+BackwardGraph backward_of(const Graph& forward, const BackwardReach& reach = {});
 
 }  // namespace plumbline

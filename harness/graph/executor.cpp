@@ -101,13 +101,12 @@ void Executor::set_tokens(std::span<const int32_t> ids, std::span<const int32_t>
     if (value.at_length && !positions.empty())
       set_constant(
           id, value.at_length(std::max(int64_t{std::ranges::max(positions)} + 1, whole_length_)));
-    if (value.kind == ValueKind::token_ids)
-      value.uniform ? upload(std::vector<int32_t>(view.elements())) : upload(ids);
-    if (value.kind == ValueKind::token_flags) {
-      std::vector<uint8_t> flags(view.elements(), 1);
-      for (size_t i = 0; value.after_first && i < positions.size(); ++i)
-        flags.at(i) = positions[i] > 0 ? 1 : 0;
-      real.empty() || value.after_first ? upload(flags) : upload(real);
+    if (HostTensors storage; value.of_token) {
+      device_.upload(view.data, value.derive(ids, positions, storage).data, view.span_bytes());
+    } else if (value.kind == ValueKind::token_ids) {
+      upload(ids);
+    } else if (value.kind == ValueKind::token_flags) {
+      real.empty() ? upload(std::vector<uint8_t>(view.elements(), 1)) : upload(real);
     }
     if (value.kind != ValueKind::positions) continue;
     if (view.rank == 1 || !axis_positions.empty()) {
@@ -118,6 +117,15 @@ void Executor::set_tokens(std::span<const int32_t> ids, std::span<const int32_t>
     for (const int32_t position : positions)
       repeated.insert(repeated.end(), view.width(), position);
     upload(repeated);
+  }
+}
+
+void Executor::set_inputs(std::span<const TensorView> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorView& view = views_[lowered_.graph().inputs.at(i)];
+    if (inputs[i].dtype != view.dtype || inputs[i].span_bytes() != view.span_bytes())
+      throw std::invalid_argument("the step takes an input of another size");
+    device_.upload(view.data, inputs[i].data, view.span_bytes());
   }
 }
 

@@ -35,6 +35,9 @@ class Executor {
   void set_tokens(std::span<const int32_t> ids, std::span<const int32_t> positions,
                   std::span<const uint8_t> real = {}, std::span<const int32_t> axis_positions = {});
 
+  // Dense host tensors for the graph's `inputs`, in their order. It comes after set_tokens().
+  void set_inputs(std::span<const TensorView> inputs);
+
   // For the constants that follow the length, where the step is a chunk of a longer prompt.
   void set_whole_length(int64_t length) { whole_length_ = length; }
   // Enqueues the step, after the state has advanced. `after` sees each call while its operands

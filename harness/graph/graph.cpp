@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "reference/storage.h"
+
 namespace plumbline {
 
 TensorView Value::layout(int64_t rows, DType model_dtype) const {
@@ -15,6 +17,14 @@ TensorView Value::layout(int64_t rows, DType model_dtype) const {
     return TensorView::dense(nullptr, DType::i32, {rows, features()});
   if (kind != ValueKind::activation) return TensorView::dense(nullptr, DType::i32, {rows});
   return TensorView::dense(nullptr, dtype.value_or(model_dtype), {rows, features()});
+}
+
+TensorView Value::derive(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                         HostTensors& storage) const {
+  const TensorView derived = storage.allocate(layout(std::ssize(positions), DType::f32));
+  for (int64_t i = 0; i < std::ssize(positions); ++i)
+    reference::store(derived, i, of_token(ids.empty() ? 0 : ids[i], positions[i]));
+  return derived;
 }
 
 bool Node::has_input(std::string_view operand) const {
@@ -87,6 +97,7 @@ std::vector<size_t> Graph::last_uses() const {
       }
     }
   }
+  for (const ValueId id : outputs) last[id] = last[values[id].parent.value_or(id)] = nodes.size();
   return last;
 }
 

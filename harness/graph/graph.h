@@ -1,14 +1,17 @@
 #pragma once
 
 #include <any>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "harness/graph/node_rules.h"
+#include "harness/graph/sight.h"
 
 namespace plumbline {
 
@@ -18,7 +21,7 @@ enum class ValueKind : uint8_t {
   activation,   // [B * T, features]
   weight,       // a checkpoint's tensor
   constant,     // computed from the config
-  token_ids,    // int32 [B * T], like positions; all are 0 if it is `uniform`
+  token_ids,    // int32 [B * T], like positions
   positions,    // or [B * T, axes], if it has a shape
   token_flags,  // bool [B * T]: false for padding
   cache_state,  // added by compiling: a KV cache, or its lengths or padding
@@ -50,10 +53,10 @@ struct Value {
   // Unless it is the model's. A float weight is rounded to the model's dtype before it is widened.
   std::optional<DType> dtype;
 
-  bool uniform = false;
-  bool after_first = false;  // flags that are false at position 0 alone
-  bool unrounded = false;    // a weight that is widened as it is stored
-  bool decoded = false;      // a weight that is decoded on loading, if it is stored quantised
+  // Of ids or flags that follow from each token, and are not the token's own.
+  std::function<int32_t(int32_t id, int32_t position)> of_token;
+  bool unrounded = false;  // a weight that is widened as it is stored
+  bool decoded = false;    // a weight that is decoded on loading, if it is stored quantised
   // Of a constant that changes from step to step: its values where the longest sequence has reached
   // this length.
   std::function<std::vector<float>(int64_t length)> at_length;
@@ -76,7 +79,17 @@ struct Value {
   bool is_parameter() const { return kind == ValueKind::weight || kind == ValueKind::constant; }
   // Dense and without data, for this many tokens in a model of that dtype.
   TensorView layout(int64_t rows, DType model_dtype) const;
+  // What `of_token` gives for these tokens.
+  TensorView derive(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                    HostTensors& storage) const;
 };
+
+// Ids that look up a table's only row.
+inline Value first_row_ids() {
+  return {.name = "first_row", .kind = ValueKind::token_ids, .of_token = [](int32_t, int32_t) {
+            return 0;
+          }};
+}
 
 // Which value an operand is, and how its flat rows are viewed.
 struct Binding {
@@ -107,7 +120,9 @@ struct Node {
   std::any origin;  // as in OpContext
   // Set for an attention node that reads the cache of that layer, and appends nothing to it.
   std::optional<int> kv_layer;
-  int64_t radius = 0;  // if set, such a node sees only the keys this near, on either side
+  std::optional<Sight> sight;  // of such a node, where its op's scalars cannot say it
+  // The keys and values, from the stage before, with which its cache begins.
+  std::optional<std::array<ValueId, 2>> prefix;
 
   template <class Kind>
   bool is() const {
@@ -136,6 +151,8 @@ struct Graph {
   std::vector<Node> nodes;
   // What it is given besides the tokens: activations, and flags for the tokens that have ids.
   std::vector<ValueId> inputs;
+  // What it hands on, if it is a stage before another.
+  std::vector<ValueId> outputs;
 
   ValueId add(Value value);
   std::optional<ValueId> find(std::string_view name) const;
@@ -153,7 +170,8 @@ struct Graph {
   const Node* producer(ValueId id) const;
   // Node `last` and those that it depends on, in order, without the nodes that are `given`.
   std::vector<size_t> nodes_behind(size_t last, const std::function<bool(size_t)>& given) const;
-  // For each value, the index of the last node that reads it, or of the one that writes it.
+  // For each value, the index of the last node that reads it, or of the one that writes it. The
+  // outputs outlast all nodes.
   std::vector<size_t> last_uses() const;
 };
 

@@ -28,6 +28,7 @@ struct StateShape {
   int64_t page_size = 0;       // if set, a cache that is no ring lies in pages of this many slots
   // A step may be run again, and gives the same. What it would carry on is written apart, and lost.
   bool repeatable = false;
+  int64_t prefix = 0;  // the first slots, which restore() fills from an earlier stage
 };
 
 // What a state holds, on the host. It depends on neither the capacity nor the rings.
@@ -54,8 +55,12 @@ class State {
   virtual Work work_of_reader(const Op& op) const = 0;
 
   // Claims the next `tokens` slots of each sequence for a prefill chunk or a decode step. `real` is
-  // [B, tokens], 0 for padding; empty means none. Throws std::length_error on overflow.
-  virtual void advance(int64_t tokens, std::span<const uint8_t> real) = 0;
+  // [B, tokens], 0 for padding; empty means none. `blocks` is as in StepSlots. Throws
+  // std::length_error on overflow.
+  void advance(int64_t tokens, std::span<const uint8_t> real,
+               std::span<const uint8_t> blocks = {}) {
+    claim(tokens, real, blocks);
+  }
   // Forgets the slots from `length` on. Throws std::length_error if the next token would need what
   // is lost.
   virtual void rewind(int64_t length) = 0;
@@ -68,6 +73,9 @@ class State {
  protected:
   explicit State(const StateShape& shape) : shape_(shape) {}
 
+  virtual void claim(int64_t tokens, std::span<const uint8_t> real,
+                     std::span<const uint8_t> blocks) = 0;
+
   StateShape shape_;
   int64_t length_ = 0;
   int64_t bytes_ = 0;
@@ -78,26 +86,10 @@ class State {
 std::unique_ptr<State> make_state(Device* device, const Graph& graph, DType dtype,
                                   const StateShape& shape);
 
-// [B, S, S] for a node with a radius, from the [B, S] flags of real slots.
-inline std::vector<uint8_t> band_mask(std::span<const uint8_t> real, int64_t slots,
-                                      int64_t radius) {
-  std::vector<uint8_t> mask(real.size() * slots);
-  for (int64_t row = 0; row < std::ssize(real); ++row) {
-    const int64_t own = row % slots, first = std::max<int64_t>(own - radius, 0);
-    std::copy_n(&real[row - own + first], std::min(own + radius + 1, slots) - first,
-                &mask[row * slots + first]);
-  }
-  return mask;
-}
-
-// That as [B, H, T, S].
-inline TensorView band_view(const void* mask, int64_t batch, int64_t heads, int64_t slots) {
-  return {const_cast<void*>(mask),
-          DType::boolean,
-          4,
-          {batch, heads, slots, slots},
-          {slots * slots, 0, slots, 1}};
-}
+// The state with which a graph's nodes begin, if they have a prefix. `real` is [batch, slots], and
+// each of the values has a row for each of those.
+SavedState prefix_state(const Graph& graph, const std::map<ValueId, TensorView>& values,
+                        int64_t batch, std::vector<uint8_t> real);
 
 // A [B, S] mask of keys as [B, H, T, S].
 inline TensorView broadcast_key_mask(const TensorView& keys, int64_t heads, int64_t tokens) {

@@ -33,6 +33,16 @@ TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage) {
   return copy;
 }
 
+TensorView gather_rows(const TensorView& from, std::span<const int64_t> rows,
+                       HostTensors& storage) {
+  if (!from) return from;
+  const TensorView to = storage.allocate(from.dtype, {std::ssize(rows), from.width()});
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    if (rows[i] >= 0) reference::convert(from.slice(0, rows[i], 1), to.slice(0, i, 1));
+  }
+  return to;
+}
+
 TensorView host_weight(const Value& value, const WeightSource& source, DType dtype,
                        HostTensors& storage, Widening widening) {
   if (value.slice) return host_slice(value, *value.slice, source, dtype, storage);

@@ -25,6 +25,9 @@ struct WeightSource : std::function<TensorView(const Value& weight)> {
 // Dense, of the same shape.
 TensorView copy_as(DType dtype, const TensorView& from, HostTensors& storage);
 
+// These rows of a matrix, with zeros for -1. Absent if it is.
+TensorView gather_rows(const TensorView& from, std::span<const int64_t> rows, HostTensors& storage);
+
 // The reference reads any dtype, and so needs no fp32 copy of 16-bit values.
 enum class Widening : uint8_t { as_the_model, never };
 

@@ -51,13 +51,14 @@ class StoredDump final : public Dump {
       : path_(path),
         names_(options.names ? NameMap(*options.names, options.family) : NameMap()),
         store_(options.adapt ? options.adapt(open_dump_store(path)) : open_dump_store(path)),
-        header_(read_dump_attributes(store_->attributes, path)) {
+        header_(read_dump_attributes(store_->attributes, path)),
+        pools_(options.pooling != Pooling::none) {
     header_.notes = names_.notes();
     header_.rounding = header_.rounding | names_.rounding() | options.rounding;
     header_.strays = store_->others;
     for (const auto& [number, group] : step_groups()) read_step(number, group);
     if (header_.steps.empty()) reject_file(path_, "it has no steps: steps/0/input_ids is missing");
-    if (options.pooling != Pooling::none) find_pooled_tokens(options.pooling);
+    if (pools_) find_pooled_tokens(options.pooling);
   }
 
   const DumpHeader& header() const override { return header_; }
@@ -303,6 +304,11 @@ class StoredDump final : public Dump {
     const int64_t heads = leading_heads(stored, header_.batch, step.tokens);
     std::optional<int64_t> features = features_per_token(stored, header_.batch, step.tokens);
     Source source{array};
+    // A row for each sequence may have as many features as there are tokens.
+    const std::vector<int64_t>& axes = stored.shape;
+    if (step.tokens > 1 && features == 1 && axes[0] == header_.batch &&
+        (axes.size() == 2 ? pools_ : axes.size() == 3 && axes[1] == 1))
+      features.reset();
     if (!features && heads > 0) {
       source.leading_heads = heads;
       features = heads * stored.shape.back();
@@ -312,8 +318,10 @@ class StoredDump final : public Dump {
                             stored.elements() == header_.batch * stored.shape.back();
     if (last_token) features = stored.shape.back();
     std::optional<DType> storage = stored.type.float_dtype();
-    // A router's choices may be integers, all of which fp64 holds well enough to judge.
-    if (!storage && stored.type.kind != ElementType::Kind::other && holds_choices(mapped.name))
+    // A router's choices and a loss's targets may be integers, all of which fp64 holds well enough
+    // to judge.
+    if (!storage && stored.type.kind != ElementType::Kind::other &&
+        (holds_choices(mapped.name) || mapped.name == kLossTargets))
       storage = DType::f64;
     if (!features || !storage || *features > kMaxFeatures || (last_token && mapped.interleaved)) {
       if (is_model_tensor(mapped.name) && !last_token)
@@ -350,6 +358,7 @@ class StoredDump final : public Dump {
   NameMap names_;
   std::unique_ptr<TensorStore> store_;
   DumpHeader header_;
+  bool pools_;
   std::vector<std::map<std::string, Source>> sources_;  // per step
   int64_t total_tokens_ = 0;
 };

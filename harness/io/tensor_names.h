@@ -10,6 +10,9 @@
 
 namespace plumbline {
 
+// A dump's gradient of each token's loss is "loss.grad", and these are the tokens to be predicted.
+inline constexpr std::string_view kLoss = "loss", kLossTargets = "loss.targets";
+
 struct LayerPath {
   int64_t layer = 0;
   std::string own;   // the name of that layer's output
@@ -19,6 +22,9 @@ struct LayerPath {
 // Nothing for a tensor outside the layers.
 std::optional<LayerPath> layer_path(const std::string& name);
 std::string layer_output(int64_t layer);
+
+// Of a tensor outside the layers, or of one of its gradients: "norm", "lm_head".
+std::string outer_module(const std::string& name);
 
 // Its place in the order of execution of a one-layer model, or SIZE_MAX if no family has it.
 size_t place_in_model(const std::string& name);

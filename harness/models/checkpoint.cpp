@@ -65,10 +65,8 @@ WeightSource source_of(const std::shared_ptr<const StoredWeights>& files,
   return source;
 }
 
-}  // namespace
-
-Checkpoint open_checkpoint(const std::filesystem::path& path, std::optional<Modality> modality) {
-  const std::shared_ptr<ModelConfig> config = read_model_config(path, modality);
+Checkpoint with_weights(const std::shared_ptr<ModelConfig>& config,
+                        const std::filesystem::path& path) {
   const std::filesystem::path folder = is_gguf(path) ? path : model_folder(path);
   const bool has_readers = choose_formats(*config, folder);
   const std::filesystem::path weights = weights_path(path);
@@ -106,6 +104,24 @@ Checkpoint open_checkpoint(const std::filesystem::path& path, std::optional<Moda
   checkpoint.unused = files->unused();
   checkpoint.notes = files->notes;
   return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const std::filesystem::path& path, std::optional<Modality> modality) {
+  return with_weights(read_model_config(path, modality), path);
+}
+
+Checkpoint open_earlier_stage(const Checkpoint& later) {
+  const std::shared_ptr<ModelConfig> config = later.config->feed.value().stage();
+  if (later.adapts_earlier_stages)
+    throw InputError(
+        later.folder.string() +
+        ": an adapter changes its vision tower, and only those of the text model are run");
+  config->family = later.config->family;
+  config->quantisation = later.config->quantisation;
+  config->quantisation_settings = later.config->quantisation_settings;
+  return with_weights(config, later.folder);
 }
 
 }  // namespace plumbline

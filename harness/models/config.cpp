@@ -11,14 +11,7 @@ namespace plumbline {
 namespace {
 
 JsonObject read_config_json(const std::filesystem::path& path) {
-  JsonObject json = JsonObject::read(config_path(path), "a model's folder or config.json");
-  const std::string type = json.text("model_type", "");
-  if (type.starts_with("t5") || json.flag("is_encoder_decoder", false)) {
-    json.reject(
-        "model_type",
-        fmt::format("'{}' is an encoder-decoder model, and no built-in family is one", type));
-  }
-  return json;
+  return JsonObject::read(config_path(path), "a model's folder or config.json");
 }
 
 struct Variant {
@@ -97,6 +90,7 @@ std::unique_ptr<ModelConfig> read_model_config(const std::filesystem::path& path
   const bool is_text_tower = modality == Modality::text && architecture->read_text != nullptr;
   auto config = (is_text_tower ? architecture->read_text : architecture->read)(own);
   config->family = family->name;
+  if (architecture->read_towers != nullptr) architecture->read_towers(*config, json);
   if (modality == Modality::generation) require_causal(*config, own);
   if (modality == Modality::text && !config->encoding)
     config = with_sentence_modules(std::move(config), model_folder(path));

@@ -10,6 +10,7 @@
 #include "harness/graph/graph.h"
 #include "harness/io/json_object.h"
 #include "harness/models/encoding.h"
+#include "harness/models/feed.h"
 #include "harness/models/stored_weights.h"
 #include "harness/suites/suite.h"
 #include "kernels/api/formats/weight_format.h"
@@ -32,8 +33,10 @@ struct ModelConfig {
   // Set if it drafts from another model's state, and cannot run alone.
   virtual const Assistant* assistant() const { return nullptr; }
 
-  bool is_decoder() const { return assistant() == nullptr && !encoding; }
-  // Of an encoder: what else a dump may call the tensor.
+  bool begins_with_prefix() const { return feed && feed->kind == Feed::Kind::prefix; }
+  bool has_encoder() const { return encoding || begins_with_prefix(); }
+  bool is_decoder() const { return assistant() == nullptr && !has_encoder(); }
+  // Of an encoder or a stage: what else a dump may call the tensor.
   virtual std::vector<std::string> names_in_dump(const std::string&) const { return {}; }
 
   // Tells `files` where this checkpoint keeps the graph's weights.
@@ -50,12 +53,16 @@ struct ModelConfig {
   virtual nlohmann::ordered_json json() const = 0;
 
   std::string family;
-  std::optional<Encoding> encoding;  // set for an encoder
+  std::optional<Encoding> encoding;  // set for an encoder, and for a stage before the last
+  std::optional<Feed> feed;
   int64_t hidden = 0;
   int64_t vocab = 0;
   bool tied_embeddings = false;
-  std::string head;  // the first tensor that is needed only of new, or pooled, tokens
-  std::vector<int64_t> media_tokens;  // of a multimodal model: where images and sound go
+  int64_t padding_id = -1;  // the row that the lookup gives no gradient
+  std::string embedded;     // the tensor that the ids become
+  std::string head;         // the first tensor that is needed only of new, or pooled, tokens
+  std::vector<int64_t> media_tokens;   // of a multimodal model: where images and sound go
+  std::optional<int32_t> image_token;  // of one whose vision tower is built in, at whichever stage
 
   std::string quantisation;  // as config.json names it; empty for none
   std::optional<JsonObject> quantisation_settings;

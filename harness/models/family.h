@@ -19,6 +19,8 @@ struct Architecture {
   // For a config.json that has both: the reader of its text tower.
   std::unique_ptr<ModelConfig> (*read_text)(const JsonObject&) = nullptr;
   std::string own_key;  // of a config.json that names no model type: a key that tells it
+  // Of a multimodal one: gives the text model the feed of its images, from all of config.json.
+  void (*read_towers)(ModelConfig& text, const JsonObject&) = nullptr;
 };
 
 // A value of a GGUF's general.architecture.

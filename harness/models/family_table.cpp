@@ -24,6 +24,7 @@ static std::vector<Family> family_table() {
   PLUMBLINE_FAMILY(gemma3);
   PLUMBLINE_FAMILY(gemma4);
   PLUMBLINE_FAMILY(gemma4_assistant);
+  PLUMBLINE_FAMILY(t5gemma2);
   PLUMBLINE_FAMILY(vit);
   PLUMBLINE_FAMILY(siglip);
   return all;

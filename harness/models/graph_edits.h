@@ -13,7 +13,8 @@ void add_adapter(Checkpoint& checkpoint, const std::filesystem::path& path, doub
 void add_control_vectors(Checkpoint& checkpoint,
                          const std::vector<std::pair<std::filesystem::path, double>>& files);
 
-// Adds two inputs: flags for the tokens that have ids, and embeddings for the others.
-void take_embeddings(Graph& graph);
+// Adds two inputs: flags for the tokens that have ids, and embeddings for the others. With
+// `blocks`, a step may say which tokens see each other.
+void take_embeddings(Checkpoint& checkpoint, bool blocks = false);
 
 }  // namespace plumbline

@@ -2,9 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/io/tensor_store.h"
 #include "harness/models/encoding.h"
+#include "harness/models/feed.h"
 
 namespace plumbline {
 
@@ -20,6 +22,20 @@ std::vector<double> PatchGrid::rows_of(std::span<const double> pixels) const {
     }
   }
   return rows;
+}
+
+std::vector<int64_t> Feed::grouped(int64_t rows) const {
+  const auto side = static_cast<int64_t>(std::sqrt(tokens));
+  const int64_t squares = patches / side;
+  std::vector<int64_t> sources;
+  for (int64_t first = 0; first < rows; first += patches * patches) {
+    for (int64_t i = 0; i < squares * squares * tokens; ++i) {
+      const auto [down, across] = std::div(i / tokens, squares);
+      sources.push_back(first + (down * side + i % tokens / side) * patches + across * side +
+                        i % side);
+    }
+  }
+  return sources;
 }
 
 int64_t PatchGrid::count_images(const TensorStore& store, const std::string& array,

@@ -78,6 +78,7 @@ std::string name_in_layer(const TensorCheck& check) {
 
 std::string layer_label(const TensorCheck& check) {
   if (!check.row.empty()) return check.row;
+  if (check.layer == kNoLayer && check.backward) return outer_module(check.tensor) + " backward";
   return check.layer == kNoLayer
              ? check.tensor.substr(check.tensor.rfind('.') + 1)
              : fmt::format("{}{}", check.layer, check.backward ? " backward" : "");

@@ -9,6 +9,7 @@ ReferenceWalk rounded_inputs(const VerifyJob& job, const ReferenceWalk& walk, co
   WalkSettings settings = walk.settings();
   settings.rank_starts = job.ranked != nullptr ? job.ranked->rank_starts() : RankStarts{};
   settings.widening = Widening::as_the_model;
+  settings.inherited = nullptr;
   ReferenceWalk inputs(walk.graph(), walk.timeline(), walk.weights(), settings);
   for (const Binding& input : node.inputs) {
     if (!walk.holds(input.value) || inputs.holds(input.value)) continue;
@@ -36,7 +37,8 @@ BackendRun::BackendRun(const VerifyJob& job, const ReferenceWalk& walk, const No
 bool BackendRun::shares_reference_with(const ReferenceWalk& walk) const {
   const Node& node = bound.node();
   const auto& idle_points = module_of(node.op).idle_points;
-  if (error || !idle_points || walk.rank_starts(node) != inputs.rank_starts(node)) return false;
+  if (error || !idle_points || node.prefix || walk.rank_starts(node) != inputs.rank_starts(node))
+    return false;
   const Rounding own = output.rounding & ~idle_points(bound.op(0, 0));
   if (has_any(own, kFittedRounding) ||
       own != (walk.settings().rounding & ~idle_points(bound.op(0, 0))))

@@ -19,6 +19,10 @@ BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk),
           step_constants_[{input.value, step}] = storage_.allocate(DType::f32, value.shape), 0,
           values.data());
     }
+    if (const TensorView own = walk.timeline().token_input(value, storage_)) {
+      const auto& given = walk.timeline().given;
+      token_inputs_[input.value] = given.contains(input.value) ? given.at(input.value) : own;
+    }
     if (is_recurrent(node.op) && value.kind == ValueKind::activation &&
         walk.timeline().padding != Padding::none && !unpadded_.contains(input.value))
       unpadded_[input.value] = without_leading_pads(walk.value(input.value));
@@ -26,10 +30,21 @@ BoundNode::BoundNode(const ReferenceWalk& walk, const Node& node) : walk_(walk),
   if (is_recurrent(node.op)) {
     carried_.resize(walk.settings().emulations + 1);
   } else if (!node.is_per_token()) {
-    if (node.radius > 0)
-      band_ = band_mask(walk.timeline().real_slots, walk.timeline().slots, node.radius);
-    keys_ = gather_cache(node.input("k"), walk.settings().past_keys);
-    if (node.has_input("v")) values_ = gather_cache(node.input("v"), walk.settings().past_values);
+    if (node.sight) make_masks(*node.sight);
+    keys_ = gather_cache(node.input("k"), walk.settings().past_keys, 0);
+    if (node.has_input("v"))
+      values_ = gather_cache(node.input("v"), walk.settings().past_values, 1);
+  }
+}
+
+// A step that needs none keeps the plain op, whose faults have names.
+void BoundNode::make_masks(const Sight& sight) {
+  const Timeline& timeline = walk_.timeline();
+  for (size_t index = 0; index < timeline.steps.size(); ++index) {
+    const StepSlots step = timeline.slots_of(index);
+    const int64_t slots = timeline.steps[index].end_slot();
+    const bool needed = sight.needs_mask(std::ranges::count(step.blocks, 1), slots - step.prefix);
+    masks_.push_back(needed ? sight.mask(step, slots, storage_) : TensorView{});
   }
 }
 
@@ -99,29 +114,37 @@ Op BoundNode::with_state(Op op, size_t member, std::optional<size_t> step,
   return op;
 }
 
-Ensemble BoundNode::gather_cache(const Binding& input, const TensorView& past) const {
+// `part` is 0 for the keys, and 1 for the values.
+Ensemble BoundNode::gather_cache(const Binding& input, const TensorView& past, size_t part) const {
   const Timeline& timeline = walk_.timeline();
-  if (timeline.frozen) return walk_.value(input.value);
+  const Ensemble& source = walk_.value(input.value);
+  if (timeline.frozen) return source;
+  const Ensemble prefix =
+      node_.prefix ? walk_.given((*node_.prefix)[part]) : Ensemble{{TensorView{}}};
   Ensemble cache;
-  const auto gather = [&](const TensorView& all) {
-    const TensorView rows =
-        input.columns > 0 ? all.slice(1, input.first_column, input.columns) : all;
+  const auto gather = [&](const TensorView& all, const TensorView& first) {
+    const int64_t width = input.columns > 0 ? input.columns : source.members[0].width();
     // A long past is the bulk of the memory, and fp32 holds it exactly.
+    const DType dtype = past                                           ? DType::f32
+                        : !all || (first && first.dtype == DType::f64) ? DType::f64
+                                                                       : all.dtype;
     const TensorView slots =
         cache.storage
-            .allocate(past ? DType::f32 : rows.dtype,
-                      {timeline.batch, input.heads, timeline.slots, rows.width() / input.heads})
+            .allocate(dtype, {timeline.batch, input.heads, timeline.slots, width / input.heads})
             .transposed(1, 2);
     if (past) reference::convert(past, slots.slice(1, 0, past.shape[1]));
+    if (first) reference::convert(first.split(1, input.heads), slots.slice(1, 0, timeline.prefix));
     for (const Timeline::Step& step : timeline.steps) {
-      reference::convert(step.rows_of(rows).split(1, input.heads),
-                         slots.slice(1, step.first_slot, step.tokens));
+      if (!all) break;
+      reference::convert(
+          step.rows_of(all.slice(1, input.first_column, width)).split(1, input.heads),
+          slots.slice(1, step.first_slot, step.tokens));
     }
     return slots;
   };
-  const Ensemble& source = walk_.value(input.value);
-  for (const TensorView& member : source.members) cache.members.push_back(gather(member));
-  if (source.variance) cache.variance = gather(source.variance);
+  for (size_t member = 0; member < std::max(source.members.size(), prefix.members.size()); ++member)
+    cache.members.push_back(gather(source.member(member), prefix.member(member)));
+  if (source.variance || prefix.variance) cache.variance = gather(source.variance, prefix.variance);
   return cache;
 }
 
@@ -133,8 +156,7 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
     if (weights_.contains(id)) return weights_.at(id);
     TensorView view = value.layout(timeline.rows, walk_.settings().dtype);
     if (value.kind == ValueKind::activation && id != node_.output()) view = choice(input(id));
-    if (const TensorView given = timeline.token_input(value))
-      view = timeline.given.contains(id) ? timeline.given.at(id) : given;
+    if (token_inputs_.contains(id)) view = token_inputs_.at(id);
     return view && step ? timeline.steps[*step].rows_of(view) : view;
   });
 
@@ -152,9 +174,10 @@ Op BoundNode::bind_choice(const Choice& choice, std::optional<size_t> step) cons
                                               DType::boolean, {timeline.batch, timeline.slots});
     operand(op, "mask") = broadcast_key_mask(so_far(real), node_.input("q").heads, now.tokens);
   }
-  if (node_.radius > 0 && node_.radius + 1 < timeline.slots)
-    operand(op, "mask") =
-        band_view(band_.data(), timeline.batch, node_.input("q").heads, timeline.slots);
+  if (node_.sight && masks_[*step]) {
+    operand(op, "mask") = for_all_heads(masks_[*step], node_.input("q").heads);
+    node_.sight->make_way(op);
+  }
   return op;
 }
 
@@ -167,7 +190,9 @@ std::optional<Op> BoundNode::variance_op(std::optional<size_t> step) const {
   const auto varies = [&](const Binding& input) {
     return walk_.holds(input.value) && walk_.value(input.value).variance;
   };
-  if (std::ranges::none_of(node_.inputs, varies) && !is_recurrent(node_.op)) return std::nullopt;
+  if (std::ranges::none_of(node_.inputs, varies) && !is_recurrent(node_.op) && !keys_.variance &&
+      !values_.variance)
+    return std::nullopt;
   const auto choice = [](const Ensemble& input) { return input.variance; };
   return with_state(bind_choice(choice, step), 0, step, &Carried::variance);
 }

@@ -74,11 +74,11 @@ ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
   const DType dtype = job.dump.header().dtype;
   Device& device = backend.device();
   DeviceWeights weights(device, job.checkpoint.weights, dtype);
-  StateShape shape = {timeline.batch, timeline.slots, timeline.padding};
+  StateShape shape = timeline.state_shape();
   const int64_t longest = std::ranges::max(timeline.steps, {}, &Timeline::Step::tokens).tokens;
   if (!timeline.frozen) shape = with_rings(shape, longest, job.checkpoint.graph, backend, dtype);
   const auto cache = make_state(&device, graph, dtype, shape);
-  if (timeline.frozen) cache->restore(timeline.frozen_cache);
+  if (timeline.first_cache.length > 0) cache->restore(timeline.first_cache);
   std::unique_ptr<Executor> executor;
   int64_t compiled_tokens = 0;
   Rounding rounding = Rounding::none;
@@ -94,7 +94,9 @@ ModelRun run_model(const VerifyJob& job, const Timeline& timeline, Backend& back
     const auto of_step = [&](const auto& by_row) {
       return std::span(by_row).subspan(step.first_row, step.rows);
     };
-    if (!timeline.frozen) cache->advance(step.tokens, of_step(timeline.real));
+    if (!timeline.frozen)
+      cache->advance(step.tokens, of_step(timeline.real),
+                     timeline.slots_of(&step - timeline.steps.data()).blocks);
     executor->set_tokens(of_step(timeline.ids), of_step(timeline.positions), of_step(timeline.real),
                          std::span(timeline.axis_positions)
                              .subspan(step.first_row * kPositionAxes, step.rows * kPositionAxes));

@@ -28,6 +28,30 @@ void read_given_rows(const VerifyJob& job, const Value& value, size_t index, con
   reference::convert(TensorView::dense(values.data(), DType::f64, {to.rows(), to.width()}), to);
 }
 
+// A back end is given the earlier stage's values in its own dtype.
+Timeline inheriting_timeline(const VerifyJob& job, const Inherited& inherited) {
+  const DumpHeader& header = job.dump.header();
+  const Graph& graph = job.checkpoint.graph;
+  Timeline timeline(header, std::ssize(inherited.prefix_real) / header.batch,
+                    inherited.prefix_real);
+  for (const auto& [id, value] : inherited.values)
+    timeline.given[id] = copy_as(header.dtype, value.members[0], timeline.storage);
+  if (timeline.prefix > 0) {
+    timeline.first_cache = prefix_state(graph, timeline.given, header.batch, inherited.prefix_real);
+  } else if (inherited.filled.empty()) {
+    std::ranges::fill(timeline.repeats, 1);
+  } else {
+    const TensorView has_id = timeline.given[graph.inputs[0]] =
+        timeline.storage.allocate(DType::boolean, {timeline.rows});
+    for (int64_t row = 0; row < timeline.rows; ++row) {
+      has_id.as<uint8_t>()[row] = inherited.filled[row] != 0 ? 0 : 1;
+      if (timeline.ids[row] >= job.checkpoint.config->vocab) timeline.ids[row] = 0;
+    }
+    if (inherited.blocks) timeline.blocks = inherited.filled;
+  }
+  return timeline;
+}
+
 }  // namespace
 
 // The recorder leaves the ids 0 where a model was given none.
@@ -38,6 +62,7 @@ bool runs_on_embeddings(const DumpStep& step) {
 }
 
 Timeline timeline_of(const VerifyJob& job) {
+  if (job.inherited != nullptr) return inheriting_timeline(job, *job.inherited);
   const DumpHeader& header = job.dump.header();
   const Graph& graph = job.checkpoint.graph;
   Timeline timeline(header);

@@ -1,10 +1,18 @@
 // The inputs that a dump gives a model besides its token ids.
 #pragma once
 
-#include "harness/verify/timeline.h"
+#include "harness/verify/reference_walk.h"
 #include "harness/verify/verify.h"
 
 namespace plumbline {
+
+// What a stage takes from the one before.
+struct Inherited {
+  Ensembles values;                  // its graph's input, or its nodes' prefixes
+  std::vector<uint8_t> prefix_real;  // [batch, slots of the prefix]
+  std::vector<uint8_t> filled;       // by row, if it has images: whether the token is one's
+  bool blocks = false;               // as in Feed
+};
 
 // In place of ids.
 bool runs_on_embeddings(const DumpStep& step);

@@ -7,6 +7,7 @@
 
 #include "harness/base/input_error.h"
 #include "harness/io/tensor_names.h"
+#include "harness/verify/given_rows.h"
 #include "harness/verify/gradient_inputs.h"
 #include "harness/verify/passes.h"
 
@@ -17,6 +18,24 @@ bool has_layer_gradients(const auto& tensors) {
   return std::ranges::any_of(tensors, [](const auto& entry) {
     return layer_path(entry.first) && entry.first.ends_with(".grad");
   });
+}
+
+// A dump of the layers' gradients alone is not asked for any others.
+BackwardReach recorded_reach(const VerifyJob& job) {
+  const Graph& graph = job.checkpoint.graph;
+  const DumpStep& step = job.dump.header().steps[0];
+  const auto is_recorded = [&](const Node& node) {
+    if (node.layer != kNoLayer) return false;
+    const std::string& name = graph.output_of(node).name;
+    return (!is_model_input(name) && step.tensors.contains(name + ".grad")) ||
+           std::ranges::any_of(node.inputs, [&](const Binding& input) {
+             return step.weight_gradients.contains(graph.values[input.value].name + ".grad");
+           });
+  };
+  if (std::ranges::none_of(graph.nodes, is_recorded)) return {};
+  return {.lookup = !runs_on_embeddings(step),
+          .head = true,
+          .loss = step.tensors.contains(std::string(kLossTargets))};
 }
 
 void require_unbroken_sequences(const VerifyJob& job, const Timeline& timeline) {
@@ -76,7 +95,9 @@ std::optional<BackwardGraph> recorded_backward_pass(const VerifyJob& job, const 
   if (records_gradients(job.dump.header())) {
     if (job.ranked != nullptr || job.dump.header().ranks > 1)
       throw InputError(job.dump_name + ": gradients are not judged under tensor parallelism");
-    backward = backward_of_layers(job.checkpoint.graph);
+    const BackwardReach reach = recorded_reach(job);
+    backward = backward_of(job.checkpoint.graph, reach);
+    if (reach.loss) unknown.erase(std::string(kLossTargets));
     require_unbroken_sequences(job, timeline);
     for (const std::string& name : require_gradient_shapes(job, *backward)) unknown.erase(name);
     const GradientInputs inputs(job, timeline, *backward);

@@ -1,7 +1,11 @@
 #include "harness/verify/gradient_inputs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "harness/base/input_error.h"
+#include "harness/io/tensor_names.h"
 #include "reference/reference.h"
 #include "reference/storage.h"
 
@@ -9,11 +13,32 @@ namespace plumbline {
 
 GradientInputs::GradientInputs(const VerifyJob& job, const Timeline& timeline,
                                const BackwardGraph& backward)
-    : job_(job), timeline_(timeline), backward_(backward), dtype_(job.dump.header().dtype) {}
+    : job_(job),
+      timeline_(timeline),
+      backward_(backward),
+      dtype_(job.dump.header().dtype),
+      ids_(job.dump.header().steps[0].input_ids) {
+  const int64_t vocab = job.checkpoint.config->vocab;
+  // A loss that does not ignore the padding trains the row of its id.
+  std::ranges::replace_if(
+      ids_, [&](int32_t id) { return id >= vocab; }, 0);
+  const std::string name(kLossTargets);
+  if (!backward.graph.find(name)) return;
+  if (job.dump.header().steps[0].tensors.at(name).features != 1)
+    throw InputError(fmt::format("{}: {} is not one number for each token", job.dump_name, name));
+  for (const double target : job.dump.read(0, name, 0, timeline.rows)) {
+    if (target != std::floor(target) || target >= static_cast<double>(vocab))
+      throw InputError(fmt::format("{}: {} holds {}, which is no token of a vocabulary of {}",
+                                   job.dump_name, name, target, vocab));
+    targets_.push_back(static_cast<int32_t>(std::max(target, -1.0)));
+  }
+}
 
 TensorView GradientInputs::shape_of(ValueId id) const {
   const Value& value = backward_.graph.values[id];
   if (value.kind == ValueKind::positions) return int32_view(timeline_.positions);
+  if (value.kind == ValueKind::token_ids)
+    return int32_view(value.name == kLossTargets ? targets_ : ids_);
   return value.layout(timeline_.rows, dtype_);
 }
 
@@ -145,6 +170,23 @@ reference::Expected GradientSum::expected(const reference::Request& request) con
   sum.bound = rows(bound_);
   sum.emulated = rows(rounded_);
   sum.finish();
+  return sum;
+}
+
+reference::Expected GradientSum::of(const std::vector<reference::Expected>& shares,
+                                    reference::Request request) {
+  const Matrix& first = shares[0].value;
+  GradientSum total(first.rows(), first.cols());
+  total.terms_ = 0;
+  for (const reference::Expected& share : shares) {
+    GradientSum term(first.rows(), first.cols());
+    if (first.size() > 0) term.set(share, 0);
+    total.add(term);
+  }
+  request.tokens = reference::index_range(0, first.rows());
+  reference::Expected sum = total.expected(request);
+  sum.rows = shares[0].rows;
+  sum.own_token_count = shares[0].own_token_count;
   return sum;
 }
 

@@ -13,6 +13,7 @@ namespace plumbline {
 // Gives backward nodes their operands from a dump of one step, reading each when it is needed.
 class GradientInputs {
  public:
+  // Throws InputError if a target lies outside the vocabulary.
   GradientInputs(const VerifyJob& job, const Timeline& timeline, const BackwardGraph& backward);
 
   // Shapes only, in the dump's dtype.
@@ -38,6 +39,7 @@ class GradientInputs {
   const Timeline& timeline_;
   const BackwardGraph& backward_;
   DType dtype_;
+  std::vector<int32_t> ids_, targets_;
 };
 
 // A tensor that several ops read has a gradient that is the sum of their shares. No dump has the
@@ -53,6 +55,9 @@ class GradientSum {
   void add(const GradientSum& other);
 
   reference::Expected expected(const reference::Request& request) const;
+  // The sum of the same rows of a weight's shares.
+  static reference::Expected of(const std::vector<reference::Expected>& shares,
+                                reference::Request request);
 
  private:
   reference::Matrix value_, variance_, shared_, bound_;

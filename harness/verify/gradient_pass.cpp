@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
@@ -39,7 +40,8 @@ class GradientPass {
       const std::string& first = value_of(node().input("dout")).name;
       result_.checks.push_back(check_of(first, "the backward pass starts from it"));
     }
-    if (node().rules().is_sum) return judge_sum();
+    if (node().rules().is_sum)
+      return is_weight(node().outputs[0]) ? judge_tied_weight() : judge_sum();
     judge_dump();
     for (const auto& backend : job_.backends) judge_backend(*backend);
   }
@@ -116,14 +118,22 @@ class GradientPass {
   const GradientSubject* examine(
       std::vector<GradientSubject>& subjects, Rounding rounding,
       const std::function<std::vector<Expected>(const reference::Request&)>& evaluate) {
-    int64_t elements = 0;
-    for (const Binding& output : node().outputs)
-      elements += value_of(output).layout(timeline_.rows, header_.dtype).elements();
+    int64_t elements = 0, of_weights = 0;
+    for (const Binding& output : node().outputs) {
+      const int64_t size = value_of(output).layout(timeline_.rows, header_.dtype).elements();
+      elements += size;
+      of_weights += is_weight(output) && value_of(output).shape.size() > 1 ? size : 0;
+    }
     const int64_t most = std::max<int64_t>((timeline_.rows << 21) / elements, 1);
+    reference::Request request{header_.dtype, rounding};
+    request.parts = std::max<int64_t>(of_weights / (timeline_.rows << 21), 1);
     for (int64_t first = 0; first < timeline_.rows; first += most) {
-      const auto tokens = reference::index_range(first, std::min(most, timeline_.rows - first));
-      for (const Expected& expected : evaluate({header_.dtype, rounding, tokens})) {
-        for (GradientSubject& subject : subjects) subject.examination.add(expected, tokens);
+      request.tokens = reference::index_range(first, std::min(most, timeline_.rows - first));
+      for (request.part = 0; request.part < request.parts; ++request.part) {
+        for (const Expected& expected : evaluate(request)) {
+          for (GradientSubject& subject : subjects)
+            subject.examination.add(expected, request.tokens);
+        }
       }
     }
     const GradientSubject* wrong = nullptr;
@@ -164,11 +174,12 @@ class GradientPass {
     if (!bound.lacking.empty()) return;
     std::map<std::string_view, GradientSum*> shares;
     for (const Binding& output : node().outputs) {
-      if (value_of(output).recordable) continue;
+      if (value_of(output).recordable || is_weight(output)) continue;
       Share empty{{timeline_.rows, value_of(output).features()}, value_of(output).name};
       shares[output.operand] = &shares_.emplace(output.value, std::move(empty)).first->second.sum;
     }
-    examine_op(subjects, bound.problem.op, header_.rounding, shares);
+    if (subjects.size() + shares.size() > 0)
+      examine_op(subjects, bound.problem.op, header_.rounding, shares);
   }
 
   struct Share {
@@ -196,11 +207,39 @@ class GradientPass {
       return;
     }
     const auto sum = [&](const auto& request) { return std::vector{a->sum.expected(request)}; };
-    if (examine(subjects, header_.rounding, sum) == nullptr) return;
+    if (examine(subjects, header_.rounding, sum) != nullptr) blame_terms(a->origins);
+  }
+
+  // Its shares are too large to keep, so they are computed again, a piece at a time.
+  void judge_tied_weight() {
+    std::vector<std::pair<GradientInputs::Bound, std::string_view>> terms;
+    std::vector<std::string> names;
+    std::string lacking;
+    for (const Node& earlier : backward_.graph.nodes) {
+      for (const Binding& share : earlier.outputs) {
+        if (std::ranges::count(node().inputs, share.value, &Binding::value) == 0) continue;
+        terms.emplace_back(inputs_.bind_node(earlier, false), share.operand);
+        names.push_back(value_of(share).name);
+        lacking = std::max(lacking, terms.back().first.lacking);
+      }
+    }
+    std::vector<GradientSubject> subjects = recorded_outputs(lacking);
+    const auto sum = [&](const reference::Request& request) {
+      std::vector<Expected> shares;
+      for (const auto& [bound, operand] : terms) {
+        std::vector<Expected> outputs = reference::evaluate(bound.problem.op, request);
+        shares.push_back(std::move(*std::ranges::find(outputs, operand, &Expected::operand)));
+      }
+      return reference::only(GradientSum::of(shares, request));
+    };
+    if (!subjects.empty() && examine(subjects, header_.rounding, sum) != nullptr)
+      blame_terms(fmt::format("{}", fmt::join(names, ", ")));
+  }
+
+  void blame_terms(const std::string& terms) {
     FirstWrong& first = result_.first.value();
     if (first.check.verdict.non_finite > 0) first.diagnosis.causes = {non_finite_cause()};
-    if (!a->origins.empty())
-      first.also = "its terms " + a->origins + ", which a dump does not record";
+    if (!terms.empty()) first.also = "its terms " + terms + ", which a dump does not record";
   }
 
   void judge_backend(Backend& backend) {
@@ -244,7 +283,7 @@ void run_gradient_pass(const VerifyJob& job, const Timeline& timeline,
   const int64_t layers = std::ssize(job.checkpoint.config->layer_shapes());
   for (size_t index = 0; index < nodes.size(); ++index) {
     const int layer = nodes[index].layer;
-    if (index == 0 || nodes[index - 1].layer != layer)
+    if (layer != kNoLayer && (index == 0 || nodes[index - 1].layer != layer))
       job.progress(layers - 1 - layer, layers, fmt::format("backward pass, layer {}", layer));
     pass.visit(index);
   }

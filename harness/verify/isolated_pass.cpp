@@ -4,6 +4,7 @@
 
 #include "harness/base/rounding_names.h"
 #include "harness/verify/backend_run.h"
+#include "harness/verify/given_rows.h"
 #include "harness/verify/last_tokens.h"
 #include "harness/verify/node_verdict.h"
 #include "harness/verify/passes.h"
@@ -27,7 +28,21 @@ class IsolatedPass {
         walk_(graph_, timeline, job.checkpoint.weights,
               {.dtype = job.dump.header().dtype,
                .rounding = job.dump.header().rounding,
-               .rank_starts = Sharding(graph_, job.dump.header().ranks).rank_starts()}) {}
+               .rank_starts = Sharding(graph_, job.dump.header().ranks).rank_starts(),
+               .inherited = job.inherited != nullptr ? &job.inherited->values : nullptr}) {
+    for (const auto& [id, view] : timeline.given) {
+      if (graph_.values[id].kind != ValueKind::token_flags)
+        known_[id].assign(timeline.steps.size(),
+                          walk_.given(id).is_emulated() ? Known::by_span : Known::exactly);
+    }
+  }
+
+  // Once all nodes are visited.
+  Ensembles outputs() const {
+    Ensembles values;
+    for (const ValueId id : graph_.outputs) values[id] = walk_.value(id);
+    return values;
+  }
 
   void visit(size_t index) {
     index_ = index;
@@ -58,14 +73,15 @@ class IsolatedPass {
   }
 
   // Visits the nodes from `index` on for the last tokens alone, from what this pass knows by then.
-  void visit_tail(size_t index, LastTokens& last) const {
+  Ensembles visit_tail(size_t index, LastTokens& last) const {
     IsolatedPass tail(last.job, last.timeline, last.result);
     tail.known_ = known_;
     for (const auto& entry : known_) {
       if (walk_.is_read_later(entry.first, index - 1))
-        tail.walk_.set(entry.first, LastTokens::rows_of(walk_.value(entry.first), timeline_));
+        tail.walk_.set(entry.first, walk_.value(entry.first).rows(timeline_.kept_rows()));
     }
     for (; index < graph_.nodes.size(); ++index) tail.visit(index);
+    return tail.outputs();
   }
 
  private:
@@ -95,6 +111,8 @@ class IsolatedPass {
 
   std::vector<Known> known_inputs() const {
     std::vector known(timeline_.steps.size(), Known::exactly);
+    if (const auto& prefix = node().prefix)
+      known = std::max(known_.at((*prefix)[0]), known_.at((*prefix)[1]));
     for (const Binding& input : node().inputs) {
       if (!known_.contains(input.value)) continue;
       const bool cached = node().reads_other_tokens(input);
@@ -321,13 +339,18 @@ void run_isolated_pass(const VerifyJob& job, const Timeline& timeline, VerifyRes
   IsolatedPass pass(job, timeline, result);
   const std::vector<Node>& nodes = job.checkpoint.graph.nodes;
   std::optional<LastTokens> last;
+  Ensembles pooled;
   for (size_t index = 0; index < nodes.size(); ++index) {
     report_layer(job, index, 0);
     if (index == tail_start(job.checkpoint.graph) && LastTokens::are_recorded(job))
-      pass.visit_tail(index, last.emplace(job));
+      pooled = pass.visit_tail(index, last.emplace(job, timeline));
     pass.visit(index);
   }
   if (last) last->merge_into(job.dump.header(), result);
+  if (job.outputs == nullptr) return;
+  *job.outputs = last ? pooled : pass.outputs();
+  if (last || job.dump.header().steps[0].pooled.empty()) return;
+  for (auto& [id, value] : *job.outputs) value = value.rows(timeline.kept_rows());
 }
 
 }  // namespace plumbline

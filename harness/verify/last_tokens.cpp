@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "harness/verify/passes.h"
-#include "reference/storage.h"
 
 namespace plumbline {
 
 size_t tail_start(const Graph& graph) {
   size_t start = graph.nodes.size();
-  while (start > 0 && graph.nodes[start - 1].is_per_token()) --start;
+  while (start > 1 && graph.nodes[start - 1].is_per_token()) --start;
   return start;
 }
 
@@ -22,10 +21,22 @@ std::set<std::string> tail_names(const Graph& graph) {
   return names;
 }
 
-LastTokens::LastTokens(const VerifyJob& whole)
+// A span that is walked again may reach back to what the graph is given.
+LastTokens::LastTokens(const VerifyJob& whole, const Timeline& of_whole)
     : dump(with_last_tokens(whole.dump)),
       job{whole.checkpoint, dump, whole.model_name, whole.dump_name},
-      timeline(dump.header()) {}
+      timeline(dump.header(), of_whole.prefix, of_whole.prefix_real) {
+  for (const auto& [id, all] : of_whole.given) {
+    if (whole.checkpoint.graph.values[id].kind == ValueKind::cache_state) {
+      timeline.given[id] = all;
+      continue;
+    }
+    TensorView& rows = timeline.given[id];
+    rows = gather_rows(all.rank == 1 ? all.split(0, of_whole.rows) : all, of_whole.kept_rows(),
+                       timeline.storage);
+    if (all.rank == 1) rows = TensorView::dense(rows.data, rows.dtype, {timeline.rows});
+  }
+}
 
 bool LastTokens::are_recorded(const VerifyJob& job) {
   const std::set<std::string> names = tail_names(job.checkpoint.graph);
@@ -33,25 +44,6 @@ bool LastTokens::are_recorded(const VerifyJob& job) {
     return std::ranges::any_of(step.last_token,
                                [&](const auto& entry) { return names.contains(entry.first); });
   });
-}
-
-Ensemble LastTokens::rows_of(const Ensemble& value, const Timeline& whole) {
-  Ensemble last;
-  const auto gathered = [&](const TensorView& all) {
-    if (!all) return all;
-    const TensorView rows =
-        last.storage.allocate(all.dtype, {whole.batch * std::ssize(whole.steps), all.width()});
-    int64_t next = 0;
-    for (const Timeline::Step& step : whole.steps) {
-      for (const int64_t row : step.kept_rows)
-        reference::convert(all.slice(0, row, 1), rows.slice(0, next++, 1));
-    }
-    return rows;
-  };
-  for (const TensorView& member : value.members) last.members.push_back(gathered(member));
-  last.variance = gathered(value.variance);
-  last.rounded = gathered(value.rounded);
-  return last;
 }
 
 void LastTokens::merge_into(const DumpHeader& header, VerifyResult& whole) const {

@@ -19,14 +19,12 @@ std::set<std::string> tail_names(const Graph& graph);
 
 // The job of judging the last tokens alone.
 struct LastTokens {
-  explicit LastTokens(const VerifyJob& whole);
+  LastTokens(const VerifyJob& whole, const Timeline& of_whole);
   LastTokens(const LastTokens&) = delete;
   LastTokens& operator=(const LastTokens&) = delete;
 
   // Whether the dump has any such tensor in the tail.
   static bool are_recorded(const VerifyJob& job);
-  // Their rows of an activation over the `whole` timeline.
-  static Ensemble rows_of(const Ensemble& value, const Timeline& whole);
   // Puts the verdicts in the place of those tensors' "not in the dump".
   void merge_into(const DumpHeader& header, VerifyResult& whole) const;
 

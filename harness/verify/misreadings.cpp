@@ -145,11 +145,12 @@ std::optional<Reading> as_after_the_last_norm(const Dump& dump, const Graph& gra
 }
 
 VerifyResult verify_as(const VerifyJob& job, const Dump& dump, bool with_backends) {
-  VerifyJob other{job.checkpoint, dump, job.model_name, job.dump_name};
-  other.progress = job.progress;
-  other.chained = job.chained;
-  other.ranked = with_backends ? job.ranked : nullptr;
-  if (with_backends) other.backends = job.backends;
+  VerifyJob other = job.with(job.checkpoint, dump);
+  if (!with_backends) {
+    other.backends.clear();
+    other.ranked = nullptr;
+    other.outputs = nullptr;
+  }
   return verify_timeline(other, timeline_of(other));
 }
 

@@ -10,7 +10,12 @@
 
 namespace plumbline {
 
-// verify(), once the dump's steps are laid out.
+// Judges the stages that feed the job's model, each on what the one before has left it, and then
+// that model.
+VerifyResult verify_stages(const VerifyJob& job);
+// One graph alone.
+VerifyResult verify_stage(const VerifyJob& job);
+// That, once the dump's steps are laid out.
 VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline);
 
 // A dump that fails may come from a right engine and a mistake in recording it. Takes the job's

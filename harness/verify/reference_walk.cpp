@@ -79,8 +79,25 @@ ReferenceWalk::ReferenceWalk(const Graph& graph, const Timeline& timeline, Weigh
       settings_(settings),
       last_use_(graph.last_uses()) {
   for (const auto& [id, view] : timeline.given) {
-    if (graph.values[id].kind != ValueKind::token_flags) values_[id].members = {view};
+    if (graph.values[id].kind != ValueKind::token_flags) values_[id] = given(id);
   }
+}
+
+Ensemble Ensemble::rows(std::span<const int64_t> indices) const {
+  Ensemble some;
+  for (const TensorView& member : members)
+    some.members.push_back(gather_rows(member, indices, some.storage));
+  some.variance = gather_rows(variance, indices, some.storage);
+  some.rounded = gather_rows(rounded, indices, some.storage);
+  return some;
+}
+
+Ensemble ReferenceWalk::given(ValueId id) const {
+  if (settings_.inherited == nullptr || !settings_.inherited->contains(id))
+    return {{timeline_.given.at(id)}};
+  Ensemble value = settings_.inherited->at(id);
+  value.members.resize(std::min(value.members.size(), settings_.emulations + 1));
+  return value;
 }
 
 std::optional<ValueId> ReferenceWalk::rebuilt_input(const Node& node) const {
@@ -125,9 +142,13 @@ std::vector<Matrix> ReferenceWalk::compute(const BoundNode& node, const Piece& p
   request.rounding = as_noise(request.rounding);
   reference::Expected truth = evaluate_edit(edit, {}, request);
 
-  const bool inputs_known = std::ranges::all_of(node.node().inputs, [&](const Binding& input) {
-    return !values_.contains(input.value) || value(input.value).members.size() == 1;
-  });
+  const auto& prefix = node.node().prefix;
+  const auto has_one_member = [&](ValueId id) { return given(id).members.size() == 1; };
+  const bool inputs_known =
+      (!prefix || std::ranges::all_of(*prefix, has_one_member)) &&
+      std::ranges::all_of(node.node().inputs, [&](const Binding& input) {
+        return !values_.contains(input.value) || value(input.value).members.size() == 1;
+      });
   request.detail = reference::Detail::value;
   std::vector<Matrix> members =
       inputs_known || settings_.emulations == 0
@@ -186,8 +207,8 @@ std::map<ValueId, Indices> ReferenceWalk::needed_rows(std::span<const size_t> no
     for (const Binding& input : node.inputs) {
       Indices wanted = needed[node.output()];
       if (node.reads_other_tokens(input) && !wanted.empty()) {
-        wanted = reference::index_range(
-            0, node.rules().is_causal(node.op) ? rows.back() + 1 : last.first_row + last.rows);
+        const bool causal = node.rules().is_causal(node.op) && timeline_.blocks.empty();
+        wanted = reference::index_range(0, causal ? rows.back() + 1 : last.first_row + last.rows);
       }
       if (wanted.size() > needed[input.value].size()) needed[input.value] = std::move(wanted);
     }

@@ -30,7 +30,12 @@ struct Ensemble {
   const TensorView& member(size_t index) const {
     return members[std::min(index, members.size() - 1)];
   }
+  bool is_emulated() const { return members.size() > 1 && !variance; }
+  // As gather_rows() takes them.
+  Ensemble rows(std::span<const int64_t> indices) const;
 };
+
+using Ensembles = std::map<ValueId, Ensemble>;
 
 // Rows that one call of the reference computes.
 struct Piece {
@@ -59,6 +64,8 @@ struct WalkSettings {
   Widening widening = Widening::never;  // a back end needs its weights in the dtype
   // See routing.h.
   bool forces_turns = true;
+  // What is known of the timeline's given values, where an earlier stage has made them.
+  const Ensembles* inherited = nullptr;
 
   Rounding rounding_in(size_t step) const {
     return step_rounding.empty() ? rounding : step_rounding[step];
@@ -96,6 +103,8 @@ class ReferenceWalk {
   bool holds(ValueId id) const { return values_.contains(id); }
   const Ensemble& value(ValueId id) const { return values_.at(id); }
   void set(ValueId id, Ensemble value) { values_[id] = std::move(value); }
+  // One of the timeline's given values.
+  Ensemble given(ValueId id) const;
   // The last of the node's inputs that is a rebuilt sum, if any is.
   std::optional<ValueId> rebuilt_input(const Node& node) const;
   // Frees what no later node reads.
@@ -165,7 +174,8 @@ class BoundNode {
   const Carried& carried_to(size_t member, size_t step) const;
   Op with_state(Op op, size_t member, std::optional<size_t> step, TensorView Carried::*part) const;
 
-  Ensemble gather_cache(const Binding& input, const TensorView& past) const;
+  Ensemble gather_cache(const Binding& input, const TensorView& past, size_t part) const;
+  void make_masks(const Sight& sight);
 
   const ReferenceWalk& walk_;
   const Node& node_;
@@ -173,7 +183,8 @@ class BoundNode {
   std::map<ValueId, TensorView> weights_;
   std::map<std::pair<ValueId, size_t>, TensorView> step_constants_;
   Ensemble keys_, values_;
-  std::vector<uint8_t> band_;
+  std::vector<TensorView> masks_;  // by step; absent where its sight needs none
+  std::map<ValueId, TensorView> token_inputs_;
   std::map<ValueId, Ensemble> unpadded_;
   mutable std::vector<Carried> carried_;  // by member
 };

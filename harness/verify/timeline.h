@@ -29,36 +29,47 @@ struct Timeline {
     TensorView rows_of(const TensorView& all) const { return all.slice(0, first_row, rows); }
   };
 
-  // `past_slots` of the cache are full before the first step.
-  explicit Timeline(const DumpHeader& header, int64_t past_slots = 0);
+  // `past_slots` of the cache are full before the first step. If they are a prefix, `prefix_flags`
+  // is [batch, past_slots], with 0 for padding.
+  explicit Timeline(const DumpHeader& header, int64_t past_slots = 0,
+                    std::vector<uint8_t> prefix_flags = {});
 
   size_t step_of(int64_t row) const;
   reference::Indices real_rows(size_t step) const;
+  reference::Indices kept_rows() const;  // of all steps
   // One more than the step's largest position.
   int64_t length_at(size_t step) const;
   // All rows of a value that is given with the tokens. Absent for any other.
-  TensorView token_input(const Value& value) const;
+  TensorView token_input(const Value& value, HostTensors& memory) const;
+  StateShape state_shape() const {
+    return {.batch = batch, .capacity = slots, .padding = padding, .prefix = prefix};
+  }
+  StepSlots slots_of(size_t step) const;
 
   int64_t batch;
   int64_t rows = 0;
   int64_t slots;
+  int64_t prefix = 0;
+  std::vector<uint8_t> prefix_real;
   std::vector<Step> steps;
   Padding padding = Padding::none;
 
   // By row.
-  std::vector<int32_t> ids, zeros;
+  std::vector<int32_t> ids;
   std::vector<int32_t> positions;
   std::vector<int32_t> axis_positions;  // kPositionAxes for each
-  std::vector<uint8_t> real, after_first;
+  std::vector<uint8_t> real;
+  std::vector<uint8_t> blocks;  // as in StepSlots
   std::vector<double> repeats;  // how often the step has the row's token
 
   std::vector<uint8_t> real_slots;  // [batch, slots]
 
   // For a model that reads another's cache: all steps see the same slots, and add none.
   bool frozen = false;
-  SavedState frozen_cache;
+  SavedState first_cache;  // that one, or a prefix
   // What the dump has of the values that no node makes, in its dtype. An activation is
-  // [rows, features]; a frozen cache is dense [B, Hkv, S, D], viewed as [B, S, Hkv, D].
+  // [rows, features], and a prefix [batch * prefix, features]; a frozen cache is dense [B, Hkv, S,
+  // D], viewed as [B, S, Hkv, D].
   std::map<ValueId, TensorView> given;
   HostTensors storage;
 };

@@ -38,7 +38,9 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
   const int64_t layers = std::ssize(config.layer_shapes());
   const std::set<std::string> in_tail = tail_names(job.checkpoint.graph);
   std::set<std::string> unknown(job.dump.header().strays.begin(), job.dump.header().strays.end());
-  bool any_known = false;
+  bool any_known = job.outputs != nullptr;  // a later stage judges what the dump lacks of this one
+  const bool has_images = job.inherited != nullptr && !job.inherited->filled.empty();
+  size_t row = 0;
   for (const DumpStep& step : job.dump.header().steps) {
     std::map<std::string, DumpTensor> tensors = step.tensors;
     for (const auto& [name, tensor] : step.last_token) {
@@ -60,13 +62,15 @@ std::vector<std::string> check_dump_fits(const VerifyJob& job) {
         any_known = true;
       }
     }
-    for (size_t i = 0; i < step.input_ids.size(); ++i) {
-      if (step.attention_mask[i] != 0 &&
+    for (size_t i = 0; i < step.input_ids.size(); ++i, ++row) {
+      if (has_images && job.inherited->filled[row] != 0) continue;
+      if (step.attention_mask[i] != 0 && !has_images &&
           std::ranges::count(config.media_tokens, step.input_ids[i]) > 0) {
         throw InputError(
-            fmt::format("{}: token {} of step {} stands for an image or a sound; vision and audio "
-                        "towers are not supported",
-                        job.dump_name, step.input_ids[i], step.number));
+            fmt::format("{}: token {} of step {} stands for an image or a sound; {}", job.dump_name,
+                        step.input_ids[i], step.number,
+                        config.feed ? "the dump has no pixel_values"
+                                    : "this model's vision and audio towers are not supported"));
       }
       if (step.attention_mask[i] != 0 &&
           (step.input_ids[i] < 0 || step.input_ids[i] >= config.vocab)) {
@@ -116,8 +120,7 @@ void check_backend_supports(const VerifyJob& job, const Timeline& timeline,
                             const Backend& backend) {
   const Graph& graph = backend_graph(job);
   const DType dtype = job.dump.header().dtype;
-  const auto cache =
-      make_state(nullptr, graph, dtype, {timeline.batch, timeline.slots, timeline.padding});
+  const auto cache = make_state(nullptr, graph, dtype, timeline.state_shape());
   std::set<int64_t> lengths;
   for (const Timeline::Step& step : timeline.steps) lengths.insert(step.tokens);
   for (const int64_t tokens : lengths) {
@@ -148,7 +151,9 @@ void VerifyResult::join(VerifyResult other) {
   std::erase_if(unknown_tensors, [&](const std::string& name) {
     return std::ranges::count(other.unknown_tensors, name) == 0;
   });
-  if (!first) first = std::move(other.first);
+  const bool dump_comes_later =
+      first && !first->check.backend.empty() && other.first && other.first->check.backend.empty();
+  if (!first || dump_comes_later) first = std::move(other.first);
   if (!shortfall) shortfall = std::move(other.shortfall);
 }
 
@@ -194,18 +199,21 @@ void report_layer(const VerifyJob& job, size_t index, int64_t pass) {
 VerifyResult verify(const VerifyJob& job) {
   if (const Assistant* assistant = job.checkpoint.config->assistant())
     return assistant->verify(job);
+  return job.stages != nullptr ? verify_stages(job) : verify_stage(job);
+}
+
+VerifyResult verify_stage(const VerifyJob& job) {
   const std::vector<DumpStep>& steps = job.dump.header().steps;
-  if (std::ranges::none_of(steps, runs_on_embeddings))
+  if (job.inherited != nullptr || std::ranges::none_of(steps, runs_on_embeddings))
     return reconsidered(job, verify_timeline(job, timeline_of(job)));
   if (job.ranked != nullptr)
     throw InputError(job.dump_name + ": a model that is split among ranks takes only token ids");
   Checkpoint checkpoint = job.checkpoint;
-  take_embeddings(checkpoint.graph);
-  const VerifyJob own{checkpoint,   job.dump,    job.model_name, job.dump_name,
-                      job.backends, job.chained, job.progress};
+  take_embeddings(checkpoint);
+  const VerifyJob own = job.with(checkpoint, job.dump);
   VerifyResult result = reconsidered(own, verify_timeline(own, timeline_of(own)));
   std::erase_if(result.checks, [&](const TensorCheck& check) {
-    return check.basis == Basis::unchecked && is_model_input(check.tensor) &&
+    return check.basis == Basis::unchecked && check.tensor == checkpoint.config->embedded &&
            runs_on_embeddings(*std::ranges::find(steps, check.step, &DumpStep::number));
   });
   return result;
@@ -224,7 +232,7 @@ VerifyResult verify_timeline(const VerifyJob& job, const Timeline& timeline) {
   const std::optional<BackwardGraph> backward = recorded_backward_pass(job, timeline, result);
   run_isolated_pass(job, timeline, result);
   if (backward) run_gradient_pass(job, timeline, *backward, result);
-  result.shortfall = unjudged_step(job, timeline, result);
+  if (job.outputs == nullptr) result.shortfall = unjudged_step(job, timeline, result);
   if (job.chained) {
     for (const auto& backend : job.backends) run_chained_pass(job, timeline, *backend, result);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -97,13 +98,16 @@ struct VerifyResult {
   std::optional<std::string> shortfall;
 
   TensorTally tally() const;
-  // Adds the result of another part of the model, on the same dump.
+  // Adds the result of a later part of the model, on the same dump.
   void join(VerifyResult other);
 };
 
 using Progress = std::function<void(int64_t done, int64_t total, const std::string& label)>;
 
 class RankedVerify;
+class StagedDump;
+struct Ensemble;
+struct Inherited;
 
 struct VerifyJob {
   const Checkpoint& checkpoint;
@@ -114,6 +118,16 @@ struct VerifyJob {
   bool chained = true;
   Progress progress = [](int64_t, int64_t, const std::string&) {};
   RankedVerify* ranked = nullptr;  // set if the back ends are split among ranks
+  StagedDump* stages = nullptr;    // needed for a model with a feed
+  // Of one of its stages: what the one before has left it, and where it leaves its own outputs.
+  const Inherited* inherited = nullptr;
+  std::map<ValueId, Ensemble>* outputs = nullptr;
+
+  // The same for another graph, or another reading of the dump.
+  VerifyJob with(const Checkpoint& model, const Dump& other) const {
+    return {model,    other,  model_name, dump_name, backends, chained,
+            progress, ranked, stages,     inherited, outputs};
+  }
 };
 
 // Judges the dump, and each back end on the dump's inputs. Throws InputError if the dump is not of

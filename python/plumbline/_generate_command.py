@@ -17,6 +17,7 @@ _TEXT_HELP = """
 Text in and out, with the model's tokenizer and chat template. DIR may then be a hub name:
   --prompt TEXT, --prompt-file FILE    A prompt; several make a batch
   --system TEXT, --system-file FILE    The system prompt
+  --image FILE                         An image for the prompts; repeat it for several
   --raw                                Leave out the chat template
 
   python -m plumbline generate --model HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Hello\""""
@@ -32,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--prompt-file", dest="prompts", action="append", type=prompt_file)
     add("--system")
     add("--system-file", dest="system", type=prompt_file)
+    add("--image", dest="images", action="append", default=[])
     add("--raw", action="store_true")
     for flag in ("--model", "--assistant", "--load-cache", "--json"):
         add(flag)
@@ -63,7 +65,7 @@ def run_generate(arguments: list[str], run_bench: Callable[[list[str]], int]) ->
     if not options.model:
         raise InputError("generate needs --model")
     outputs = [options.json, *_written_by_the_harness(others)]
-    refuse_overwrites(outputs, files_among(*options.prompts, options.system))
+    refuse_overwrites(outputs, [*files_among(*options.prompts, options.system), *options.images])
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the prefill
     shown = options.json != "/dev/stdout"
@@ -74,6 +76,7 @@ def run_generate(arguments: list[str], run_bench: Callable[[list[str]], int]) ->
             options.prompts,
             system=options.system,
             raw=options.raw,
+            images=options.images,
             load_cache=options.load_cache,
             assistant=options.assistant,
             arguments=[*others, f"--json={options.json}"] if options.json else others,

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import json
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from plumbline._chat import encode
 from plumbline._errors import InputError, require
+from plumbline._families.blocks.images import encode_with_images
 from plumbline._families.blocks.loading import from_pretrained
-from plumbline._hub import model_folder
+from plumbline._hub import config_of, model_folder
 
 OnText = Callable[[int, str], object]
 
@@ -31,6 +33,7 @@ def generate_text(
     *,
     system: str | None,
     raw: bool,
+    images: Sequence[Any],
     load_cache: str | None,
     assistant: str | None,
     arguments: Sequence[str],
@@ -51,7 +54,13 @@ def generate_text(
         raise InputError("a prompt is not valid UTF-8") from error
     folder = model_folder(model)
     tokenizer = from_pretrained(AutoTokenizer, folder)
-    start, rests = encode(tokenizer, prompts, system, raw=raw, cached=load_cache is not None)
+    start: list[int] = []
+    if images:
+        rests, pixels = encode_with_images(folder, prompts, system, images, raw=raw)
+    else:
+        start, rests = encode(tokenizer, prompts, system, raw=raw, cached=load_cache is not None)
+    if config_of(folder).get("is_encoder_decoder"):  # its encoder sees all at once
+        start, rests = [], [start + rest for rest in rests]
     if not all(rests):
         raise InputError("every prompt needs at least one token")
 
@@ -70,11 +79,15 @@ def generate_text(
         if streamers:
             streamers[sequence].put(numpy.array([token]))
 
-    output = _native.generate(
-        [*(f"{flag}={value}" for flag, value in flags), *arguments],
-        on_token,
-        functools.partial(tokenizer.decode, skip_special_tokens=True),
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        if images:
+            flags.append(("--pixels", f"{scratch}/images.npz"))
+            numpy.savez(flags[-1][1], pixel_values=pixels)
+        output = _native.generate(
+            [*(f"{flag}={value}" for flag, value in flags), *arguments],
+            on_token,
+            functools.partial(tokenizer.decode, skip_special_tokens=True),
+        )
     for streamer in streamers:
         streamer.end()
     return output
@@ -94,6 +107,7 @@ def generate(
     *,
     system: str | None = None,
     raw: bool = False,
+    images: Sequence[Any] = (),
     load_cache: str | os.PathLike[str] | None = None,
     assistant: str | os.PathLike[str] | None = None,
     on_text: OnText | None = None,
@@ -103,6 +117,7 @@ def generate(
 
     `model` and `assistant` are folders or hub names. Unless `raw`, the prompts go through the
     model's chat template, if it has one. `on_text(sequence, piece)` sees the text as it comes.
+    `images` are files or PIL images, which the model's processor prepares.
     Each other keyword is a flag: `generate(folder, "Hello", max_new_tokens=64, greedy=True)`.
     """
     _, report = generate_text(
@@ -110,6 +125,7 @@ def generate(
         [prompts] if isinstance(prompts, str) else prompts,
         system=system,
         raw=raw,
+        images=[images] if isinstance(images, str | os.PathLike) else images,
         load_cache=None if load_cache is None else os.fspath(load_cache),
         assistant=None if assistant is None else os.fspath(assistant),
         arguments=[flag for name, value in flags.items() for flag in _as_flags(name, value)],

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from plumbline._errors import InputError
-
-_IGNORED = -100
+from plumbline._families.blocks.loss import IGNORED
 
 
 def backward_rounding(model: Any) -> str | None:
@@ -28,15 +27,8 @@ def run_backward(model: Any, ids: Any, mask: Any, positions: Any) -> None:
         raise InputError("gradients need a model with a parameter that requires them")
     if ids.shape[1] < 2:
         raise InputError("gradients need a prompt of at least two tokens")
+    labels = ids.masked_fill(mask.roll(1, 1) == 0, IGNORED)
     with torch.enable_grad():
-        logits = model(
-            input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False
-        ).logits
-        targets = ids[:, 1:].masked_fill(mask[:, :-1] == 0, _IGNORED)
-        loss = torch.nn.functional.cross_entropy(
-            logits[:, :-1].flatten(0, 1).float(),
-            targets.flatten(),
-            ignore_index=_IGNORED,
-            reduction="sum",
-        )
+        inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask}
+        loss = model(**inputs, labels=labels, num_items_in_batch=1, use_cache=False).loss
         torch.autograd.grad(loss, weights, allow_unused=True)

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from plumbline._calls import CALL, CallWriter
 from plumbline._errors import InputError, require
-from plumbline._families.blocks.decoder import LOGITS, ROW_PER_HEAD
+from plumbline._families.blocks.decoder import LOGITS, ROW_PER_HEAD, caps_logits, has_stages
 from plumbline._families.blocks.hooks import watch_module
+from plumbline._families.blocks.loss import loss_terms
+from plumbline._families.blocks.stages import EARLY_STAGE, watch_stage
 from plumbline._families.blocks.stepping import past_tokens
 from plumbline._files import model_files, refuse_overwrites, replacing
 from plumbline._outputs import PART, ROOT, map_outputs
@@ -28,6 +30,7 @@ DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 _OTHER_SPELLINGS = {"f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16"}
 _CHUNK_TOKENS = 64
+_EARLY = "before"
 _LARGEST_PART = 4  # times the size of an output's first tensor
 
 
@@ -48,6 +51,7 @@ class _Recorder:
     """Writes each tensor as it appears, so memory does not grow with depth."""
 
     def __init__(self, file: Any, names: str, gradients: str | None, compress: bool) -> None:
+        self._file = file
         self._steps = file.create_group("steps")
         self._calls = file.create_group("calls")
         self._writer = CallWriter()
@@ -59,6 +63,8 @@ class _Recorder:
         self._call: Any = None
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._tokens_seen = 0
+        self._has_stages = False
+        self._loss: tuple[Any, Any] | None = None
         self.has_activations = False
         self.rounding: set[str] = set()  # the points that the calls were seen to have
 
@@ -70,7 +76,12 @@ class _Recorder:
         hooks.enter_context(self._hooks)
         for name, weight in root.named_parameters():
             self._watch_gradient(rename(name), weight, self._write_weight_gradient)
+        self._has_stages = has_stages(root)
+        hooks.callback(self._file.pop, _EARLY, None)
+        save_rows = functools.partial(self._save, heads_first=False)
         for path, module in root.named_modules():
+            if self._has_stages:
+                watch_stage(rename(path), module, save_rows, self._write_early, hooks)
             watch_module(rename(path), module, self._save, hooks)
             save_parts = functools.partial(self._save_parts, rename(path) or ROOT)
             hooks.enter_context(module.register_forward_hook(save_parts))
@@ -104,6 +115,9 @@ class _Recorder:
             inputs["attention_mask"] = mask[:, -tokens:]
         self._step = self._steps.create_group(str(len(self._steps)))
         self._call = self._calls.create_group(str(len(self._calls)))
+        if _EARLY in self._file:
+            self._file.move(_EARLY, f"{self._call.name}/{_EARLY}")
+        self._loss = loss_terms(root, given)
         for name, values in inputs.items():
             self._step[name] = values.expand(batch, tokens).to("cpu", torch.int32).numpy()
         if has_axes and by_axis.ndim == 3:
@@ -122,12 +136,30 @@ class _Recorder:
         return 0 if hasattr(root, "generation_config") else self._tokens_seen
 
     def _end_step(self, root: torch.nn.Module, _args: object, output: object) -> None:
-        config = getattr(root, "config", None)
-        if getattr(getattr(config, "text_config", config), "final_logit_softcapping", None):
+        if caps_logits(root):
             self._save("logits", getattr(output, "logits", None), False)
+        self._watch_loss(getattr(output, "loss", None))
         if self._step is not None:
             self._call[CALL] = memoryview(self._writer.end(output))
         self._step = None
+
+    def _watch_loss(self, loss: Any) -> None:
+        if self._loss is None or loss is None or self._step is None:
+            return
+        step, (targets, count) = self._step, self._loss
+
+        def write(name: str, gradient: Any) -> None:
+            self._write(step, "loss.targets", targets)
+            self._write(step, name, (gradient.float() / count).expand(targets.shape))
+
+        self._watch_gradient("loss", loss, write)
+
+    def _write_early(self, name: str, tensor: Any) -> None:
+        """Of a stage that runs outside the model's calls. It goes with the next of them."""
+        if self._step is None and hasattr(tensor, "shape"):
+            group = self._file.require_group(_EARLY)
+            if name not in group:
+                self._write(group, name, tensor)
 
     def _save_parts(self, path: str, _module: object, _args: object, output: object) -> None:
         """The tensors of an output besides its first. Maps of scores grow too fast to keep."""
@@ -147,9 +179,11 @@ class _Recorder:
     def _save(self, name: str, tensor: object, heads_first: bool) -> None:
         import torch
 
-        if self._step is None or not self._names.fullmatch(name):
+        if not self._names.fullmatch(name) or not isinstance(tensor, torch.Tensor):
             return
-        if not isinstance(tensor, torch.Tensor):
+        if self._step is None:
+            if self._has_stages and EARLY_STAGE.match(name):
+                self._write_early(name, tensor)
             return
         self.has_activations = True
         write = functools.partial(self._write_tokens, self._step, heads_first)
@@ -191,7 +225,7 @@ class _Recorder:
         values = tensor.to("cpu", stored if tensor.is_floating_point() else torch.int64).numpy()
         repeats = self._repeats[group.name, name]  # a module may run more than once in a step
         self._repeats[group.name, name] += 1
-        name += "'" * repeats
+        name += "'" * repeats if name in group else ""
         packing = {"compression": "gzip", "shuffle": True, "chunks": chunks}
         packs = self._compress and values.size > 1
         group.create_dataset(name, data=values, **(packing if packs else {}))
@@ -220,7 +254,7 @@ def record(
     file appears when the block ends, and not at all if the block raises.
 
     A backward pass inside the block adds NAME.grad for each kept tensor, and each parameter, whose
-    name matches the regular expression `gradients`.
+    name matches the regular expression `gradients`. "loss" is that of a decoder's `labels`.
     """
     require("torch", "h5py")
     if any(type(part).__module__.startswith("transformers.") for part in module.modules()):

@@ -58,11 +58,11 @@ def assert_all_judged(done, model):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.json["unknown_tensors"] == []
     judged = statuses(done, "dump")
-    last = f"model.layers.{model.config.num_hidden_layers - 1}.grad"
-    assert {name for name, status in judged.items() if status != "passed"} == {last}
-    weights = {f"{name}.grad" for name, _ in model.named_parameters() if ".layers." in name}
-    assert weights | {"model.embed_tokens.grad"} <= judged.keys()
-    assert weights <= statuses(done, "backend").keys()
+    assert {name for name, status in judged.items() if status != "passed"} == {"loss.grad"}
+    weights = {f"{name}.grad" for name, _ in model.named_parameters()}
+    assert weights | {"model.embed_tokens.grad", "lm_head.grad"} <= judged.keys()
+    summed = {"model.embed_tokens.weight.grad"} if model.config.tie_word_embeddings else set()
+    assert weights - summed <= statuses(done, "backend").keys()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
@@ -101,7 +101,98 @@ def test_a_training_step_of_ones_own_may_pad_on_the_right(llama, dump, verify):
         model(ids, attention_mask=ids > 0, labels=ids.masked_fill(ids == 0, -100)).loss.backward()
     done = verify(llama)
     assert done.returncode == 0, done.stdout
-    assert statuses(done, "dump")[LAYER + "self_attn.k_rope.grad"] == "passed"
+    judged = statuses(done, "dump")
+    assert judged[LAYER + "self_attn.k_rope.grad"] == "passed"
+    assert "lm_head.grad" not in judged
+
+
+def training_step(model, dump, scale=1.0):
+    """Token 0 is Gemma's padding, whose row its lookup does not train."""
+    ids = torch.tensor([[0, *PROMPTS[0]], [7, 0, *PROMPTS[0][:0:-1]]])
+    with plumbline.record(model, dump, gradients=".*"):
+        (scale * model(ids, labels=ids.masked_fill(ids == 9, -100)).loss).backward()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_every_gradient_of_a_training_step_is_judged(saved, dump, verify, family, dtype):
+    model = load(saved(family), dtype)
+    training_step(model, dump, scale=96)
+    done = verify(saved(family))
+    assert done.returncode == 0, done.stdout + done.stderr
+    judged = statuses(done, "dump")
+    assert {name for name, status in judged.items() if status != "passed"} == {"loss.grad"}
+    assert {f"{name}.grad" for name, _ in model.named_parameters()} <= judged.keys()
+
+
+def with_loss(change):
+    def plant(model):
+        own = model.loss_function
+        model.loss_function = lambda logits, labels, *args, **kwargs: own(
+            logits, change(labels), model.config.vocab_size
+        )
+
+    return plant
+
+
+def mean_over_all_tokens(model):
+    own = model.loss_function
+    model.loss_function = lambda logits, labels, *args, **kwargs: own(
+        logits, labels, model.config.vocab_size, num_items_in_batch=labels.numel()
+    )
+
+
+def repeats_overwritten(model):
+    """Indexing with = where += belongs."""
+
+    class Lookup(torch.autograd.Function):
+        @staticmethod
+        def forward(context, table, ids):
+            context.ids, context.shape = ids.flatten(), table.shape
+            return table[ids]
+
+        @staticmethod
+        def backward(context, dout):
+            dtable = dout.new_zeros(context.shape)
+            for row, gradient in zip(context.ids, dout.flatten(0, 1), strict=True):
+                dtable[row] = gradient
+            return dtable, None
+
+    lookup = model.model.embed_tokens
+    lookup.forward = lambda ids: Lookup.apply(lookup.weight, ids)
+
+
+def head_not_trained(model):
+    head = model.lm_head
+    head.forward = lambda x: torch.nn.functional.linear(x, head.weight.detach())
+
+
+def padding_row_trained(model):
+    model.model.embed_tokens.padding_idx = None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("family", "plant", "tensor", "says"),
+    [
+        ("llama", with_loss(lambda labels: labels.clamp(min=0)), "lm_head", "[ignored_counted]"),
+        ("llama", with_loss(lambda labels: labels.roll(1, 1)), "lm_head", "[labels_shifted]"),
+        ("gemma2", mean_over_all_tokens, "logits", "0.857"),
+        ("llama", repeats_overwritten, "model.embed_tokens.weight", "[repeats_not_summed]"),
+        ("gemma2", head_not_trained, "model.embed_tokens.weight", "its terms lm_head.dweight"),
+        ("gemma2", padding_row_trained, "model.embed_tokens.weight", "row 0"),
+    ],
+)
+def test_a_fault_outside_the_layers_is_located(
+    saved, dump, verify, dtype, family, plant, tensor, says
+):
+    model = load(saved(family), dtype)
+    plant(model)
+    training_step(model, dump)
+    done = verify(saved(family))
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.json["first"]["tensor"] == f"{tensor}.grad"
+    assert says in done.stdout
 
 
 def group_not_summed(layer, patch):

@@ -89,6 +89,7 @@ void add_adapter(Checkpoint& checkpoint, const std::filesystem::path& path, doub
   std::ranges::move(waiting, std::back_inserter(nodes));
   graph.nodes = std::move(nodes);
 
+  checkpoint.adapts_earlier_stages |= adapter->has_vision_terms;
   const WeightSource others = checkpoint.weights;
   checkpoint.weights = [adapter, weights, others](const Value& weight) {
     return weights->contains(weight.name) ? weights->at(weight.name) : others(weight);

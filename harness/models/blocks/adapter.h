@@ -15,6 +15,7 @@ struct AdapterTerm {
 struct Adapter {
   std::map<std::string, AdapterTerm> terms;  // by the name of the projection's weight
   HostTensors storage;
+  bool has_vision_terms = false;  // which are skipped
 };
 
 // Throws InputError if it holds anything but such terms for the model's projections.

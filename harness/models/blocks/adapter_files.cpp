@@ -57,7 +57,9 @@ void read_terms(const fs::path& path, const TensorStore& file, const AdapterForm
     used.insert({down, up});
   }
   for (const auto& [name, array] : file.arrays) {
-    if (!used.contains(name) && name.find("vision") == std::string::npos)
+    const bool of_vision = name.find("vision") != std::string::npos;
+    adapter.has_vision_terms |= of_vision;
+    if (!used.contains(name) && !of_vision)
       reject_file(
           path, fmt::format("it has {}, which is no LoRA matrix of one of the model's projections",
                             name));

@@ -51,6 +51,19 @@ ValueId Modules::rope(const std::string& name, Binding x) {
   return append(std::move(node), name, graph_.features(x), {"q_out", 0, x.heads, true});
 }
 
+// As attention whose queries are zero.
+ValueId Modules::mean(ValueId x) {
+  const int64_t width = features(x);
+  int64_t dim = 64;
+  while (width % dim != 0) --dim;
+  const int64_t parts = width / dim;
+  const ValueId zeros = unrecorded(scale("pooling.queries", x, {.factor = 0}));
+  return unrecorded(
+      append({AttentionParams{.scale = 1, .causal = false},
+              {{"q", zeros, parts, true}, {"k", zeros, parts, true}, {"v", x, parts, true}}},
+             "pooling.mean", width, {"out", 0, parts, true}));
+}
+
 // Like steps of Q, K and V stand together, so that lowering can fuse them.
 ValueId Modules::attention(const std::string& path, ValueId x) {
   const LayerConfig& own = layer();
@@ -77,14 +90,16 @@ ValueId Modules::attention(const std::string& path, ValueId x) {
     offer_kv(layer_, k, v);
   }
 
+  const std::optional<Sight> sight =
+      own.window > 0 ? config_.sight_within(own.window) : std::nullopt;
   Node sdpa{
       .op = AttentionParams{.scale = static_cast<float>(block.scale.value_or(1 / std::sqrt(dim))),
                             .softcap = static_cast<float>(block.softcap),
-                            .window = causal ? own.window : 0,
+                            .window = sight ? 0 : own.window,
                             .causal = causal},
       .inputs = {{"q", q, heads, true}, {"k", k, kv_heads, true}, {"v", v, kv_heads, true}},
       .kv_layer = own.kv_layer,
-      .radius = causal ? 0 : own.window};
+      .sight = sight};
   if (block.sinks) sdpa.inputs.push_back({"sinks", weight(path + ".sinks", {heads}, DType::f32)});
   ValueId mixed = append(sdpa, path + (block.gated ? ".ungated" : ".sdpa"), heads * dim,
                          {"out", 0, heads, true});

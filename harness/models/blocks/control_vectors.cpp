@@ -50,8 +50,7 @@ void add_control_vectors(Checkpoint& checkpoint,
   for (const auto& [path, strength] : files) add_directions(path, strength, *vectors);
 
   Graph& graph = checkpoint.graph;
-  const ValueId first_row =
-      graph.add({.name = "first_row", .kind = ValueKind::token_ids, .uniform = true});
+  const ValueId first_row = graph.add(first_row_ids());
   for (int layer = 0; layer < std::ssize(*vectors); ++layer) {
     const std::string name = layer_output(layer);
     const ValueId output = graph.find(name).value();

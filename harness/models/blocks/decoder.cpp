@@ -33,9 +33,20 @@ ValueId DecoderConfig::routed_mlp(Modules& modules, const std::string& path, Val
   return modules.experts(path, x, modules.router_logits(path, x));
 }
 
-ValueId DecoderConfig::body(Modules& modules) const {
-  ValueId x =
+ValueId DecoderConfig::embed(Modules& modules) const {
+  const ValueId x =
       modules.embedding(kEmbedding, vocab, hidden, scaled_embeddings ? std::sqrt(hidden) : 1);
+  if (feed && feed->kind == Feed::Kind::image_tokens) modules.value(x).alias = kMergedEmbeddings;
+  return x;
+}
+
+std::optional<Sight> DecoderConfig::sight_within(int64_t window) const {
+  if (attention.bidirectional_key.empty()) return std::nullopt;
+  return Sight{window, window};
+}
+
+ValueId DecoderConfig::body(Modules& modules) const {
+  ValueId x = embed(modules);
   prepare(modules, x);
   for (int index = 0; index < std::ssize(layers); ++index) x = modules.decoder_layer(index, x);
   return modules.rms_norm(kLastNorm, x);

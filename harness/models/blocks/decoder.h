@@ -23,6 +23,8 @@ inline const std::string kEmbedding = "model.embed_tokens";
 inline const std::string kLastNorm = "model.norm";
 inline const std::string kHead = "lm_head";
 inline const std::string kGivenEmbeddings = "inputs_embeds";  // in place of token ids
+// What a multimodal model gives its text model: the embeddings, with the images' rows among them.
+inline const std::string kMergedEmbeddings = "model.inputs_embeds";
 inline const std::string kLayerInput = "hidden_states";
 
 // What may differ from one layer of a model to the next.
@@ -82,6 +84,7 @@ struct DecoderDefaults {
   bool tied_embeddings = false;
   const char* activation_key = "hidden_act";
   const char* activation = "silu";
+  int64_t padding_id = -1;
 };
 
 class Modules;
@@ -98,6 +101,9 @@ struct DecoderConfig : ModelConfig {
   // own.
   virtual ValueId mixer(Modules& modules, const std::string& path, ValueId x) const;
   virtual ValueId routed_mlp(Modules& modules, const std::string& path, ValueId x) const;
+  virtual ValueId embed(Modules& modules) const;
+  // Of a layer with a window, unless that is attention's own: the last so many keys.
+  virtual std::optional<Sight> sight_within(int64_t window) const;
   // What the layers need of the embedded tokens besides the hidden state.
   virtual void prepare(Modules&, ValueId /*embedded*/) const {}
   // The first layer alone, from the activation kLayerInput.

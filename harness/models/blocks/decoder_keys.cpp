@@ -52,6 +52,7 @@ void read_head_dim(const JsonObject& json, const std::string& key, LayerConfig& 
 
 DecoderConfig::DecoderConfig(const JsonObject& json, const DecoderDefaults& defaults) {
   head = kHead;
+  embedded = kEmbedding;
   hidden = json.integer("hidden_size", 1, kMaxConfigWidth, defaults.hidden);
   vocab = json.integer("vocab_size", 1, kMaxConfigVocab, defaults.vocab);
   heads = json.integer("num_attention_heads", 1, kMaxConfigHeads, defaults.heads);
@@ -70,6 +71,11 @@ DecoderConfig::DecoderConfig(const JsonObject& json, const DecoderDefaults& defa
   if (defaults.activation_key != nullptr)
     activation = read_activation(json, defaults.activation_key, defaults.activation);
   tied_embeddings = json.flag("tie_word_embeddings", defaults.tied_embeddings);
+  // As in PyTorch, a negative one counts from the end.
+  const std::vector<int64_t> pads = json.integers("pad_token_id", INT32_MIN, INT64_MAX);
+  if (pads.empty() && !json.is_null("pad_token_id")) padding_id = defaults.padding_id;
+  if (pads.size() == 1 && pads[0] >= -vocab && pads[0] < vocab)
+    padding_id = (pads[0] + vocab) % vocab;
   if (!json.flag("is_causal", true)) attention.bidirectional_key = "is_causal";
 }
 

@@ -33,6 +33,7 @@ EncoderConfig::EncoderConfig(const JsonObject& json, const char* default_activat
   if (norm_eps < 0 || norm_eps > 1) json.reject("layer_norm_eps", "must be from 0 to 1");
   attention.qkv_bias = true;
   tied_embeddings = false;
+  embedded.clear();
   encoding.emplace();
 }
 
@@ -58,9 +59,8 @@ ValueId EncoderConfig::patches(Modules& modules, const std::string& name,
 
 ValueId EncoderConfig::rows_of_table(Modules& modules, const std::string& name,
                                      const std::string& table, int64_t rows) const {
-  const ValueId ids = modules.shared(
-      rows > 1 ? Value{"position_ids", ValueKind::positions}
-               : Value{.name = "first_row", .kind = ValueKind::token_ids, .uniform = true});
+  const ValueId ids =
+      modules.shared(rows > 1 ? Value{"position_ids", ValueKind::positions} : first_row_ids());
   return modules.unrecorded(modules.append(
       {EmbeddingParams{}, {{"ids", ids}, {"table", modules.weight(table, {rows, hidden})}}}, name,
       hidden));

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
-#include "harness/io/tensor_store.h"
+#include "harness/io/derived_store.h"
+#include "harness/models/blocks/recorded_call.h"
 #include "harness/models/checkpoint.h"
 #include "harness/models/model_folder.h"
 #include "reference/storage.h"
@@ -23,15 +23,11 @@ std::optional<std::string> pixels_in(const TensorStore& store) {
   return std::nullopt;
 }
 
-class EncoderStore final : public TensorStore {
+class EncoderStore final : public DerivedStore {
  public:
   EncoderStore(const Checkpoint& model, std::filesystem::path path,
-               std::unique_ptr<TensorStore> file)
-      : model_(model), path_(std::move(path)), file_(std::move(file)) {
-    attributes = file_->attributes;
-    arrays = file_->arrays;
-    steps = file_->steps;
-    others = file_->others;
+               std::unique_ptr<TensorStore> stored)
+      : DerivedStore(std::move(stored)), model_(model), path_(std::move(path)) {
     for (const Value& value : model.graph.values) {
       if (value.kind != ValueKind::activation || !value.recordable) continue;
       take_in(value.name);
@@ -46,54 +42,29 @@ class EncoderStore final : public TensorStore {
                                      ids->second.shape.back(), encoding.most_tokens));
   }
 
-  std::vector<double> read(const std::string& path, int64_t first, int64_t count) const override {
-    if (renamed_.contains(path)) return file_->read(renamed_.at(path), first, count);
-    if (!made_.contains(path)) return file_->read(path, first, count);
-    const int64_t size = arrays.at(path).elements().value_or(0) / arrays.at(path).shape[0];
-    std::vector<double> values;
-    for (int64_t at = first; at < first + count; at = first + std::ssize(values)) {
-      const std::vector<double> own = made_.at(path)(at / size);
-      std::copy_n(&own[at % size], std::min(size - at % size, first + count - at),
-                  std::back_inserter(values));
-    }
-    return values;
-  }
-
  private:
-  using OfImage = std::function<std::vector<double>(int64_t image)>;
-
   void take_in(const std::string& name) {
     for (const std::string& other : model_.config->names_in_dump(name)) {
       if (arrays.contains(kFirstStep + name) || !arrays.contains(kFirstStep + other)) continue;
-      arrays[kFirstStep + name] = arrays.extract(kFirstStep + other).mapped();
-      renamed_[kFirstStep + name] = kFirstStep + other;
+      show(kFirstStep + name, kFirstStep + other);
+      arrays.erase(kFirstStep + other);
     }
   }
 
-  void make(const std::string& name, const StoredArray& array, OfImage values) {
-    arrays[kFirstStep + name] = array;
-    renamed_.erase(kFirstStep + name);
-    made_[kFirstStep + name] = std::move(values);
-  }
-
   void lay_out_images(const PatchGrid& grid) {
-    const std::optional<std::string> pixels = pixels_in(*file_);
+    const std::optional<std::string> pixels = pixels_in(file());
     if (!pixels) reject_file(path_, "it has no images: steps/0/pixel_values is missing");
-    const int64_t images = grid.count_images(*file_, *pixels, path_), tokens = grid.tokens();
-    const StoredArray numbers{{ElementType::Kind::signed_int, 4}, {images, tokens}};
-    make("input_ids", numbers, [=](int64_t) { return std::vector<double>(tokens); });
-    make("position_ids", numbers, [=](int64_t) {
-      std::vector<double> positions(tokens);
-      std::iota(positions.begin(), positions.end(), 0);
-      return positions;
-    });
+    const int64_t images = grid.count_images(file(), *pixels, path_), tokens = grid.tokens();
+    make_numbers(kFirstStep + "input_ids", images, tokens);
+    make_numbers(kFirstStep + "position_ids", images, tokens, 0, 1);
     arrays.erase(kFirstStep + "attention_mask");
     arrays.erase(kFirstStep + "pixel_values");
     const Graph& graph = model_.graph;
     const int64_t size = grid.channels * grid.height * grid.width;
-    make(graph.values[graph.inputs.at(0)].name,
-         {file_->array(*pixels).type, {images, tokens, grid.features()}}, [=, this](int64_t image) {
-           return grid.rows_of(file_->read(*pixels, image * size, size));
+    make(kFirstStep + graph.values[graph.inputs.at(0)].name,
+         {file().array(*pixels).type, {images, tokens, grid.features()}}, images,
+         [=, this](int64_t image) {
+           return grid.rows_of(file().read(*pixels, image * size, size));
          });
     lay_out_projection(grid, images, graph.nodes[0]);
   }
@@ -105,9 +76,8 @@ class EncoderStore final : public TensorStore {
     const auto found = arrays.find(kFirstStep + value.name);
     const int64_t width = value.features(), patches = grid.patches();
     if (found == arrays.end() || found->second.elements() != images * patches * width) return;
-    const bool channels_first = found->second.shape.size() == 4;
-    const std::string array =
-        renamed_.contains(found->first) ? renamed_.at(found->first) : found->first;
+    const bool channels_first = has_channels_first(found->second, width);
+    const std::string array = source_of(found->first);
     std::vector<double> first_row(grid.class_token ? width : 0);
     if (grid.class_token) {
       HostTensors storage;
@@ -116,10 +86,10 @@ class EncoderStore final : public TensorStore {
                                       dtype, storage),
                           0, first_row.data());
     }
-    make(value.name, {found->second.type, {images, grid.tokens(), width}},
+    make(kFirstStep + value.name, {found->second.type, {images, grid.tokens(), width}}, images,
          [=, this](int64_t image) {
            const std::vector<double> stored =
-               file_->read(array, image * patches * width, patches * width);
+               file().read(array, image * patches * width, patches * width);
            std::vector<double> rows = first_row;
            for (int64_t i = 0; i < patches * width; ++i)
              rows.push_back(stored[channels_first ? i % width * patches + i / width : i]);
@@ -129,9 +99,6 @@ class EncoderStore final : public TensorStore {
 
   const Checkpoint& model_;
   std::filesystem::path path_;
-  std::unique_ptr<TensorStore> file_;
-  std::map<std::string, std::string> renamed_;
-  std::map<std::string, OfImage> made_;
 };
 
 }  // namespace
@@ -155,6 +122,8 @@ std::vector<Modality> recorded_modalities(const std::filesystem::path& model,
 
 void adapt_dump_to(const Checkpoint& checkpoint, const std::filesystem::path& dump,
                    DumpOptions& options) {
+  if (checkpoint.config->begins_with_prefix())
+    options.adapt = std::bind_front(with_decoder_steps, std::cref(checkpoint), dump);
   if (!checkpoint.config->encoding) return;
   options.pooling = checkpoint.config->encoding->pooling;
   options.adapt = [&checkpoint,

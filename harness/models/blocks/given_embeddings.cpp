@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "harness/models/blocks/decoder.h"
 #include "harness/models/graph_edits.h"
@@ -7,21 +8,28 @@
 namespace plumbline {
 
 // One of the two terms is zero, so their sum is exact.
-void take_embeddings(Graph& graph) {
+void take_embeddings(Checkpoint& checkpoint, bool blocks) {
+  Graph& graph = checkpoint.graph;
   const auto reads_ids = [&](const Node& node) {
-    return node.has_input("ids") && !graph.values[node.input("ids").value].uniform;
+    return node.has_input("ids") && !graph.values[node.input("ids").value].of_token;
   };
-  if (std::ranges::count_if(graph.nodes, reads_ids) != 1) {
-    throw InputError("this model's layers look the token ids up too, so verify cannot start from " +
+  if (std::ranges::count_if(graph.nodes, reads_ids) != 1 || checkpoint.config->embedded.empty()) {
+    throw InputError("this model's layers look the token ids up too, so it cannot start from " +
                      kGivenEmbeddings + "; call it with input_ids");
   }
-  const ValueId embedded = graph.find(kEmbedding).value();
+  const ValueId embedded = graph.find(checkpoint.config->embedded).value();
+  graph.values[embedded].dtype.reset();  // it no longer feeds a wide residual stream
   const int64_t width = graph.values[embedded].features();
   const auto unrecorded = [&](const char* name) {
-    return graph.add({.name = kEmbedding + name, .shape = {width}, .recordable = false});
+    return graph.add(
+        {.name = checkpoint.config->embedded + name, .shape = {width}, .recordable = false});
   };
   const ValueId kept = unrecorded(".kept"), either = unrecorded(".or_given");
+  // What the layers are given is no longer just what the lookup returns.
+  if (std::string& alias = graph.values[embedded].alias; !alias.empty())
+    graph.values[either] = {.name = std::exchange(alias, {}), .shape = {width}};
   for (Node& node : graph.nodes) {
+    if (blocks && node.reads_earlier_keys()) node.sight = {.blocks = true};
     for (Binding& input : node.inputs) input.value = input.value == embedded ? either : input.value;
   }
   std::vector<float> channels(width);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "harness/io/tensor_names.h"
+#include "harness/ops/embedding/padding_row.h"
 
 namespace plumbline {
 
@@ -35,9 +36,10 @@ ValueId Modules::append(Node node, const std::string& name, int64_t features, Bi
 ValueId Modules::embedding(const std::string& path, int64_t vocab, int64_t features,
                            double factor) {
   const bool scaled = factor != 1;
-  const ValueId rows = append({EmbeddingParams{},
-                               {{"ids", shared({"input_ids", ValueKind::token_ids})},
-                                {"table", weight(path + ".weight", {vocab, features})}}},
+  const ValueId rows = append({.op = EmbeddingParams{},
+                               .inputs = {{"ids", shared({"input_ids", ValueKind::token_ids})},
+                                          {"table", weight(path + ".weight", {vocab, features})}},
+                               .origin = PaddingRow{config_.padding_id}},
                               scaled ? path + ".unscaled" : path, features);
   if (!scaled) return rows;
   value(rows).recordable = false;

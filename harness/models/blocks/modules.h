@@ -37,6 +37,8 @@ class Modules {
   // A sum inside a layer, which no module returns and so no dump records.
   ValueId inner_add(const std::string& name, ValueId residual, ValueId branch);
   ValueId attention(const std::string& path, ValueId x);
+  // Gives every token the mean of its sequence's real ones. No dump records it.
+  ValueId mean(ValueId x);
   // `inner` channels wide, or as wide as the layer says.
   ValueId mlp(const std::string& path, ValueId x, int64_t inner = 0);
   // Of the heads, or the part of each, that the binding takes.

@@ -40,6 +40,7 @@ struct SentenceModel : ModelConfig {
     family = decoder->family;
     hidden = decoder->hidden;
     vocab = decoder->vocab;
+    embedded = decoder->embedded;
     const std::vector<JsonObject> modules = JsonObject::read_list(folder / "modules.json");
     if (modules.size() < 2) reject_file(folder / "modules.json", "it lists no pooling");
     if (!modules[0].text("path", "").empty())
@@ -83,22 +84,10 @@ struct SentenceModel : ModelConfig {
     dense.dense = std::make_unique<StoredWeights>(folder);
   }
 
-  // As attention whose queries are zero, which gives every token the mean of the real ones.
-  ValueId mean(Modules& modules, ValueId x) const {
-    int64_t dim = 64;
-    while (hidden % dim != 0) --dim;
-    const int64_t parts = hidden / dim;
-    const ValueId zeros = modules.unrecorded(modules.scale("pooling.queries", x, {.factor = 0}));
-    return modules.unrecorded(modules.append(
-        {AttentionParams{.scale = 1, .causal = false},
-         {{"q", zeros, parts, true}, {"k", zeros, parts, true}, {"v", x, parts, true}}},
-        "pooling.mean", hidden, {"out", 0, parts, true}));
-  }
-
   Graph graph() const override {
     Modules modules(*decoder);
     ValueId x = decoder->body(modules);
-    x = modules.copy(head, averages ? mean(modules, x) : x);
+    x = modules.copy(head, averages ? modules.mean(x) : x);
     modules.value(x).recordable = true;
     for (const Head& each : std::span(heads).subspan(1)) {
       if (!each.dense) {

@@ -47,6 +47,11 @@ std::string layer_output(int64_t layer) {
   return std::string(kLayersPrefix) + std::to_string(layer);
 }
 
+std::string outer_module(const std::string& name) {
+  const size_t first = name.starts_with("model.") ? name.find('.') + 1 : 0;
+  return name.substr(first, name.find('.', first) - first);
+}
+
 size_t place_in_model(const std::string& name) {
   static const std::vector<std::string> kOrder = order_of_all_families();
   const std::optional<LayerPath> path = layer_path(name);

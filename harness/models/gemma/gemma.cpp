@@ -10,47 +10,11 @@
 namespace plumbline {
 namespace {
 
-struct EarlyGemma : Gemma {
-  EarlyGemma(const JsonObject& json, int64_t default_vocab, int64_t full_every)
-      : Gemma(json, 26, default_vocab) {
-    const bool bidirectional = json.flag("use_bidirectional_attention", false);
-    if (bidirectional) attention.bidirectional_key = "use_bidirectional_attention";
-    read_attention_bias(json, false);
-    norm_offset = 1;
-    attention.scale = 1 / std::sqrt(positive_number(json, "query_pre_attn_scalar", 256));
-    read_layer_types(json, read_window(json, 4096) / (bidirectional ? 2 : 1),
-                     [=](int64_t i) { return (i + 1) % full_every != 0; });
-  }
-};
-
 struct Gemma2 : EarlyGemma {
   explicit Gemma2(const JsonObject& json) : EarlyGemma(json, 256000, 2) {
     read_rope(json, 10000, 8192);
     attention.softcap = read_softcap(json, "attn_logit_softcapping", 50);
     logit_softcap = read_softcap(json, "final_logit_softcapping", 30);
-  }
-};
-
-// transformers reads attn_logit_softcapping here too, but never applies it.
-struct Gemma3 : EarlyGemma {
-  explicit Gemma3(const JsonObject& json)
-      : EarlyGemma(json, 262208, json.integer("sliding_window_pattern", 1, kMaxConfigLayers, 6)) {
-    attention.qk_norm = true;
-    logit_softcap = read_softcap(json, "final_logit_softcapping", 0);
-
-    // The older rope_theta and rope_scaling are those of the full layers.
-    const JsonObject by_type = json.object("rope_parameters");
-    const JsonObject full = by_type.object("full_attention");
-    const JsonObject scaling = json.object("rope_scaling");
-    if (scaling.has("type") && !scaling.has("rope_type"))
-      scaling.reject("type", "transformers ignores this spelling for Gemma 3; write rope_type");
-    const RopeSettings full_rope =
-        read_rope_parameters(scaling.keys().empty() ? full : scaling, json,
-                             full.number("rope_theta", json.number("rope_theta", 1e6)), 131072);
-    const RopeSettings sliding_rope =
-        read_rope_parameters(by_type.object("sliding_attention"), json,
-                             json.number("rope_local_base_freq", 1e4), 131072);
-    for (LayerConfig& layer : layers) layer.rope = layer.window > 0 ? sliding_rope : full_rope;
   }
 };
 
@@ -97,8 +61,40 @@ Gemma::Gemma(const JsonObject& json, int64_t default_layers, int64_t default_voc
                            .vocab = default_vocab,
                            .tied_embeddings = true,
                            .activation_key = "hidden_activation",
-                           .activation = "gelu_pytorch_tanh"}) {
+                           .activation = "gelu_pytorch_tanh",
+                           .padding_id = 0}) {
   scaled_embeddings = true;
+}
+
+EarlyGemma::EarlyGemma(const JsonObject& json, int64_t default_vocab, int64_t full_every)
+    : Gemma(json, 26, default_vocab) {
+  const bool bidirectional = json.flag("use_bidirectional_attention", false);
+  if (bidirectional) attention.bidirectional_key = "use_bidirectional_attention";
+  read_attention_bias(json, false);
+  norm_offset = 1;
+  attention.scale = 1 / std::sqrt(positive_number(json, "query_pre_attn_scalar", 256));
+  read_layer_types(json, read_window(json, 4096) / (bidirectional ? 2 : 1),
+                   [=](int64_t i) { return (i + 1) % full_every != 0; });
+}
+
+// transformers reads attn_logit_softcapping here too, but never applies it.
+Gemma3::Gemma3(const JsonObject& json)
+    : EarlyGemma(json, 262208, json.integer("sliding_window_pattern", 1, kMaxConfigLayers, 6)) {
+  attention.qk_norm = true;
+  logit_softcap = read_softcap(json, "final_logit_softcapping", 0);
+
+  // The older rope_theta and rope_scaling are those of the full layers.
+  const JsonObject by_type = json.object("rope_parameters");
+  const JsonObject full = by_type.object("full_attention");
+  const JsonObject scaling = json.object("rope_scaling");
+  if (scaling.has("type") && !scaling.has("rope_type"))
+    scaling.reject("type", "transformers ignores this spelling for Gemma 3; write rope_type");
+  const RopeSettings full_rope =
+      read_rope_parameters(scaling.keys().empty() ? full : scaling, json,
+                           full.number("rope_theta", json.number("rope_theta", 1e6)), 131072);
+  const RopeSettings sliding_rope = read_rope_parameters(
+      by_type.object("sliding_attention"), json, json.number("rope_local_base_freq", 1e4), 131072);
+  for (LayerConfig& layer : layers) layer.rope = layer.window > 0 ? sliding_rope : full_rope;
 }
 
 ValueId Gemma::sandwiched_attention(Modules& modules, const std::string& path, ValueId x) {
@@ -127,9 +123,18 @@ Family gemma2_family() {
 }
 
 Family gemma3_family() {
+  const auto read_towers = [](ModelConfig& text, const JsonObject& json) {
+    text.feed = image_feed(json, "model.", text.hidden, read_image_token(json, 262144));
+    text.feed->blocks = true;
+    text.image_token = text.feed->token;
+  };
   return {.name = "gemma3",
           .architectures = {{"Gemma3ForCausalLM", "gemma3_text", read_as<Gemma3>},
-                            {"Gemma3ForConditionalGeneration", "gemma3", read_as<Gemma3>, true}},
+                            {.name = "Gemma3ForConditionalGeneration",
+                             .model_type = "gemma3",
+                             .read = read_as<Gemma3>,
+                             .multimodal = true,
+                             .read_towers = read_towers}},
           .in_gguf = {{"gemma3", read_early_gemma_gguf<Gemma3, 62>}}};
 }
 

@@ -112,7 +112,7 @@ Timeline timeline_of_drafts(const VerifyJob& job, const DumpHeader& header) {
       }
     }
   }
-  timeline.frozen_cache = frozen_state(graph, timeline);
+  timeline.first_cache = frozen_state(graph, timeline);
   return timeline;
 }
 

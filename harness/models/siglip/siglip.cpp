@@ -1,5 +1,7 @@
 // SigLIP's two towers. That for images pools by attention from a learned probe, and that for text
 // projects its last token.
+#include "harness/models/siglip/siglip.h"
+
 #include "harness/models/blocks/encoder.h"
 
 namespace plumbline {
@@ -31,7 +33,46 @@ struct Tower : EncoderConfig {
                        rows_of_table(modules, "positions", table + ".weight", positions));
   }
 
+  ValueId of_patches(Modules& modules) const {
+    const std::string convolution = path + "embeddings.patch_embedding";
+    return stack(modules,
+                 with_positions(modules, patches(modules, convolution, convolution),
+                                encoding.value().grid.value().tokens()),
+                 path + "post_layernorm");
+  }
+
   std::string path;
+};
+
+struct StageTower : Tower {
+  StageTower(const JsonObject& json, const std::string& name) : Tower(json, name) {
+    read_grid(json, false);
+    encoding.value().pooling = Pooling::none;
+    head.clear();
+  }
+
+  // Older files have a module more, and those of a base model one less.
+  std::vector<std::string> names_in_dump(const std::string& name) const override {
+    if (!name.starts_with(path)) return {};
+    const std::string older = path + "vision_model." + name.substr(path.size());
+    const size_t base = path.find('.') + 1;
+    return {older, name.substr(base), older.substr(base)};
+  }
+
+  void locate_weights(StoredWeights& files) override {
+    files.stored_name = [this, store = files.store.get()](const std::string& name) {
+      for (const std::string& other : names_in_dump(name)) {
+        if (store->arrays.contains(other)) return other;
+      }
+      return name;
+    };
+  }
+
+  Graph graph() const override {
+    Modules modules(*this);
+    modules.graph().outputs = {of_patches(modules)};
+    return std::move(modules.graph());
+  }
 };
 
 struct VisionTower : Tower {
@@ -58,10 +99,7 @@ struct VisionTower : Tower {
 
   Graph graph() const override {
     Modules modules(*this);
-    const std::string convolution = path + "embeddings.patch_embedding";
-    ValueId x = with_positions(modules, patches(modules, convolution, convolution),
-                               encoding.value().grid.value().tokens());
-    x = stack(modules, x, path + "post_layernorm");
+    const ValueId x = of_patches(modules);
     has_head ? pool(modules, x) : static_cast<void>(modules.copy(head, x));
     return std::move(modules.graph());
   }
@@ -103,6 +141,13 @@ struct TextTower : Tower {
 };
 
 }  // namespace
+
+std::unique_ptr<ModelConfig> siglip_stage(const JsonObject& json, const std::string& path) {
+  if (const std::string type = json.text("model_type", "siglip_vision_model");
+      type != "siglip_vision_model")
+    json.reject("model_type", "the vision tower is '" + type + "', and only SigLIP's is built in");
+  return std::make_unique<StageTower>(json, path);
+}
 
 Family siglip_family() {
   return {.name = "siglip",

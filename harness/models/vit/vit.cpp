@@ -24,7 +24,9 @@ struct ClassTokenModel : EncoderConfig {
     const int64_t tokens = encoding.value().grid.value().tokens();
     const ValueId rest = modules.copy(
         "patch_tokens", projected,
-        Value{.name = "is_patch", .kind = ValueKind::token_flags, .after_first = true});
+        Value{.name = "is_patch",
+              .kind = ValueKind::token_flags,
+              .of_token = [](int32_t, int32_t position) { return position > 0 ? 1 : 0; }});
     const ValueId all = modules.inner_add(
         "tokens", rest, rows_of_table(modules, "class_token", class_token, tokens));
     return modules.add(name, all, rows_of_table(modules, "positions", positions, tokens));

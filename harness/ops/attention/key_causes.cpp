@@ -94,6 +94,9 @@ void newest_keys(Suspect& suspect, const AttentionParams& op) {
                .claim = Claim::doubtful,
                .constant = "newest"},
               hide);
+  // Before its first step, a decoder's cache holds just an encoder's keys, whose cause says more.
+  const auto of_encoder = [](const Rewiring& other) { return other.cause.name == "encoder_keys"; };
+  if (suspect.step == 0 && std::ranges::any_of(suspect.rewirings, of_encoder)) return;
   suspect.consider("kv_cache_ignored", "attention over this step's keys alone",
                    with_visibility([](int64_t t, int64_t own, int64_t slot) {
                      return slot >= own - t && slot <= own;

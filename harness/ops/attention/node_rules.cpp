@@ -7,6 +7,7 @@ namespace {
 
 void differentiate_attention(Differentiator& pass, const Node& node) {
   if (node.has_input("sinks")) pass.refuse("attention's sinks");
+  if (node.sight || node.prefix) pass.refuse("attention with a mask, or to an encoder");
   if (node.kv_layer) pass.refuse("attention to another layer's keys");
   const auto& op = std::get<AttentionParams>(node.op);
   const Binding lse{"lse", pass.add_unrecorded("lse", node.input("q").heads, DType::f32), 0, true};
@@ -104,7 +105,11 @@ const NodeRules& attention_node_rules() {
       .differentiate = differentiate_attention,
       .deal_output = deal_query_heads,
       .split_output = split_attention,
-      .propose_inputs = propose_unrotated_keys};
+      .propose_inputs =
+          [](Neighbourhood& around, const Node& node) {
+            propose_unrotated_keys(around, node);
+            propose_sights(around, node);
+          }};
   return kRules;
 }
 

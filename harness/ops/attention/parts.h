@@ -40,6 +40,7 @@ std::unique_ptr<Kernel> plan_sliced_attention(Backend& backend, const AttentionP
 void try_attention_causes(Suspect& suspect, const AttentionParams& op);
 void try_attention_scale(Suspect& suspect, const AttentionParams& op);
 void try_key_causes(Suspect& suspect, const AttentionParams& op);
+void propose_sights(Neighbourhood& around, const Node& node);
 void try_key_range(Suspect& suspect, const AttentionParams& op);
 void try_cache_causes(Suspect& suspect, const AttentionParams& op);
 

@@ -1,5 +1,7 @@
 #include "harness/formats/format_module.h"
+#include "harness/graph/backward.h"
 #include "harness/graph/lowering.h"
+#include "harness/ops/embedding/padding_row.h"
 #include "harness/ops/op_kit.h"
 
 namespace plumbline {
@@ -53,12 +55,22 @@ void split_lookup(LoweredGraph& lowered, size_t index) {
                 });
 }
 
+void differentiate_lookup(Differentiator& pass, const Node& node) {
+  if (pass.value_of("table").is_packed()) pass.refuse("quantised weights");
+  const auto* padding = std::any_cast<PaddingRow>(&node.origin);
+  pass.emit(EmbeddingBackwardParams{.factor = pass.take_factor(),
+                                    .padding_id = padding != nullptr ? padding->id : -1},
+            {pass.incoming("dout"), pass.saved("ids")}, {pass.gradient("dtable", "table")});
+}
+
 }  // namespace
 
 template <>
 OpModule make_module<EmbeddingParams>() {
-  static constexpr NodeRules kNodeRules{
-      .is_exact = true, .row_indices = "ids", .fuse = split_lookup};
+  static constexpr NodeRules kNodeRules{.is_exact = true,
+                                        .row_indices = "ids",
+                                        .fuse = split_lookup,
+                                        .differentiate = differentiate_lookup};
   AxisSpec table_rows = SizeAxis("features");
   table_rows.help = "rows of the table";
   return {.summary = "Looks up rows of a table",

@@ -1,3 +1,4 @@
+#include "harness/graph/backward.h"
 #include "harness/graph/sharding.h"
 #include "harness/ops/op_kit.h"
 #include "harness/ops/scale/adapter_scale.h"
@@ -101,7 +102,17 @@ bool split_scale(SplitBlock& block, const Node& node, const Split& wanted) {
   return block.split(node, {"x"}, wanted) && (uniform || block.split(node, {"weight"}, wanted));
 }
 
-constexpr NodeRules kScaleRules{.wide_input = WideInput::passed_on, .split_output = split_scale};
+void differentiate_scale(Differentiator& pass, const Node& node) {
+  if (node.has_input("weight")) pass.refuse("the op scale with a weight");
+  const auto& op = std::get<ScaleParams>(node.op);
+  if (op.softcap == 0 && !pass.value_of("x").recordable) return pass.defer_factor("x", op.factor);
+  pass.emit(ScaleBackwardParams{.factor = op.factor, .softcap = op.softcap},
+            {pass.saved("x"), pass.incoming("dout")}, {pass.gradient("dx", "x")});
+}
+
+constexpr NodeRules kScaleRules{.wide_input = WideInput::passed_on,
+                                .differentiate = differentiate_scale,
+                                .split_output = split_scale};
 
 }  // namespace
 

@@ -27,24 +27,23 @@ KvCache::KvCache(Device* device, const Graph& graph, DType dtype, const StateSha
     const int number = node.kv_layer.value_or(node.layer);
     const int64_t window =
         node.is<AttentionParams>() ? std::get<AttentionParams>(node.op).window : 0;
-    if (node.radius > 0 && node.radius + 1 < shape.capacity && !bands_.contains(node.radius))
-      bands_[node.radius] = allocate(DType::boolean, {shape.batch, shape.capacity, shape.capacity});
+    if (node.sight) real_on_host_.resize(shape.batch * shape.capacity);
     const bool first = readers.emplace(number, &node).second;
     int64_t& widest = layers_[number].window;
     widest = first || (widest > 0 && window > 0) ? std::max(widest, window) : 0;
   }
-  int64_t most_slots = shape.capacity;
+  most_slots_ = shape.capacity;
   for (const auto& [number, node] : readers) {
     const Binding& k = node->input("k");
     allocate_layer(layers_[number], dtype, k.heads, graph.features(k) / k.heads,
                    node->has_input("v"));
-    most_slots = std::max(most_slots, layers_[number].slots());
+    most_slots_ = std::max(most_slots_, layers_[number].slots());
   }
   offsets_ = allocate(DType::i32, {shape.batch});
   lengths_ = allocate(DType::i32, {shape.batch});
   if (shape.padding == Padding::left) starts_ = allocate(DType::i32, {shape.batch});
   if (shape.padding == Padding::anywhere)
-    real_ = allocate(DType::boolean, {shape.batch, most_slots});
+    real_ = allocate(DType::boolean, {shape.batch, most_slots_});
 }
 
 void KvCache::allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim,
@@ -85,6 +84,16 @@ TensorView KvCache::allocate(DType dtype, const std::vector<int64_t>& shape) {
   return view;
 }
 
+TensorView KvCache::mask_for(const Sight& sight, int64_t tokens) const {
+  if (!sight.needs_mask(tokens, shape_.capacity - shape_.prefix)) return {};
+  TensorView mask = TensorView::dense(nullptr, DType::boolean, {shape_.batch, tokens, most_slots_});
+  if (device_ == nullptr) return mask;
+  DeviceMemory& memory = masks_[{tokens, sight}];
+  if (!memory) memory = device_->allocate(mask.span_bytes());
+  mask.data = memory.get();
+  return mask;
+}
+
 std::string KvCache::description() const {
   if (layers_.empty()) return "empty";
   std::set<int64_t> sizes;
@@ -112,7 +121,8 @@ bool KvCache::can_pad(std::span<const uint8_t> real, bool only_pads_before) cons
                       (starts_ && only_pads_before ? count_leading_pads(real) : 0);
 }
 
-void KvCache::advance(int64_t tokens, std::span<const uint8_t> real) {
+void KvCache::claim(int64_t tokens, std::span<const uint8_t> real,
+                    std::span<const uint8_t> blocks) {
   if (length_ + tokens > shape_.capacity) {
     throw std::length_error(fmt::format("the KV cache overflows: {} tokens after {}, in {} slots",
                                         tokens, length_, shape_.capacity));
@@ -128,6 +138,14 @@ void KvCache::advance(int64_t tokens, std::span<const uint8_t> real) {
       throw std::invalid_argument("the KV cache was not made for this padding");
   }
   extend(tokens, real);
+  const StepSlots step{shape_.batch,  length_ - tokens, tokens,
+                       shape_.prefix, real_on_host_,    blocks};
+  for (const auto& [use, memory] : masks_) {
+    if (use.first != tokens) continue;
+    HostTensors storage;
+    const TensorView mask = use.second.mask(step, most_slots_, storage);
+    device_->upload(memory.get(), mask.data, mask.span_bytes());
+  }
 }
 
 void KvCache::extend(int64_t tokens, std::span<const uint8_t> real) {
@@ -136,11 +154,8 @@ void KvCache::extend(int64_t tokens, std::span<const uint8_t> real) {
     if (starts_ && leading_pads_[b] == length_)
       leading_pads_[b] += static_cast<int32_t>(count_leading_pads(own));
     if (real_) device_->upload(real_.bytes_at(b * real_.width() + length_), own.data(), tokens);
-  }
-  for (const auto& [radius, band] : bands_) {
-    if (tokens != shape_.capacity)
-      throw std::length_error("a window on both sides takes all tokens in one step");
-    device_->upload(band.data, band_mask(real, tokens, radius).data(), band.span_bytes());
+    if (!real_on_host_.empty())
+      std::ranges::copy(own, &real_on_host_[b * shape_.capacity + length_]);
   }
   length_ += tokens;
   for (auto& [number, layer] : layers_) {

@@ -36,7 +36,6 @@ class KvCache final : public State {
   std::string description() const override;
   void attach(Graph& graph, int64_t tokens) const override;
   Work work_of_reader(const Op& op) const override;
-  void advance(int64_t tokens, std::span<const uint8_t> real) override;
   // A ring can go back by longest_step, and a restored window by 1.
   void rewind(int64_t length) override;
   SavedState save() const override;
@@ -46,8 +45,12 @@ class KvCache final : public State {
   const TensorView& values(int layer) const { return layers_.at(layer).values; }
 
  private:
+  void claim(int64_t tokens, std::span<const uint8_t> real,
+             std::span<const uint8_t> blocks) override;
   void allocate_layer(Layer& layer, DType dtype, int64_t heads, int64_t dim, bool has_values);
   TensorView allocate(DType dtype, const std::vector<int64_t>& shape);
+  // [B, tokens, slots], or absent if the op needs none.
+  TensorView mask_for(const Sight& sight, int64_t tokens) const;
   // Whether this cache's kind of padding can express one sequence's next flags.
   bool can_pad(std::span<const uint8_t> real, bool only_pads_before) const;
   void extend(int64_t tokens, std::span<const uint8_t> real);
@@ -58,7 +61,10 @@ class KvCache final : public State {
   std::vector<int32_t> leading_pads_;
   std::vector<DeviceMemory> memory_;
   std::map<int, Layer> layers_;
-  std::map<int64_t, TensorView> bands_;  // by radius
+  int64_t most_slots_ = 0;
+  std::vector<uint8_t> real_on_host_;  // [B, capacity], if a node has a sight
+  // By the length of the step. Only those that are attached take memory.
+  mutable std::map<std::pair<int64_t, Sight>, DeviceMemory> masks_;
   TensorView offsets_, lengths_;
   TensorView starts_, real_;  // each is absent unless the padding calls for it
 };

@@ -41,13 +41,15 @@ void KvCache::attach(Graph& graph, int64_t tokens) const {
     const Layer& held = layers_.at(node.kv_layer.value_or(node.layer));
     const ValueId keys = add_state(module + ".cache_append", held.keys);
     const ValueId values = add_state(module + ".cached_values", held.values);
-    const ValueId mask = add_state(
-        "cache.mask",
-        bands_.contains(node.radius) ? band_view(bands_.at(node.radius).data, shape_.batch,
-                                                 node.input("q").heads, shape_.capacity)
-                                           .slice(2, 0, tokens)
-        : real_ ? broadcast_key_mask(real_.slice(1, 0, held.slots()), node.input("q").heads, tokens)
-                : real_);
+    const int64_t heads = node.input("q").heads;
+    TensorView visible = real_ ? broadcast_key_mask(real_, heads, tokens) : real_;
+    if (const Sight sight = node.sight.value_or(Sight{});
+        const TensorView own = mask_for(sight, tokens)) {
+      visible = for_all_heads(own, heads);
+      sight.make_way(node.op);
+    }
+    const ValueId mask =
+        add_state("cache.mask", visible ? visible.slice(3, 0, held.slots()) : visible);
     std::vector<Binding> pages;
     std::vector<Binding> scales;
     if (held.page_table) pages = {{"page_table", add_state("cache.page_table", held.page_table)}};

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/base/input_error.h"
+#include "harness/graph/weights.h"
 #include "harness/states/kv_cache/kv_cache.h"
 
 namespace plumbline {
@@ -45,6 +46,23 @@ void for_each_saved_run(const KvCache::Layer& layer, int64_t batch, const Tensor
 }
 
 }  // namespace
+
+SavedState prefix_state(const Graph& graph, const std::map<ValueId, TensorView>& values,
+                        int64_t batch, std::vector<uint8_t> real) {
+  const int64_t slots = std::ssize(real) / batch;
+  SavedState state{slots, std::move(real)};
+  for (const Node& node : graph.nodes) {
+    if (!node.prefix) continue;
+    const auto by_head = [&](ValueId id) {
+      return values.at(id).split(1, node.input("k").heads).split(0, batch).transposed(1, 2);
+    };
+    for_each_cached(node.layer, {by_head((*node.prefix)[0]), by_head((*node.prefix)[1])},
+                    [&](const std::string& name, const TensorView& view) {
+                      state.tensors[name] = copy_as(view.dtype, view, state.storage);
+                    });
+  }
+  return state;
+}
 
 SavedState KvCache::save() const {
   device_->synchronize();

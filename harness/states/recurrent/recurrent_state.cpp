@@ -69,8 +69,9 @@ Work RecurrentState::work_of_reader(const Op& op) const {
   return is_recurrent(op) ? work_of(op) : others_->work_of_reader(op);
 }
 
-void RecurrentState::advance(int64_t tokens, std::span<const uint8_t> real) {
-  others_->advance(tokens, real);
+void RecurrentState::claim(int64_t tokens, std::span<const uint8_t> real,
+                           std::span<const uint8_t> blocks) {
+  others_->advance(tokens, real, blocks);
   length_ = others_->length();
 }
 

@@ -15,7 +15,6 @@ class RecurrentState final : public State {
   std::string description() const override;
   void attach(Graph& graph, int64_t tokens) const override;
   Work work_of_reader(const Op& op) const override;
-  void advance(int64_t tokens, std::span<const uint8_t> real) override;
   void rewind(int64_t length) override;
   SavedState save() const override;
   void restore(const SavedState& state) override;
@@ -24,6 +23,9 @@ class RecurrentState final : public State {
   const TensorView& held_by(const Node& node) const { return held_.at(name_of_held(node)).read; }
 
  private:
+  void claim(int64_t tokens, std::span<const uint8_t> real,
+             std::span<const uint8_t> blocks) override;
+
   struct Held {
     TensorView read, written;
   };

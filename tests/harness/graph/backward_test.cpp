@@ -14,7 +14,7 @@ std::shared_ptr<DecoderConfig> two_layer_config() {
 
 TEST(BackwardGraph, HasAGradientForEveryWeightOfTheLayers) {
   const Graph forward = two_layer_config()->graph();
-  const BackwardGraph backward = backward_of_layers(forward);
+  const BackwardGraph backward = backward_of(forward);
   for (const Value& value : forward.values) {
     if (value.kind != ValueKind::weight) continue;
     EXPECT_EQ(backward.graph.find(value.name + ".grad").has_value(),
@@ -27,11 +27,22 @@ TEST(BackwardGraph, HasAGradientForEveryWeightOfTheLayers) {
                                    "model.layers.0.mlp.grad"));
 }
 
+TEST(BackwardGraph, SumsTheSharesOfATiedTable) {
+  const auto config = two_layer_config();
+  config->tied_embeddings = config->scaled_embeddings = true;
+  const Graph graph = backward_of(config->graph(), {true, true, true}).graph;
+  EXPECT_EQ(graph.output_of(graph.nodes[0]).name, "lm_head.grad");
+  EXPECT_EQ(graph.values[graph.output()].name, "model.embed_tokens.weight.grad");
+  const Node* lookup = graph.producer(graph.nodes.back().input("b").value);
+  EXPECT_EQ(std::get<EmbeddingBackwardParams>(lookup->op).factor, 64);
+  EXPECT_EQ(graph.values[graph.nodes.back().input("a").value].name, "lm_head.dweight");
+}
+
 TEST(BackwardGraph, RefusesANodeWithoutARuleByName) {
   const auto config = two_layer_config();
   config->attention.sinks = true;
   EXPECT_THAT(
-      [&] { backward_of_layers(config->graph()); },
+      [&] { backward_of(config->graph()); },
       testing::ThrowsMessage<InputError>(testing::AllOf(
           testing::HasSubstr("model.layers.1.self_attn.sdpa"), testing::HasSubstr("sinks"))));
 }

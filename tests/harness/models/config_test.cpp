@@ -79,7 +79,7 @@ TEST_F(ConfigTest, NamesTheKeyAndTheCause) {
       {R"("architectures": ["PhiForCausalLM"])", "unknown architecture 'PhiForCausalLM'"},
       {R"("model_type": "lama")", "the nearest is 'llama'"},
       {R"("model_type": "mistral", "architectures": ["LlamaForCausalLM"])", "does not go with"},
-      {R"("model_type": "t5gemma2")", "'t5gemma2' is an encoder-decoder model"},
+      {R"("model_type": "t5")", "'t5'"},
       {R"("rope_scaling": {"type": "longrope"})", "short_factor"},
       {R"("model_type": "gemma2", "layer_types": ["full_attention"])", "has 1 entries"},
       {R"("model_type": "gemma2", "sliding_window": null)", "layer 0 slides"},

@@ -10,16 +10,30 @@ STANDARD_NAMES = r"""(?x) lm_head | logits | model\.(
         | self_attn\.((q|kv)_a_\w+|q_b_proj|ungated) | mlp\.shared_expert\w*(\.(\w+_proj|gated))?
         | linear_attn(\.(in_proj_\w+|conv|delta|norm|out_proj))?
     ))?)"""
-# What `bench verify` has a backward pass for: the decoder layers, back to the first one's input.
-LAYER_GRADIENTS = r"model\.(embed_tokens|layers\..*)"
 ROW_PER_HEAD = (".linear_attn.delta", ".linear_attn.norm")  # as [batch * tokens * heads, dim]
 LOGITS = ("lm_head", "logits")
 # Those of the built-in families. The exporter must know them without the compiled module.
 _BUILT_IN_TYPES = """llama mistral ministral qwen2 qwen3 qwen3_moe gpt_oss gemma2 gemma3 gemma3_text
     gemma4 gemma4_text gemma4_unified gemma4_unified_text gemma4_assistant
     gemma4_unified_assistant deepseek_v3 qwen3_next qwen3_5 qwen3_5_text qwen3_5_moe
-    qwen3_5_moe_text vit siglip siglip_vision_model siglip_text_model"""
+    qwen3_5_moe_text t5gemma2 vit siglip siglip_vision_model siglip_text_model"""
 BUILT_IN_TYPES = _BUILT_IN_TYPES.split()
+_STAGED_TYPES = ("gemma3", "t5gemma2")
+
+
+def model_type(model: Any) -> str | None:
+    return getattr(getattr(model, "config", None), "model_type", None)
+
+
+def has_stages(model: Any) -> bool:
+    """Whether it is built in with a vision tower or an encoder before its decoder."""
+    return model_type(model) in _STAGED_TYPES
+
+
+def caps_logits(model: Any) -> bool:
+    config = getattr(model, "config", None)
+    own = getattr(config, "decoder", None) or getattr(config, "text_config", config)
+    return bool(getattr(own, "final_logit_softcapping", None))
 
 
 def text_path(path: str) -> str:

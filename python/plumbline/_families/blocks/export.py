@@ -120,9 +120,9 @@ def export(
     `model` is a hub name, a folder, or a loaded transformers model, which runs as it is, patches
     included. Each prompt is text or token ids; several make a left-padded batch. `dtype` (by
     default the checkpoint's), `attention` (by default "eager") and `device` say how to load it.
-    `gradients` adds those of the prompts' next-token loss, for the decoder layers.
+    `gradients` adds those of the prompts' next-token loss.
 
-    `inputs` are more keywords for a model with no built-in family, such as a processor's result.
+    `inputs` are more keywords for the first call, such as a processor's result.
     Without them, a model of images or sound gets seeded noise.
 
     With the model's own `assistant`, given like the model, the dump is of its `draft_steps` drafts.
@@ -158,6 +158,7 @@ def export(
         raise InputError(f"a dump holds at most {MAX_TOKENS} tokens")
     producer = decoder.producer(model)
     built_in = model.config.model_type in decoder.BUILT_IN_TYPES
+    built_in &= not model.config.is_encoder_decoder
     built_in &= model.can_generate() and not hasattr(model, "peft_config") and not inputs
     if assistant is not None or gradients or prefill_chunk or start_position:
         if model.config.is_encoder_decoder or not (takes_text(model) and model.can_generate()):
@@ -191,7 +192,7 @@ def export(
             )
     elif gradients:
         ids, mask = _padded(model, sequences)
-        options |= {"gradients": decoder.LAYER_GRADIENTS, "rounding": backward_rounding(model)}
+        options |= {"gradients": ".*", "rounding": backward_rounding(model)}
         with record(model, out, **options, _rename=decoder.text_path):
             run_backward(model, ids, mask, _positions(mask, start_position))
     else:

@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", metavar="fp32|fp16|bf16", help="what to compute in (default: the checkpoint's)")
     add("--attention", choices=("eager", "sdpa"), help="(default: eager)")
     add("--device", help="a torch device (default: cpu)")
-    add("--gradients", action="store_true", help="record the layers' gradients of the loss too")
+    add("--gradients", action="store_true", help="record the gradients of the loss too")
     add("--compress", action="store_true", help="gzip the tensors")
     add("--out", required=True, type=Path, metavar="FILE", help="the HDF5 file to write")
     add("--json", type=Path, metavar="FILE", help="write the model's folder and the dump's path")

@@ -33,7 +33,7 @@ def _class_for(config: Any, recorded: str | None) -> Any:
     causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     if known(recorded):
         return known(recorded)
-    if config.model_type in decoder.BUILT_IN_TYPES:
+    if config.model_type in decoder.BUILT_IN_TYPES and causal:
         return transformers.AutoModelForCausalLM
     if own is not None:
         return own
