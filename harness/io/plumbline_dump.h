@@ -60,7 +60,11 @@ class DumpWriter {
   }
   // For a tensor that the engine computed for each sequence's last token alone.
   void write_last_token(const std::string& name, const float* data, int64_t features) {
-    save_array(name, "<f4", data, {features}, true);
+    save_shaped(name, "<f4", data, {rows_[0], 1, features});
+  }
+  // For what has rows of its own: an image, or a tensor or the ids of a vision tower or an encoder.
+  void write_shaped(const std::string& name, const float* data, const std::vector<int64_t>& shape) {
+    save_shaped(name, "<f4", data, shape);
   }
 
  private:
@@ -92,20 +96,24 @@ class DumpWriter {
   }
 
   void save_array(const std::string& name, const std::string& type, const void* data,
-                  const std::vector<int64_t>& features, bool last_token = false) const {
+                  const std::vector<int64_t>& features) const {
+    std::vector<int64_t> shape = rows_;
+    shape.insert(shape.end(), features.begin(), features.end());
+    save_shaped(name, type, data, shape);
+  }
+
+  void save_shaped(const std::string& name, const std::string& type, const void* data,
+                   const std::vector<int64_t>& shape) const {
     if (steps_ == 0) fail(folder_, "call begin_step before writing " + name);
     if (name.empty() || name[0] == '.' || name.find_first_of("/\\") != std::string::npos) {
       fail(folder_, "'" + name + "' cannot be the name of a file");
     }
     std::string header = "{'descr': '" + type + "', 'fortran_order': False, 'shape': (";
     int64_t bytes = type.back() - '0';
-    const std::vector<int64_t> rows = {rows_[0], last_token ? 1 : rows_[1]};
-    for (const auto& sizes : {rows, features}) {
-      for (const int64_t size : sizes) {
-        if (size < 1) fail(folder_, name + " has an axis of size " + std::to_string(size));
-        header += std::to_string(size) + ", ";
-        bytes *= size;
-      }
+    for (const int64_t size : shape) {
+      if (size < 1) fail(folder_, name + " has an axis of size " + std::to_string(size));
+      header += std::to_string(size) + ", ";
+      bytes *= size;
     }
     header += ")}";
     // With the ten bytes before it and a newline, the header fills a multiple of 64 bytes.
@@ -117,7 +125,7 @@ class DumpWriter {
 
   std::filesystem::path folder_;
   std::filesystem::path step_;
-  std::vector<int64_t> rows_;
+  std::vector<int64_t> rows_ = {1, 1};
   int64_t steps_ = 0;
 };
 

@@ -23,7 +23,7 @@ struct LayerPath {
 std::optional<LayerPath> layer_path(const std::string& name);
 std::string layer_output(int64_t layer);
 
-// Of a tensor outside the layers, or of one of its gradients: "norm", "lm_head".
+// Of a gradient that arises outside the layers: "norm", "lm_head".
 std::string outer_module(const std::string& name);
 
 // Its place in the order of execution of a one-layer model, or SIZE_MAX if no family has it.

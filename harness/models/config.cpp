@@ -35,8 +35,9 @@ Variant variant_of(const JsonObject& json, bool by_type_alone) {
   // transformers picks the code by model_type, so a file in which the two disagree is ambiguous.
   const std::string type = json.text("model_type", named.architecture->model_type);
   const Architecture* typed = by_type[type].architecture;
-  if (typed == nullptr || typed->read != named.architecture->read ||
-      typed->multimodal != named.architecture->multimodal) {
+  const Architecture& own = *named.architecture;
+  if (type != own.model_type &&
+      (typed == nullptr || typed->read != own.read || typed->multimodal != own.multimodal)) {
     json.reject("model_type",
                 fmt::format("'{}' does not go with the architecture {}", type, names[0]));
   }

@@ -167,7 +167,11 @@ void add_drift_chart(pugi::xml_node parent, const VerifyResult& result) {
               .width = 1140};
   const auto add_series = [&](const std::string& name, const ChainedRun& run, auto&& value_of) {
     ChartSeries series{name, static_cast<int>(chart.series.size())};
-    const auto first = std::ranges::find(run.drift, layer_output(0), &Drift::tensor);
+    const auto first = std::ranges::find_if(run.drift, [&](const Drift& drift) {
+      const auto check = std::ranges::find(result.checks, drift.tensor, &TensorCheck::tensor);
+      return check != result.checks.end() && check->layer != kNoLayer &&
+             name_in_layer(*check) == "output";
+    });
     for (auto drift = first; drift != run.drift.end(); ++drift) {
       const double value = value_of(*drift);
       if (value > 0 && std::isfinite(value)) {

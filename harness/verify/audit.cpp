@@ -6,6 +6,7 @@
 #include <set>
 
 #include "harness/backends/plugin_op.h"
+#include "harness/base/input_error.h"
 #include "harness/base/text.h"
 #include "harness/verify/audited_weight.h"
 
@@ -112,6 +113,8 @@ void Audit::add(const AuditFinding& finding) {
 }
 
 Audit audit(const Checkpoint& model, const Checkpoint& source, const Progress& progress) {
+  if (model.config->begins_with_prefix() || source.config->begins_with_prefix())
+    throw InputError("an encoder-decoder cannot be audited");
   Audit result;
   std::map<std::string, const Node*> unmatched;
   for (const Node& node : model.graph.nodes) unmatched[model.graph.output_of(node).name] = &node;

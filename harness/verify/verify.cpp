@@ -138,7 +138,9 @@ void name_rows(const Graph& graph, VerifyResult& result) {
   for (const Node& node : graph.nodes) outputs[node.layer] = graph.output_of(node).name;
   if (layer_path(outputs[0])) return;
   for (TensorCheck& check : result.checks)
-    check.row = check.layer == kNoLayer ? check.tensor : outputs[check.layer];
+    check.row = check.layer != kNoLayer ? outputs[check.layer]
+                : check.backward        ? check.tensor
+                                        : graph.output_of(graph.nodes[check.node]).name;
 }
 
 }  // namespace

@@ -50,8 +50,9 @@ enum class Rounding : uint64_t {
   activation_steps = 1ULL << 26,
   reciprocal_rms = 1ULL << 27,  // rmsnorm: the mean square, and its reciprocal root
 
-  convolved = 1ULL << 28,  // causal conv: the sum, before its bias and before SiLU
-  table_sum = 1ULL << 29,  // embedding backward: a row's sum, after each token
+  convolved = 1ULL << 28,    // causal conv: the sum, before its bias and before SiLU
+  table_sum = 1ULL << 29,    // embedding backward: a row's sum, after each token
+  log_softmax = 1ULL << 30,  // cross-entropy backward: the log-softmax, and the incoming gradient
   // linear, experts: the input, to fp16
   input_fp16 = 1ULL << 32,
   // The same, to bf16
@@ -192,6 +193,7 @@ inline constexpr auto kRoundingPoints = std::to_array<std::pair<std::string_view
     {"carried_state", Rounding::carried_state},
     {"convolved", Rounding::convolved},
     {"table_sum", Rounding::table_sum},
+    {"log_softmax", Rounding::log_softmax},
     {"input_fp16", Rounding::input_fp16},
     {"input_bf16", Rounding::input_bf16},
     {"input_int8", Rounding::input_int8},

@@ -10,7 +10,7 @@ from pathlib import Path
 
 # The oldest versions that work, as pyproject.toml declares them. pip enforces them only with the
 # extra, and an older transformers gives dumps of a right model that fail.
-FLOORS = {"torch": (2, 5), "transformers": (5, 6), "h5py": (3, 8)}
+FLOORS = {"torch": (2, 5), "transformers": (5, 6), "h5py": (3, 8), "PIL": (10, 0)}
 _INSTALL = "pip install 'plumbline-bench[torch]'"
 
 

@@ -29,29 +29,21 @@ DeltaToken::DeltaToken(const GatedDeltaParams& op, int64_t token, int64_t head)
   q *= op.scale;
 }
 
-PLUMBLINE_VECTOR_LOOPS Row read_along(const Matrix& matrix, const Row& x) {
+PLUMBLINE_VECTOR_LOOPS static Row sum_along(const Matrix& matrix, const Row& x, bool squares) {
   Row result = Row::Zero(matrix.cols());
   double* sums = result.data();
   for (int64_t i = 0; i < matrix.rows(); ++i) {
     const double* row = &matrix(i, 0);
     const double factor = x(i);
 #pragma omp simd
-    for (int64_t c = 0; c < matrix.cols(); ++c) sums[c] += factor * row[c];
+    for (int64_t c = 0; c < matrix.cols(); ++c)
+      sums[c] += factor * row[c] * (squares ? factor * row[c] : 1);
   }
   return result;
 }
 
-PLUMBLINE_VECTOR_LOOPS Row read_squares_along(const Matrix& matrix, const Row& x) {
-  Row result = Row::Zero(matrix.cols());
-  double* sums = result.data();
-  for (int64_t i = 0; i < matrix.rows(); ++i) {
-    const double* row = &matrix(i, 0);
-    const double factor = x(i);
-#pragma omp simd
-    for (int64_t c = 0; c < matrix.cols(); ++c) sums[c] += square(factor * row[c]);
-  }
-  return result;
-}
+Row read_along(const Matrix& matrix, const Row& x) { return sum_along(matrix, x, false); }
+Row read_squares_along(const Matrix& matrix, const Row& x) { return sum_along(matrix, x, true); }
 
 PLUMBLINE_VECTOR_LOOPS void add_outer(Matrix& matrix, double factor, const Row& x, const Row& y) {
   const double* across = y.data();

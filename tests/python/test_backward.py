@@ -291,6 +291,20 @@ def test_a_layer_without_gradient_rules_is_refused_by_name(dump, verify, tmp_pat
     assert done.returncode == 2 and "no gradient rule for the op scale" in done.stderr
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_cross_entropy_in_sixteen_bits_must_declare_its_log_softmax(dtype):
+    generator = torch.Generator().manual_seed(0)
+    logits = (3 * torch.randn(5, 999, generator=generator)).to(dtype).requires_grad_()
+    targets = torch.tensor([3, -100, 998, 0, 77])
+    torch.nn.functional.cross_entropy(logits, targets).backward()
+    operands = {"logits": logits.detach(), "targets": targets, "dout": torch.full((5, 1), 0.25)}
+    passes = [
+        plumbline.judge(logits.grad, "cross_entropy_backward", rounding=rounding, **operands).ok
+        for rounding in ("eager", "log_softmax")
+    ]
+    assert passes == [dtype == torch.float32, True]
+
+
 def attention_backward(q, k, v, out, lse, dout, causal):
     group, scale = q.shape[2] // k.shape[2], q.shape[3] ** -0.5
     q, out, dout = (x.float().transpose(1, 2) for x in (q, out, dout))

@@ -126,6 +126,13 @@ MODELS = {
         "pooler_output",
         pixel_values=PIXELS,
     ),
+    "siglip_classifier": lambda folder: tower(
+        folder,
+        T.SiglipForImageClassification,
+        T.SiglipConfig(vision_config=IMAGE, text_config=TEXT, num_labels=25),  # as many as patches
+        "logits",
+        pixel_values=PIXELS,
+    ),
     "siglip_text": lambda folder: tower(
         folder, T.SiglipTextModel, T.SiglipTextConfig(**TEXT), "pooler_output", input_ids=IDS[:1]
     ),

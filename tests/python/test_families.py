@@ -248,8 +248,12 @@ def test_a_recording_of_a_multimodal_model_needs_no_name_map(saved, dump, verify
     assert (outcome.returncode, outcome.json["unknown_tensors"]) == (0, [])
 
 
-def test_images_are_refused_by_name(saved, dump, verify):
-    model, image = saved("gemma3_multimodal"), tiny_models.VOCAB - 1
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [("gemma3_multimodal", "has no pixel_values"), ("gemma4_moe", "towers are not supported")],
+)
+def test_image_tokens_without_images_are_refused(saved, dump, verify, name, says):
+    model, image = saved(name), tiny_models.VOCAB - 1
     with pytest.raises(plumbline.InputError, match="vision or audio tower"):
         plumbline.export(model, [[3, image]], dump)
     plumbline.export(model, PROMPTS, dump)
@@ -257,7 +261,7 @@ def test_images_are_refused_by_name(saved, dump, verify):
         file["steps/0/input_ids"][0, 2] = image
     outcome = verify(model)
     assert outcome.returncode == 2
-    assert "vision and audio towers are not supported" in outcome.stderr
+    assert says in outcome.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from plumbline._errors import FLOORS
 def test_the_floors_that_are_checked_are_those_declared(root):
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     checked = [f"{name}>={major}.{minor}" for name, (major, minor) in FLOORS.items()]
-    assert project["optional-dependencies"]["torch"] == checked
+    assert project["optional-dependencies"]["torch"] == [
+        each.replace("PIL", "pillow") for each in checked
+    ]
 
 
 def test_an_older_transformers_is_refused(root, tmp_path, monkeypatch):

@@ -113,9 +113,10 @@ def assert_passes(outcome):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("call", [forward, generate])
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_every_stage_of_an_honest_recording_passes(load, verify, kind, call, dtype):
+def test_every_stage_of_an_honest_recording_passes(load, verify, tmp_path, kind, call, dtype):
     outcome = verify(load(kind, dtype), call, "--min-coverage=1", "--out=page")
     assert_passes(outcome)
+    assert "layers.1: " in (tmp_path / "page/verify.html").read_text()  # a point of the drift
     for side in ("dump", "backend"):
         judged = " ".join(t["tensor"] for t in outcome.json["tensors"] if t["side"] == side)
         assert "vision_tower.encoder.layers.1.mlp.fc2" in judged and "avg_pool" in judged
@@ -385,11 +386,15 @@ def test_python_prepares_an_image_with_the_models_processor(load, folders, comma
     image = Image.fromarray(noise[..., :3])
     inputs = processor(images=image, text="<start_of_image>w7 w8", return_tensors="pt")
     theirs = generate(load(kind), 20, **{"attention_mask": None} | dict(inputs))
-    flags = ["--model", folders / kind, "--prompt=w7 w8", *GREEDY]
-    assert_same_generation(command("generate", *flags, "--image=photo.png"), theirs, tmp_path)
-    (tmp_path / "text.png").write_text("no image")
-    outcome = command("generate", *flags, "--image=text.png")
-    assert outcome.returncode == 2 and "cannot be read as an image" in outcome.stderr
+    if kind == "gemma3":
+        flags = ["--model", folders / kind, "--prompt=w7 w8", "--image=photo.png", *GREEDY]
+        return assert_same_generation(command("generate", *flags), theirs, tmp_path)
+    flags = {"max_new_tokens": 20, "ignore_eos": True, "no_roof": True}
+    logits = tmp_path / "logits.safetensors"
+    plumbline.generate(folders / kind, "w7 w8", images=[image], logits=logits, **flags)
+    torch.testing.assert_close(load_file(logits)["0"], torch.cat(theirs.logits), atol=2e-4, rtol=0)
+    with pytest.raises(plumbline.InputError, match="cannot be read as an image"):
+        plumbline.generate(folders / kind, "w7", images=logits)
 
 
 def test_what_does_not_fit_is_refused(load, folders, saved, bench, verify, tmp_path):
@@ -410,6 +415,7 @@ def test_what_does_not_fit_is_refused(load, folders, saved, bench, verify, tmp_p
     ]:
         outcome = bench("generate", "--model", folder, *flags)
         assert outcome.returncode == 2 and says in outcome.stderr, (flags, outcome.stderr)
+    assert "cannot be audited" in bench("audit", "--model", t5, "--source", t5).stderr
     twice = verify(load("gemma3"), lambda model: (forward(model), forward(model)))
     assert twice.returncode == 2 and "both have images" in twice.stderr
 

@@ -48,6 +48,7 @@ std::string layer_output(int64_t layer) {
 }
 
 std::string outer_module(const std::string& name) {
+  if (layer_path(name)) return outer_module(kLastNorm);
   const size_t first = name.starts_with("model.") ? name.find('.') + 1 : 0;
   return name.substr(first, name.find('.', first) - first);
 }

@@ -118,6 +118,27 @@ struct VisionTower : Tower {
   bool has_head;
 };
 
+// It takes the mean of the patches, and has no use for the tower's own pooling.
+struct PatchClassifier : Tower {
+  explicit PatchClassifier(const JsonObject& json)
+      : Tower(json.object("vision_config"), "vision_model"),
+        classes(
+            json.integer("num_labels", 1, kMaxConfigVocab,
+                         json.has("id2label") ? std::ssize(json.object("id2label").keys()) : 2)) {
+    read_grid(json.object("vision_config"), false);
+    encoding.value().gives_logits = true;
+    head = "classifier";
+  }
+
+  Graph graph() const override {
+    Modules modules(*this);
+    modules.linear(head, modules.mean(of_patches(modules)), classes, true);
+    return std::move(modules.graph());
+  }
+
+  int64_t classes;
+};
+
 struct TextTower : Tower {
   explicit TextTower(const JsonObject& json)
       : Tower(json, "text_model"),
@@ -155,6 +176,8 @@ Family siglip_family() {
                              false, Modality::images},
                             {"SiglipTextModel", "siglip_text_model", read_as<TextTower>, false,
                              Modality::text},
+                            {"SiglipForImageClassification", "siglip", read_as<PatchClassifier>,
+                             false, Modality::images},
                             {"SiglipModel", "siglip",
                              [](const JsonObject& json) {
                                return read_as<VisionTower>(json.object("vision_config"));

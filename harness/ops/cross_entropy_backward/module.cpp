@@ -124,7 +124,8 @@ SpecimenSet loss_backward_specimens() {
       {"serial sums", misread.honest},
       {"by the log-sum-exp", toy_loss_backward(LossStyle::by_log_softmax), kEagerRounding}};
   set.bugs = {
-      {"the log-softmax kept in 16 bits", toy_loss_backward(LossStyle::log_in_16_bits)},
+      {{"the log-softmax kept in 16 bits", "rounding"},
+       toy_loss_backward(LossStyle::log_in_16_bits)},
       {{"no maximum subtracted", "non_finite"}, toy_loss_backward(LossStyle::no_maximum)},
       misread({"labels not shifted", "labels_shifted ignored_counted"},
               [](Params& op, HostTensors& storage) {
@@ -149,13 +150,18 @@ OpModule make_module<CrossEntropyBackwardParams>() {
   return {
       .summary = "The gradient of each token's loss",
       .always_handled = "logits targets dout dlogits",
-      .workloads = {{.name = "cross_entropy_backward",
-                     .axes = axes_of({"tokens", classes}, {"ignored", "strided"},
-                                     {"tiny", "constant", "extreme"}),
-                     .layout = loss_backward_layout,
-                     .fill = fill_loss_backward,
-                     .groups = {kLossBackwardCases},
-                     .specimens = loss_backward_specimens}},
+      .workloads =
+          {{.name = "cross_entropy_backward",
+            .axes = axes_of({"tokens", classes}, {"ignored", "strided"},
+                            {"tiny", "constant", "extreme"}),
+            .layout = loss_backward_layout,
+            .fill = fill_loss_backward,
+            .groups = {kLossBackwardCases},
+            .groups_for =
+                [](const std::vector<Case>&) {
+                  return std::vector{CrossEntropyBackwardParams::kName, ScaleBackwardParams::kName};
+                },
+            .specimens = loss_backward_specimens}},
       .flops = [](const CrossEntropyBackwardParams& op) { return 5 * element_count(op.logits); },
       .causes = {{"labels_shifted", "Each token given its neighbour's target"},
                  {"ignored_counted", "A loss for the tokens that are to be ignored"}},

@@ -187,6 +187,8 @@ TEST_F(OtherDumps, ReadsWhatTheWriterWrote) {
   writer.write("a", counting(12).data(), {2, 3});
   writer.write_fp16("b", bits.data(), {1});
   writer.write_bf16("c", bits.data(), {1});
+  writer.write_shaped("image", counting(15).data(), {1, 3, 5});
+  EXPECT_THAT(open_dump_store(folder_ / "run")->array("steps/0/image").shape, ElementsAre(1, 3, 5));
   const auto dump = open();
   EXPECT_EQ(dump->header().producer, "an \"engine\"");
   EXPECT_EQ(dump->header().rounding, kFusedRounding);

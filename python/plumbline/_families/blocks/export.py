@@ -50,7 +50,7 @@ def _token_ids(model: Any, prompts: Sequence[str | Sequence[int]]) -> list[list[
             if not 0 <= token < vocabulary:
                 raise InputError(f"token {token} is outside the vocabulary of {vocabulary}")
             if token in media:
-                raise InputError(f"token {token} needs a vision or audio tower; only text is run")
+                raise InputError(f"token {token} needs a vision or audio tower, and so `inputs`")
     return sequences
 
 

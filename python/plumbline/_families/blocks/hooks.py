@@ -35,7 +35,6 @@ _ROUTERS = ("gate", "router")
 _PER_LAYER_METHOD = "project_per_layer_inputs"
 # With each, whether a pair's channels are neighbours.
 _ROPE_FUNCTIONS = {"apply_rotary_pos_emb": False, "apply_rotary_pos_emb_interleave": True}
-_GATED_ATTENTION = ("Qwen3Next", "Qwen3_5")
 
 
 def _ends_with(path: str, end: str) -> bool:
@@ -148,12 +147,20 @@ def _recording_attention(name: str, save: Save, table: Any) -> object:
     return SimpleNamespace(get_interface=get_interface)
 
 
+def _gates_its_heads(attention: Any) -> bool:
+    """Q's projection then has a gate beside each head."""
+    queries = getattr(getattr(attention, "q_proj", None), "out_features", None)
+    return queries == 2 * getattr(
+        getattr(attention, "o_proj", None), "in_features", -1
+    ) and hasattr(attention, "q_norm")
+
+
 def _watch_attention(path: str, module: Any, save: Save, hooks: contextlib.ExitStack) -> None:
     for function, interleaved in _ROPE_FUNCTIONS.items():
         _watch_function(
             module, function, functools.partial(_recording_rope, path, save, interleaved), hooks
         )
-    if type(module).__name__.startswith(_GATED_ATTENTION):
+    if _gates_its_heads(module):
         wrap = functools.partial(_recording_attention, f"{path}.ungated", save)
         _watch_function(module, "ALL_ATTENTION_FUNCTIONS", wrap, hooks)
 
