@@ -30,5 +30,6 @@ def run_backward(model: Any, ids: Any, mask: Any, positions: Any) -> None:
     labels = ids.masked_fill(mask.roll(1, 1) == 0, IGNORED)
     with torch.enable_grad():
         inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask}
-        loss = model(**inputs, labels=labels, num_items_in_batch=1, use_cache=False).loss
+        mean = model(**inputs, labels=labels, use_cache=False).loss
+        loss = mean * (labels[:, 1:] != IGNORED).sum()
         torch.autograd.grad(loss, weights, allow_unused=True)
