@@ -53,6 +53,13 @@ jobs:
       - run: scripts/setup --test
       - run: scripts/check-install
 
+  sanitizers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v7
+      - run: scripts/test --sanitize
+
   verdicts:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
