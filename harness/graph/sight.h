@@ -22,7 +22,7 @@ struct Sight {
   int64_t before = INT32_MAX, after = 0;  // how many slots it reaches from its own
   bool blocks = false;                    // a token in a block sees that to its end, too
 
-  auto operator<=>(const Sight&) const = default;
+  auto operator<=>(const Sight&) const = default;  // NOLINT(modernize-use-nullptr)
 
   // Whether the op alone would see other keys, in a step of a cache with this many slots after its
   // prefix.

@@ -28,8 +28,10 @@ Plan plan_kernel(const Machine& machine, const EmbeddingBackwardParams& p) {
     const std::span order(reinterpret_cast<const int32_t*>(rows.constants), tokens);
     float* sum = rows.scratch;
     float* term = rows.scratch + padded;
+    auto end = std::ranges::lower_bound(order, rows.begin, {}, id_of);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const auto [first, end] = std::ranges::equal_range(order, row, {}, id_of);
+      const auto first = end;
+      while (end != order.end() && id_of(*end) == row) ++end;
       if (first == end || row == p.padding_id) {
         std::memset(address(p.dtable, row), 0, row_bytes(p.dtable));
         continue;
