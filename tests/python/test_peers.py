@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -43,6 +44,8 @@ WORKLOADS = {
     "gated_delta": {"tokens": [1, 70], "key_heads": 2, "value_heads": 4, "input": "random"},
     "decoder_layer": {"q_len": [1, 9, 40], "kv_len": 40, "hidden": 64, "intermediate": 80} | HEADS,
 }
+# Without bf16 instructions, OpenVINO's rounding to bf16 is biased, and the verdict rejects it.
+OPENVINO_HALF = "bf16" if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else "fp16"
 GGML = os.environ.get("PLUMBLINE_GGML_PLUGIN")
 
 
@@ -83,21 +86,21 @@ def test_whichever_form_wins_is_right(workload, form, check, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("peer", "setting"),
+    ("peer", "setting", "dtype"),
     [
-        ("onnxruntime", "gqa_fp16"),
-        ("onnxruntime", "gqa_fp32"),
-        ("openvino", "sdpa_stateful_bf16"),
-        ("openvino", "sdpa_folded_bf16"),
-        ("openvino", "sdpa_f32"),
+        ("onnxruntime", "gqa_fp16", "bf16"),
+        ("onnxruntime", "gqa_fp32", "bf16"),
+        ("openvino", f"sdpa_stateful_{OPENVINO_HALF.replace('fp', 'f')}", OPENVINO_HALF),
+        ("openvino", f"sdpa_folded_{OPENVINO_HALF.replace('fp', 'f')}", OPENVINO_HALF),
+        ("openvino", "sdpa_f32", OPENVINO_HALF),
     ],
 )
-def test_each_setting_of_another_library_is_right(peer, setting, check, monkeypatch):
+def test_each_setting_of_another_library_is_right(peer, setting, dtype, check, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     monkeypatch.setattr(
         library_backend, "fastest", lambda forms, cuda: setting if setting in forms else min(forms)
     )
-    result = check(peer, "attention", variant=["plain", "window", "sinks"], dtype="bf16")
+    result = check(peer, "attention", variant=["plain", "window", "sinks"], dtype=dtype)
     outcomes = {(case["params"]["variant"], case["status"]) for case in result.cases}
     assert {("plain", "passed"), ("window", "passed"), ("sinks", "unsupported")} <= outcomes
     assert {status for _, status in outcomes} == {"passed", "unsupported"}, result

@@ -185,12 +185,20 @@ void factor_of_tensor(Suspect& suspect) {
                  }});
 }
 
+// Rounding to nearest even adds just under half a step, and the last kept bit. A conversion that
+// adds half a step times that bit truncates every other value.
 void truncated_output(Suspect& suspect, const OutputSample& sample) {
-  suspect.consider(std::string(kTruncated), std::string(kTruncated), [&](Edit& edit) {
-    edit.offsets = sample.actual.binaryExpr(sample.honest.value, [&](double y, double r) {
-      return r == 0 || !std::isfinite(y) ? 0 : -std::copysign(sample.honest.grid.ulp(y) / 2, r);
+  for (const bool only_even : {false, true}) {
+    const std::string text =
+        fmt::format("{}{}", kTruncated, only_even ? ", where its last kept bit is 0" : "");
+    suspect.consider(text, text, [&, only_even](Edit& edit) {
+      edit.offsets = sample.actual.binaryExpr(sample.honest.value, [&](double y, double r) {
+        const bool odd = std::fmod(std::abs(r) / sample.honest.grid.ulp(r), 2) >= 1;
+        if (r == 0 || !std::isfinite(y) || (only_even && odd)) return 0.0;
+        return -std::copysign(sample.honest.grid.ulp(y) / 2, r);
+      });
     });
-  });
+  }
 }
 
 }  // namespace

@@ -182,8 +182,8 @@ void inquire(Exhibit& first, const std::vector<Witness>& witnesses, Diagnosis& d
   Inquiry inquiry(first, witnesses);
   const Candidates ranked = inquiry.best_candidates();
   const bool tied = !ranked.empty() && has_equal_rival(ranked);
-  if (!ranked.empty() && !tied && ranked[0].cause.name == kTruncated) {
-    diagnosis.undeclared_rounding = {std::string(kTruncated)};
+  if (!ranked.empty() && !tied && ranked[0].cause.name.starts_with(kTruncated)) {
+    diagnosis.undeclared_rounding = {ranked[0].cause.name};
     return;
   }
   // A rounding that a row shares is a factor on it too, and the more useful account.

@@ -43,7 +43,8 @@ class SpecimenBackend : public Backend {
   Specimen specimen_;
 };
 
-// Runs `routine` with its first output in fp32, lets `spoil` at it, and then stores it.
+}  // namespace
+
 Routine spoiling_output(const Routine& routine,
                         void (*spoil)(reference::Matrix&, const reference::Format&)) {
   return [=](const Op& op, int call) {
@@ -61,8 +62,6 @@ Routine spoiling_output(const Routine& routine,
     reference::store_rows(out, reference::index_range(0, out.rows()), values);
   };
 }
-
-}  // namespace
 
 std::unique_ptr<Backend> specimen_backend(const Specimen& specimen) {
   return std::make_unique<SpecimenBackend>(specimen);

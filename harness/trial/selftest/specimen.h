@@ -61,6 +61,10 @@ struct Misreading {
   }
 };
 
+// Runs `routine` with its first output in fp32, lets `spoil` at it, and then stores it.
+Routine spoiling_output(const Routine& routine,
+                        void (*spoil)(reference::Matrix&, const reference::Format&));
+
 // The bugs that any op's kernel can have: a truncated output, and one element 5% off.
 void add_output_bugs(SpecimenSet& set);
 

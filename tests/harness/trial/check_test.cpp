@@ -94,6 +94,25 @@ TEST(Check, TellsUndeclaredRoundingFromABug) {
               HasSubstr("output truncated"));
 }
 
+TEST(Check, TellsAConversionThatTruncatesEveryOtherValueFromAFactor) {
+  const Routine honest = workload_spec("linear").specimens().honest[0].run;
+  const auto diagnosis = [&](void (*spoil)(reference::Matrix&, const reference::Format&)) {
+    return check_specimen({"spoilt", spoiling_output(honest, spoil)},
+                          "linear/tokens:64/hidden:256/features:256/dtype:bf16")
+        .finding.reason;
+  };
+  EXPECT_THAT(diagnosis([](reference::Matrix& values, const reference::Format&) {
+                values = values.unaryExpr([](double x) -> double {
+                  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(x));
+                  return std::bit_cast<float>((bits + (bits >> 1 & 0x8000)) & 0xFFFF0000);
+                });
+              }),
+              HasSubstr("not rounded to nearest, where its last kept bit is 0"));
+  EXPECT_THAT(
+      diagnosis([](reference::Matrix& values, const reference::Format&) { values *= 0.9987; }),
+      HasSubstr("[output_factor]"));
+}
+
 TEST(Check, ComparesDecodeWithThePrefillsLastRow) {
   const Specimen bad_decode{
       "bad decode", [](const Op& op, int call) {
