@@ -82,7 +82,8 @@ Matrix largest_partial_output(const Matrix& p, const CachedTensor& values,
 
 std::vector<SoftmaxBudget> row_budgets(const AttentionParams& op, const Request& request,
                                        const QueryBlock& block, const Matrix& q,
-                                       const std::vector<SoftmaxRow>& rows) {
+                                       const std::vector<SoftmaxRow>& rows,
+                                       const MoreVariance& more) {
   const Matrix q_squared = q.square() * square(op.scale);
   const Matrix squared_terms = against_keys(q_squared, keys_of(op), block, squared);
   Matrix input_variance = Matrix::Zero(q.rows(), block.keys.size());
@@ -92,6 +93,11 @@ std::vector<SoftmaxBudget> row_budgets(const AttentionParams& op, const Request&
   }
   if (const TensorView variance = request.variance_of("k")) {
     input_variance += against_keys(q_squared, {variance}, block, as_is);
+  }
+  if (more.keys) {
+    input_variance +=
+        against_keys(more.of_queries(block.results, Eigen::indexing::all) * square(op.scale),
+                     {more.keys}, block, squared);
   }
   if (op.k_scales) input_variance += quantised_score_variance(op, request, block, q, squared_terms);
   std::vector<SoftmaxBudget> budgets;
@@ -201,7 +207,7 @@ void scatter(const Expected& part, const Indices& results, Expected& whole) {
 }  // namespace
 
 std::vector<Expected> attend(const AttentionParams& op, const Request& request,
-                             const Matrix& more_variance) {
+                             const MoreVariance& more) {
   const int64_t heads = op.q.shape[2];
   Expected out("out", rows_of_tokens(request.tokens, heads), heads, op.v.width(), request);
   if (request.detail == Detail::budget) {
@@ -229,9 +235,9 @@ std::vector<Expected> attend(const AttentionParams& op, const Request& request,
     part.value = over_values(p, values_of(op), block, as_is);
 
     if (request.detail != Detail::value) {
-      const std::vector<SoftmaxBudget> budgets = row_budgets(op, request, block, q, rows);
-      if (more_variance.size() > 0)
-        part.variance = more_variance(block.results, Eigen::indexing::all);
+      const std::vector<SoftmaxBudget> budgets = row_budgets(op, request, block, q, rows, more);
+      if (more.of_output.size() > 0)
+        part.variance = more.of_output(block.results, Eigen::indexing::all);
       add_output_budget(op, request, block, p, budgets, part);
       for (int64_t i = 0; i < q.rows(); ++i) {
         lse.variance(block.results[i]) = budgets[i].lse_variance;

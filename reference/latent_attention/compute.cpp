@@ -38,9 +38,12 @@ class LatentSequence {
     rope_keys_ = rows.rightCols(op.rope_dim());
     if (request.detail == Detail::value) return;
     const TensorView variance = request.variance_of("k");
-    cache_variance_ = variance
-                          ? CachedTensor{variance}.load(sequence, owned_.begin, owned_.size(), 0)
-                          : zeros(rows.rows(), rows.cols());
+    const Matrix of_cache =
+        variance ? CachedTensor{variance}.load(sequence, owned_.begin, owned_.size(), 0)
+                 : zeros(rows.rows(), rows.cols());
+    rope_variance_ = of_cache.rightCols(op.rope_dim());
+    term_variance_.emplace(sum_variance(latents_.cols()) * latents_.square() +
+                           of_cache.leftCols(latents_.cols()));
     q_variance_ = request.variance_of("q");
     repeats_ = repeats_of(latents_);
   }
@@ -54,36 +57,32 @@ class LatentSequence {
         index_range(sequence_ * tokens * op_.q.shape[2] + head, tokens, op_.q.shape[2]);
     const Matrix key_weights = expansion_of(op_.key_expansion(), head);
     const Matrix value_weights = expansion_of(op_.value_expansion(), head);
-    Matrix q = load_rows(op_.q, rows);
-    Matrix k = side_by_side(dot_rows(latents_, key_weights), rope_keys_);
+    const Matrix q = load_rows(op_.q, rows);
+    const Matrix k = side_by_side(dot_rows(latents_, key_weights), rope_keys_);
     const Matrix v = dot_rows(latents_, value_weights);
     if (request_.detail == Detail::value) return attend(attention(head, q, k, v), request_);
 
-    Matrix q_variance = q_variance_ ? load_rows(q_variance_, rows) : zeros(q.rows(), q.cols());
-    Matrix k_variance = side_by_side(expanded_variance(k.leftCols(op_.plain_dim()), key_weights),
-                                     cache_variance_.rightCols(op_.rope_dim()));
-    Matrix more =
-        over_squared_weights(head, q, k, expanded_variance(v, value_weights).colwise() * repeats_);
-    Column shift_variance = Column::Zero(more.rows());  // of what moves all scores of a row alike
+    const Matrix q_variance =
+        q_variance_ ? load_rows(q_variance_, rows) : zeros(q.rows(), q.cols());
+    const Matrix k_variance =
+        side_by_side(expanded_variance(k.leftCols(op_.plain_dim()), key_weights), rope_variance_);
+    MoreVariance more = {
+        over_squared_weights(head, q, k, expanded_variance(v, value_weights).colwise() * repeats_)};
+    Column shift_variance =
+        Column::Zero(more.of_output.rows());  // of what moves all scores of a row alike
     if (request_.rounds(Rounding::absorbed_heads)) {
       const Matrix mixed = values_of(attention(head, q, k, latents_))[0].value;
       const double of_sums = sum_variance(latents_.rows() + latents_.cols() + 8);
-      more += dot_rows(rounding_variance(mixed) + of_sums * mixed.square(), value_weights.square());
+      more.of_output +=
+          dot_rows(rounding_variance(mixed) + of_sums * mixed.square(), value_weights.square());
       // One error of a query meets every key, so part of it is not averaged.
-      more.colwise() += square(request_.format().roundoff) / 3 *
-                        dot_rows(mixed, value_weights).square().rowwise().mean();
-      const Matrix plain = q.leftCols(op_.plain_dim());
-      const Matrix turned_variance =
-          rounding_variance(product(plain, key_weights)) +
-          sum_variance(plain.cols()) * product(plain.square(), key_weights.square());
-      shift_variance =
-          square(op_.scale) *
-          (turned_variance(request_.tokens, Eigen::indexing::all) * mixed.square()).rowwise().sum();
-      // The latents join the keys, against queries of zero that have the rounding's variance.
-      q_variance = side_by_side(q_variance, turned_variance);
-      q = side_by_side(q, zeros(q.rows(), latents_.cols()));
-      k = side_by_side(k, latents_);
-      k_variance = side_by_side(k_variance, zeros(k.rows(), latents_.cols()));
+      more.of_output.colwise() += square(request_.format().roundoff) / 3 *
+                                  dot_rows(mixed, value_weights).square().rowwise().mean();
+      const Matrix plain = q(request_.tokens, Eigen::seqN(0, op_.plain_dim()));
+      more.of_queries = rounding_variance(product(plain, key_weights)) +
+                        sum_variance(plain.cols()) * product(plain.square(), key_weights.square());
+      more.keys = as_one_head(latents_);
+      shift_variance = square(op_.scale) * (more.of_queries * mixed.square()).rowwise().sum();
     }
     const Op variances =
         AttentionParams{.q = as_one_head(q_variance), .k = as_one_head(k_variance)};
@@ -126,10 +125,8 @@ class LatentSequence {
 
   // Of `expanded`, the latents times `weights`. The fp32 sums of the absorbed form err as much.
   Matrix expanded_variance(const Matrix& expanded, const Matrix& weights) const {
-    const double of_sums = sum_variance(latents_.cols());
-    const Matrix terms = of_sums * latents_.square() + cache_variance_.leftCols(latents_.cols());
-    Matrix variance =
-        dot_rows(NarrowRows(terms), NarrowRows(weights.square())) + of_sums * expanded.square();
+    Matrix variance = dot_rows(*term_variance_, NarrowRows(weights.square())) +
+                      sum_variance(latents_.cols()) * expanded.square();
     if (request_.rounds(Rounding::expanded_cache)) variance += rounding_variance(expanded);
     return variance;
   }
@@ -150,7 +147,8 @@ class LatentSequence {
   Request request_;  // with the tokens as the sequence numbers them
   int64_t sequence_;
   KeyRange owned_;
-  Matrix latents_, rope_keys_, cache_variance_;
+  Matrix latents_, rope_keys_, rope_variance_;
+  std::optional<NarrowRows> term_variance_;  // of the latents, as terms of an expansion
   TensorView q_variance_;
   Column repeats_;
 };
