@@ -1,50 +1,74 @@
-// A token at a time. Each block of the state's columns is read for the prediction, and read again
-// from the cache as it is updated; meanwhile the next head's state arrives.
+// A token at a time, with S the state before it and g its decay:
+//
+//   w = beta (v - g k S)      out = g q S + (q . k) w      S = g S + k^T w
+//
+// The state is read by blocks of columns for the products, and then from the cache by rows, so that
+// it leaves in order. During each of the two passes, half of the next head's state arrives.
 
 struct RecurrentStep {
-  const float *q, *k, *v;
-  float decay, beta;
+  const float *q, *k;
+  float decay, beta, overlap;
   Rows from, to;
   int64_t ahead;  // bytes from `from` to the next state
   bool stream;
+  float* written;  // holds v at first
   float* out;
 };
 
 // `bytes` are left in a row. Only a single vector may be partial.
 template <int kVectors>
-[[gnu::noinline, gnu::flatten]] void update_columns(const RecurrentStep& shared, int64_t column,
-                                                    int64_t bytes) {
+[[gnu::noinline, gnu::flatten]] void read_columns(const RecurrentStep& shared, int64_t column,
+                                                  int64_t bytes) {
   const RecurrentStep step = shared;
   const int64_t offset = column * int64_t{sizeof(float)};
-  const auto held = [&](int64_t row, int v) {
-    const std::byte* from = step.from[row] + offset + v * sizeof(V);
-    return kVectors == 1 ? load_vector<DType::f32>(from, bytes) : load(from);
-  };
-  V written[kVectors], out[kVectors];
+  V predicted[kVectors], out[kVectors];
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) written[v] = out[v] = zeros();
+  for (int v = 0; v < kVectors; ++v) predicted[v] = out[v] = zeros();
   for (int64_t row = 0; row < step.to.count; ++row) {
+    const int64_t read = offset * step.to.count + row * kVectors * int64_t{sizeof(V)};
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v)
-      written[v] = mul_add(splat(step.k[row]), held(row, v), written[v]);
+    for (int v = 0; v < kVectors; ++v) {
+      if (v * sizeof(V) % (2 * kCacheLine) == 0)
+        prefetch<2>(step.from.data, step.ahead + (read + v * int64_t{sizeof(V)}) / 2);
+      const std::byte* from = step.from[row] + offset + v * sizeof(V);
+      const V held = in_register(kVectors == 1 ? load_vector<DType::f32>(from, bytes) : load(from));
+      predicted[v] = mul_add(splat(step.k[row]), held, predicted[v]);
+      out[v] = mul_add(splat(step.q[row]), held, out[v]);
+    }
   }
   const V decay = splat(step.decay);
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v)
-    written[v] = splat(step.beta) * (load(step.v + column + v * kLanes) - decay * written[v]);
-  for (int64_t row = 0; row < step.to.count; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      if (v * sizeof(V) % kCacheLine == 0)
-        prefetch<2>(step.from[row], offset + step.ahead + v * int64_t{sizeof(V)});
-      const V next = mul_add(splat(step.k[row]), written[v], decay * held(row, v));
-      out[v] = mul_add(splat(step.q[row]), next, out[v]);
-      std::byte* to = step.to[row] + offset + v * sizeof(V);
-      kVectors == 1 ? store_vector<DType::f32>(next, to, bytes) : put(next, to, step.stream);
-    }
+  for (int v = 0; v < kVectors; ++v) {
+    float* own = step.written + column + v * kLanes;
+    const V written = splat(step.beta) * (load(own) - decay * predicted[v]);
+    store(written, own);
+    store(mul_add(splat(step.overlap), written, decay * out[v]), step.out + column + v * kLanes);
   }
-#pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) store(out[v], step.out + column + v * kLanes);
+}
+
+[[gnu::noinline, gnu::flatten]] inline void update_rows(const RecurrentStep& shared,
+                                                        int64_t bytes) {
+  const RecurrentStep step = shared;
+  const auto* written = reinterpret_cast<const std::byte*>(step.written);
+  for (int64_t row = 0; row < step.to.count; ++row) {
+    const std::byte* from = step.from[row];
+    std::byte* to = step.to[row];
+    const int64_t second_half = step.ahead + (step.to.count + row) * bytes / 2;
+    const V key = splat(step.k[row]);
+    const auto next = [&](V held, int64_t at) {
+      return mul_add(key, load(written + at), splat(step.decay) * held);
+    };
+    int64_t at = 0;
+    for (; at + kCacheLine <= bytes; at += kCacheLine) {
+      prefetch<2>(step.from.data, second_half + at / 2);
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kCacheLine; i += sizeof(V))
+        put(next(load(from + at + i), at + i), to + at + i, step.stream);
+    }
+    for (; at < bytes; at += sizeof(V))
+      store_vector<DType::f32>(next(load_vector<DType::f32>(from + at, bytes - at), at), to + at,
+                               bytes - at);
+  }
 }
 
 template <DType kType>
@@ -86,13 +110,18 @@ void run_recurrent(const GatedDeltaParams& p, const DeltaTask& task) {
       float decays[kLanes];
       store(faded(gates.log_decay), decays);
       const int64_t ahead = token == 0 ? p.state.strides[1] * int64_t{sizeof(float)} : 0;
-      const RecurrentStep step = {q,    k,  v,     decays[0],   sum_of(gates.beta),
-                                  from, to, ahead, task.stream, out};
+      V overlap = zeros();
+      for (int64_t i = 0; i < key_dim; i += kLanes)
+        overlap = mul_add(load(q + i), load(k + i), overlap);
+      const RecurrentStep step = {q,    k,  decays[0], sum_of(gates.beta), sum_of(overlap),
+                                  from, to, ahead,     task.stream,        v,
+                                  out};
       int64_t column = 0;
       for (; column + kVectors * kLanes <= width; column += kVectors * kLanes)
-        update_columns<kVectors>(step, column, 0);
+        read_columns<kVectors>(step, column, 0);
       for (; column < width; column += kLanes)
-        update_columns<1>(step, column, (width - column) * int64_t{sizeof(float)});
+        read_columns<1>(step, column, (width - column) * int64_t{sizeof(float)});
+      update_rows(step, width * int64_t{sizeof(float)});
       narrow<kType>(out, width, address(p.out, task.sequence, token, head));
     }
   }
