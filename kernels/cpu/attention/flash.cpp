@@ -88,12 +88,13 @@ class Flash : public TiledKernel {
   int64_t results() const { return splits_ > 1 ? tasks() : threads_; }
 
   // Each tile packs the keys anew, so tiles are as large as an L2 cache and the threads allow.
+  // Split keys come from memory, and there the threads alone decide.
   int64_t panels_per_tile() const {
     const int64_t elements = (per_cell_ == 2 ? 576 : 192) * 128;
     const int64_t panels = ceil_div(rows_, panel_);
-    const int64_t tiles =
-        std::max(ceil_div(panels, ceil_div(elements, dim_ * panel_)),
-                 ceil_div(threads_ > 1 ? (splits_ > 1 ? 1 : 4) * threads_ : 1, groups_ * splits_));
+    if (splits_ > 1) return ceil_div(panels, ceil_div(threads_, groups_ * splits_));
+    const int64_t tiles = std::max(ceil_div(panels, ceil_div(elements, dim_ * panel_)),
+                                   ceil_div(threads_ > 1 ? 4 * threads_ : 1, groups_));
     return ceil_div(panels, tiles);
   }
 
@@ -187,7 +188,7 @@ class Flash : public TiledKernel {
     for (int64_t begin = all.begin - skipped; !all.empty() && begin < all.end; begin += block_) {
       const KeyRange block = {begin, std::min(begin + block_, all.end)};
       const bool in_place = is_read_in_place(block, all.begin);
-      in_place ? pack_values(tile, block) : pack(tile, block, all.begin);
+      pack(tile, block, all.begin, in_place);
       auto ahead = lookaheads(tile, all.within({begin + block_, begin + 2 * block_}), next);
       for_each_panel(tile,
                      [&](const Panel& panel) { accumulate(tile, panel, block, in_place, ahead); });
@@ -215,39 +216,44 @@ class Flash : public TiledKernel {
            !p_.k_scales;
   }
 
-  // A decode step has too few queries to repay a copy of the keys, where they are cells already.
-  bool is_read_in_place(KeyRange block, int64_t first_visible) const {
+  // Whether the block lies in the cache as floats, in runs that end where steps of keys do.
+  bool lies_in_whole_steps(KeyRange block, int64_t first_visible) const {
     const int64_t step = cells_.key_step;
-    return splits_ > 1 && per_cell_ == 2 && !p_.k_scales && dim_ % (2 * kMaxLanes) == 0 &&
-           p_.k.strides[1] % 2 == 0 && block.begin >= first_visible && block.size() % step == 0 &&
-           (!p_.page_table || (p_.k.shape[1] % step == 0 && block.begin % step == 0));
+    return is_plain_cache(p_) || (!p_.k_scales && block.begin >= first_visible &&
+                                  p_.k.shape[1] % step == 0 && block.begin % step == 0);
   }
 
-  void pack_values(const Tile& tile, KeyRange block) const {
-    for (KeyRange left = block; !left.empty();) {
-      const Rows run = tile.group.first_run(p_.v, left);
-      cells_.pack_strips(run, run.count, value_dim_,
-                         values_.in(tile.workspace, tile.thread) +
-                             (left.begin - block.begin) / per_cell_ * kStripCells,
-                         strip_stride_);
-      left.begin += run.count;
-    }
+  // A decode step has too few queries to repay a copy of the keys, where they are cells already.
+  bool is_read_in_place(KeyRange block, int64_t first_visible) const {
+    return splits_ > 1 && per_cell_ == 2 && dim_ % (2 * kMaxLanes) == 0 &&
+           p_.k.strides[1] % 2 == 0 && block.begin >= first_visible &&
+           block.size() % cells_.key_step == 0 && lies_in_whole_steps(block, first_visible);
+  }
+
+  float* strips_from(const Tile& tile, int64_t key) const {
+    return values_.in(tile.workspace, tile.thread) + key / per_cell_ * kStripCells;
   }
 
   // Slots past the block's end are never read: they may hold NaN, which a zero weight would spread.
-  void pack(const Tile& tile, KeyRange block, int64_t first_visible) const {
-    const auto rows = [&](const TensorView& cache, const TensorView& scales) {
-      return is_plain_cache(p_) ? tile.group.first_run(cache, block)
-                                : stage_.copy(tile.group, cache, scales, block, first_visible,
-                                              tile.workspace, tile.thread);
-    };
-    const int64_t padded = round_up(block.size(), cells_.key_step);
-    float* keys = keys_.in(tile.workspace, tile.thread);
-    const Rows key_rows = rows(p_.k, p_.k_scales);
-    staged_cells_.pack_rows(key_rows, dim_, keys, key_stride_);
-    std::fill(keys + block.size() * key_stride_, keys + padded * key_stride_, 0.0F);
-    staged_cells_.pack_strips(values_lie_in_keys() ? key_rows : rows(p_.v, p_.v_scales), padded,
-                              value_dim_, values_.in(tile.workspace, tile.thread), strip_stride_);
+  void pack(const Tile& tile, KeyRange block, int64_t first_visible, bool in_place) const {
+    const bool direct = lies_in_whole_steps(block, first_visible);
+    for (KeyRange left = block; !left.empty();) {
+      const auto rows = [&](const TensorView& cache, const TensorView& scales) {
+        return direct ? tile.group.first_run(cache, left)
+                      : stage_.copy(tile.group, cache, scales, block, first_visible, tile.workspace,
+                                    tile.thread);
+      };
+      const Rows run = rows(p_.k, p_.k_scales);
+      const int64_t done = left.begin - block.begin, padded = round_up(run.count, cells_.key_step);
+      if (!in_place) {
+        float* keys = keys_.in(tile.workspace, tile.thread) + done * key_stride_;
+        staged_cells_.pack_rows(run, dim_, keys, key_stride_);
+        std::fill(keys + run.count * key_stride_, keys + padded * key_stride_, 0.0F);
+      }
+      staged_cells_.pack_strips(values_lie_in_keys() ? run : rows(p_.v, p_.v_scales), padded,
+                                value_dim_, strips_from(tile, done), strip_stride_);
+      left.begin += run.count;
+    }
   }
 
   void accumulate(const Tile& tile, const Panel& panel, KeyRange block, bool in_place,
@@ -289,16 +295,15 @@ class Flash : public TiledKernel {
 
     float keep[kMaxPanelRows];
     cells_.softmax({scores, count, panel.vectors, base2_scale(p_), panel.max, panel.sum, keep});
-    cells_.multiply_strips(
-        {.left = values_.in(tile.workspace, tile.thread) + skipped / per_cell_ * kStripCells,
-         .left_stride = strip_stride_,
-         .rows = channels_,
-         .depth = count / per_cell_,
-         .panel = scores,
-         .vectors = panel.vectors,
-         .out = panel.output,
-         .keep = keep,
-         .ahead = ahead.last(1)});
+    cells_.multiply_strips({.left = strips_from(tile, skipped),
+                            .left_stride = strip_stride_,
+                            .rows = channels_,
+                            .depth = count / per_cell_,
+                            .panel = scores,
+                            .vectors = panel.vectors,
+                            .out = panel.output,
+                            .keep = keep,
+                            .ahead = ahead.last(1)});
   }
 
   void adjust(const Tile& tile, const Panel& panel, KeyRange keys, float* scores) const {

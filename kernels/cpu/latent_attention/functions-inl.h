@@ -1,30 +1,41 @@
 constexpr int kRowsAtOnce = 4;
 
-// Calls use(column, vectors) along kRowsAtOnce rows from `first` on; the last row fills the gaps.
+// The rows are cut in kRowsAtOnce streams, each of which runs on through memory. The last row fills
+// the gaps.
+inline int64_t stream_length(const Rows& rows) { return ceil_div(rows.count, kRowsAtOnce); }
+
+// Calls use(column, vectors) along one row of each stream.
 template <DType kType>
-inline void along_rows(const Rows& rows, int64_t first, int64_t width, const auto& use) {
+inline void along_rows(const Rows& rows, int64_t step, int64_t width, const auto& use) {
+  constexpr int64_t kSize = size_of(kType), kLine = kCacheLine / kSize;
   const std::byte* own[kRowsAtOnce];
-  for (int i = 0; i < kRowsAtOnce; ++i) own[i] = rows[std::min(first + i, rows.count - 1)];
-  for (int64_t column = 0; column < width; column += kLanes) {
+  for (int i = 0; i < kRowsAtOnce; ++i)
+    own[i] = rows[std::min(i * stream_length(rows) + step, rows.count - 1)];
+  const auto take = [&](int64_t column, int64_t bytes) {
     V vectors[kRowsAtOnce];
 #pragma GCC unroll 4
-    for (int i = 0; i < kRowsAtOnce; ++i) {
-      prefetch(own[i], column * size_of(kType) + kStreamAhead);
-      vectors[i] =
-          load_vector<kType>(own[i] + column * size_of(kType), (width - column) * size_of(kType));
-    }
+    for (int i = 0; i < kRowsAtOnce; ++i)
+      vectors[i] = load_vector<kType>(own[i] + column * kSize, bytes);
     use(column, vectors);
+  };
+  int64_t column = 0;
+  for (; column + kLine <= width; column += kLine) {
+#pragma GCC unroll 4
+    for (const std::byte* row : own) prefetch(row, column * kSize + kStreamAhead / kRowsAtOnce);
+#pragma GCC unroll 8
+    for (int64_t lane = 0; lane < kLine; lane += kLanes) take(column + lane, kCacheLine);
   }
+  for (; column < width; column += kLanes) take(column, (width - column) * kSize);
 }
 
 template <DType kType>
 [[gnu::flatten]] void mix_rows(const float* factors, const Rows& rows, int64_t width, float* sums) {
   for (int64_t column = 0; column < width; column += kLanes) store(zeros(), sums + column);
-  for (int64_t first = 0; first < rows.count; first += kRowsAtOnce) {
+  for (int64_t step = 0; step < stream_length(rows); ++step) {
     V own[kRowsAtOnce];
-    for (int i = 0; i < kRowsAtOnce; ++i)
-      own[i] = splat(first + i < rows.count ? factors[first + i] : 0);
-    along_rows<kType>(rows, first, width, [&](int64_t column, const V* vectors) {
+    for (int64_t i = 0, row = step; i < kRowsAtOnce; ++i, row += stream_length(rows))
+      own[i] = splat(row < rows.count ? factors[row] : 0);
+    along_rows<kType>(rows, step, width, [&](int64_t column, const V* vectors) {
       V sum = load(sums + column);
 #pragma GCC unroll 4
       for (int i = 0; i < kRowsAtOnce; ++i) sum = mul_add(own[i], vectors[i], sum);
@@ -35,15 +46,15 @@ template <DType kType>
 
 template <DType kType>
 [[gnu::flatten]] void dot_each_row(const float* x, const Rows& rows, int64_t width, float* dots) {
-  for (int64_t first = 0; first < rows.count; first += kRowsAtOnce) {
+  for (int64_t step = 0; step < stream_length(rows); ++step) {
     V sums[kRowsAtOnce] = {zeros(), zeros(), zeros(), zeros()};
-    along_rows<kType>(rows, first, width, [&](int64_t column, const V* vectors) {
+    along_rows<kType>(rows, step, width, [&](int64_t column, const V* vectors) {
 #pragma GCC unroll 4
       for (int i = 0; i < kRowsAtOnce; ++i)
         sums[i] = mul_add(load(x + column), vectors[i], sums[i]);
     });
 #pragma GCC unroll 4
-    for (int i = 0; i < kRowsAtOnce; ++i) dots[first + i] = sum_of(sums[i]);
+    for (int i = 0; i < kRowsAtOnce; ++i) dots[i * stream_length(rows) + step] = sum_of(sums[i]);
   }
 }
 

@@ -68,13 +68,11 @@ void multiply_panel(const PanelProduct& product) {
     if (product.left_lead != 0) return multiply_panel<kStrips, kPairs, true>(product);
   }
   // One vector's sums alone would wait for each other.
-  const bool tall =
-      kPairs && !kFetches && product.vectors == 1 && product.rows % (2 * kTileRows) == 0;
-  const auto tile = tall ? multiply_tile < 1, kStrips, kPairs, false,
-             kPairs ? 2 * kTileRows : kTileRows >
-      : product.vectors == 3 ? multiply_tile<3, kStrips, kPairs, kFetches>
-    : product.vectors == 2   ? multiply_tile<2, kStrips, kPairs, kFetches>
-                             : multiply_tile<1, kStrips, kPairs, kFetches>;
+  const bool tall = !kFetches && product.vectors == 1 && product.rows % (2 * kTileRows) == 0;
+  const auto tile = tall                   ? multiply_tile<1, kStrips, kPairs, false, 2 * kTileRows>
+                    : product.vectors == 3 ? multiply_tile<3, kStrips, kPairs, kFetches>
+                    : product.vectors == 2 ? multiply_tile<2, kStrips, kPairs, kFetches>
+                                           : multiply_tile<1, kStrips, kPairs, kFetches>;
   for (int64_t row = 0; row < product.rows; row += tall ? 2 * kTileRows : kTileRows) {
     const int64_t offset = kStrips ? row / kStripCells * product.left_stride + row % kStripCells
                                    : row * product.left_stride;
