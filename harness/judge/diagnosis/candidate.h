@@ -61,7 +61,7 @@ struct Search {
   const std::vector<Candidate>* confirming = nullptr;
 };
 
-// How the name of a candidate begins that is reported as undeclared rounding.
+// A candidate whose name begins so is reported as undeclared rounding.
 inline constexpr std::string_view kTruncated = "output truncated, not rounded to nearest";
 
 }  // namespace plumbline

@@ -1,7 +1,8 @@
 #pragma once
 
-// Flash attention packs a block of evenly spaced float rows. For a paged or quantised cache, this
-// first copies the block into that form, at a cost that a tile's many queries share.
+// Flash attention packs runs of evenly spaced float rows. For a quantised cache, or pages that do
+// not end where its steps do, this first copies the block into one such run, at a cost that a
+// tile's many queries share.
 
 #include "kernels/cpu/attention/rows.h"
 

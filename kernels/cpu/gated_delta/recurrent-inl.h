@@ -71,13 +71,17 @@ template <int kVectors>
   }
 }
 
+// Of rows that zeros pad to whole vectors.
+inline float dot_padded(const float* a, const float* b, int64_t width) {
+  V sums = zeros();
+  for (int64_t i = 0; i < width; i += kLanes) sums = mul_add(load(a + i), load(b + i), sums);
+  return sum_of(sums);
+}
+
 template <DType kType>
 inline void load_unit(const GatedDeltaParams& p, std::byte* row, float scale, float* to) {
   pack_rows<kType, false>({row, 0, 1}, p.q.width(), to, 0);
-  V squares = zeros();
-  for (int64_t i = 0; i < p.q.width(); i += kLanes)
-    squares = mul_add(load(to + i), load(to + i), squares);
-  const V factor = splat(scale * norm_factor(p, sum_of(squares)));
+  const V factor = splat(scale * norm_factor(p, dot_padded(to, to, p.q.width())));
   for (int64_t i = 0; i < p.q.width(); i += kLanes) store(load(to + i) * factor, to + i);
 }
 
@@ -110,12 +114,17 @@ void run_recurrent(const GatedDeltaParams& p, const DeltaTask& task) {
       float decays[kLanes];
       store(faded(gates.log_decay), decays);
       const int64_t ahead = token == 0 ? p.state.strides[1] * int64_t{sizeof(float)} : 0;
-      V overlap = zeros();
-      for (int64_t i = 0; i < key_dim; i += kLanes)
-        overlap = mul_add(load(q + i), load(k + i), overlap);
-      const RecurrentStep step = {q,    k,  decays[0], sum_of(gates.beta), sum_of(overlap),
-                                  from, to, ahead,     task.stream,        v,
-                                  out};
+      const RecurrentStep step = {.q = q,
+                                  .k = k,
+                                  .decay = decays[0],
+                                  .beta = sum_of(gates.beta),
+                                  .overlap = dot_padded(q, k, key_dim),
+                                  .from = from,
+                                  .to = to,
+                                  .ahead = ahead,
+                                  .stream = task.stream,
+                                  .written = v,
+                                  .out = out};
       int64_t column = 0;
       for (; column + kVectors * kLanes <= width; column += kVectors * kLanes)
         read_columns<kVectors>(step, column, 0);
